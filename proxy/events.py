@@ -1,0 +1,82 @@
+"""The vocabulary that engines decode to, fixers work on and client APIs encode from.
+
+Events are values: never change one, make another. (They are not frozen, since that triples their cost.)
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(slots=True)
+class Text:
+    """A non-empty piece of the answer."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class Reasoning:
+    """A non-empty piece of the model's reasoning."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class CallFragment:
+    """One entry of an engine's `tool_calls`, faults and all. It enters a chain and never leaves one.
+
+    A key that was absent, null or empty is None; `text` is the piece of the arguments.
+    """
+
+    index: int | None
+    id: str | None
+    name: str | None
+    text: str
+
+
+@dataclass(slots=True)
+class CallStart:
+    index: int
+    id: str
+    name: str
+
+
+@dataclass(slots=True)
+class CallArgs:
+    """A non-empty piece of a call's JSON arguments."""
+
+    index: int
+    text: str
+
+
+@dataclass(slots=True)
+class CallEnd:
+    index: int
+
+
+@dataclass(slots=True)
+class Finish:
+    """The last event of a choice, and the signal to release held text.
+
+    `reason` is the engine's finish_reason, or None when the stream broke before it gave one.
+    """
+
+    reason: str | None
+
+
+Event = Text | Reasoning | CallFragment | CallStart | CallArgs | CallEnd | Finish
+
+
+class Lane(NamedTuple):
+    """A chain's promise about the text that it may be fed next, which lets the relay skip parsing.
+
+    Any non-empty text without a character of `stops` would come out at once, whole, as a single event of type
+    `output`, with no repair counted, and the promise would still hold afterwards. The relay feeds the chain
+    all the skipped text as one event before anything else, so fixers may still keep track of it.
+    """
+
+    output: type[Text] | type[Reasoning] | type[CallArgs]
+    stops: str = ""
+    call_index: int = 0
+    # Inside a JSON string: whole two-character escapes (\n, \", \\) pass although \ and " are stops.
+    passes_escapes: bool = False

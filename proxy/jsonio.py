@@ -1,0 +1,84 @@
+"""JSON that survives a round trip: orjson where it is exact, a slower path where it is not.
+
+orjson refuses a BOM, lone surrogates and -Infinity, and reads integers beyond 64 bits as floats.
+Real traffic has all four.
+"""
+
+import json
+import math
+from typing import Any, Self
+
+import orjson
+
+JsonObject = dict[str, Any]
+
+_DIGITS_AS_ZERO = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
+_LONG_NUMBER = b"0" * 19
+_SAMPLE_STEP = 6  # 19 digits in a row hold at least three samples in a row
+_LONGEST_INT = 4000  # int() is quadratic, and refuses more than 4300 digits
+
+
+class VerbatimNumber(float):
+    """A number that Python cannot hold, written back as it was read."""
+
+    source: str
+
+    def __new__(cls, source: str) -> Self:
+        number = super().__new__(cls, source)
+        number.source = source
+        return number
+
+
+def loads(data: bytes) -> Any:
+    """Raises ValueError, whose text gives a position and never the data."""
+    if not _may_hold_long_number(data):
+        try:
+            return orjson.loads(data)
+        except orjson.JSONDecodeError:
+            pass
+    try:
+        text = data.decode("utf-8-sig", "surrogatepass")
+        return json.loads(text, parse_int=_read_int, parse_float=_read_float, parse_constant=VerbatimNumber)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"invalid UTF-8 at byte {error.start}") from None
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def loads_text(text: str) -> Any:
+    return loads(text.encode("utf-8", "surrogatepass"))
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except TypeError:
+        return _dumps_exactly(value)
+
+
+def dumps_text(value: Any) -> str:
+    return dumps(value).decode()
+
+
+def _may_hold_long_number(data: bytes) -> bool:
+    sampled = data[::_SAMPLE_STEP].translate(_DIGITS_AS_ZERO)
+    return b"000" in sampled and _LONG_NUMBER in data.translate(_DIGITS_AS_ZERO)
+
+
+def _read_int(source: str) -> int | float:
+    return int(source) if len(source) <= _LONGEST_INT else VerbatimNumber(source)
+
+
+def _read_float(source: str) -> float:
+    number = float(source)
+    return number if math.isfinite(number) else VerbatimNumber(source)
+
+
+def _dumps_exactly(value: Any) -> bytes:
+    if isinstance(value, dict):
+        return b"{%b}" % b",".join([b"%b:%b" % (dumps(key), dumps(item)) for key, item in value.items()])
+    if isinstance(value, list | tuple):
+        return b"[%b]" % b",".join([dumps(item) for item in value])
+    if isinstance(value, VerbatimNumber):
+        return value.source.encode()
+    return json.dumps(value).encode()

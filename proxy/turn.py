@@ -1,0 +1,32 @@
+"""What the fixers know about the request whose reply they repair."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from proxy.formats.family import Family
+from proxy.jsonio import JsonObject
+
+
+@dataclass(slots=True)
+class Turn:
+    """It states what the caller asked for, whatever the engine was sent."""
+
+    family: Family
+    # Each offered tool's parameter schema, by name. The schemas are the caller's: any key may hold any type.
+    tools: Mapping[str, JsonObject] = field(default_factory=dict)
+    tool_choice: Literal["auto", "none", "required", "named"] = "auto"
+    named_tool: str | None = None
+    parallel_calls: bool = True
+    prior_calls: int = 0  # in the whole history; Kimi's ids count on from here
+
+    thinking: bool | None = None  # the template's switch; None leaves the family's default
+    prompt_tail: str | None = None  # the end of the prompt, when the proxy rendered it
+    separate_reasoning: bool = True
+    include_reasoning: bool = True
+
+    constraint: Literal["json", "regex", "grammar"] | None = None  # the caller's, on the answer
+    regex: str | None = None
+
+    engine_splits_reasoning: bool = False
+    engine_parses_calls: bool = False
