@@ -1,0 +1,1 @@
+"""How the settings that `proxy.config` declares are read, checked and documented."""

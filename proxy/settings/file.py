@@ -1,0 +1,40 @@
+"""The TOML settings file."""
+
+import codecs
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from proxy.settings.schema import SettingsError
+
+FORMAT_VERSION = 1
+
+
+def read_toml(path: Path, newest_version: int = FORMAT_VERSION) -> dict[str, Any]:
+    """The file's keys, less `version`."""
+    try:
+        document = tomllib.loads(_decode(path.read_bytes()))
+    except OSError as error:
+        raise SettingsError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise SettingsError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}") from None
+    version = document.pop("version", 1)
+    if type(version) is not int or version < 1:
+        raise SettingsError(f"{path}: version is the file format's number; write version = {newest_version}")
+    if version > newest_version:
+        raise SettingsError(
+            f"{path} has format version {version}, and this tokenmend reads up to {newest_version}; upgrade it"
+        )
+    return document
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16")
+    elif 0 in data[:2]:  # TOML starts with ASCII, so a zero byte is half of a UTF-16 unit
+        text = data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
+    else:
+        text = data.decode("utf-8-sig")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,155 @@
+"""A setting is a dataclass field annotated with `About`. Its type says how text becomes its value."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cache
+from pathlib import Path
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
+
+from proxy.settings.spelling import one_of
+
+ENV_PREFIX = "TOKENMEND_"
+
+_SWITCH_WORDS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
+_PLACEHOLDERS: dict[type, str] = {int: "N", float: "N", Path: "PATH", str: "TEXT"}
+
+
+class SettingsError(Exception):
+    """The operator's mistake, in one line that says where it is and how to put it right."""
+
+
+@dataclass(frozen=True)
+class About:
+    """`check` gets the text of one value; it returns the text to keep, or raises ValueError."""
+
+    group: str
+    help: str
+    _: KW_ONLY
+    placeholder: str | None = None
+    check: Callable[[str], str] | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    secret: bool = False
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    about: About
+    default: Any
+    kind: type
+    choices: tuple[str, ...]
+    is_list: bool
+
+    @property
+    def key(self) -> str:
+        return self.name.replace("_", "-")
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.key}"
+
+    @property
+    def variable(self) -> str:
+        return ENV_PREFIX + self.name.upper()
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is dataclasses.MISSING
+
+    @property
+    def placeholder(self) -> str:
+        return self.about.placeholder or "|".join(self.choices) or _PLACEHOLDERS.get(self.kind, "")
+
+    @property
+    def shown_default(self) -> str | None:
+        if self.is_required or self.default in (None, ()):
+            return None
+        if self.is_list:
+            return ",".join(map(str, self.default))
+        return str(self.default).lower() if self.kind is bool else str(self.default)
+
+    def parse(self, texts: Sequence[str]) -> Any:
+        """The value that one source's texts give: all of them for a list, else the last. Raises ValueError."""
+        if self.is_list:
+            items = (item.strip() for text in texts for item in text.split(","))
+            return tuple(dict.fromkeys(self._parse_one(item) for item in items if item))
+        return self._parse_one(texts[-1].strip())
+
+    def _parse_one(self, text: str) -> Any:
+        if not text:
+            raise ValueError("needs a value")
+        if self.about.check:
+            text = self.about.check(text)
+        if self.choices:
+            return self._choice(text)
+        if self.kind is bool:
+            return _switch(text)
+        if self.kind in (int, float):
+            return self._number(text)
+        return Path(text).expanduser() if self.kind is Path else text
+
+    def _choice(self, text: str) -> str:
+        # YAML reads a bare on or off as a boolean, so that is how they arrive from a manifest.
+        word = {"true": "on", "false": "off"}.get(text.lower())
+        return word if word and word in self.choices else one_of(text, self.choices)
+
+    def _number(self, text: str) -> float:
+        try:
+            number = _whole_number(text) if self.kind is int else _finite_number(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a {'whole ' if self.kind is int else ''}number") from None
+        if self.about.at_least is not None and number < self.about.at_least:
+            raise ValueError(f"must be at least {self.about.at_least}, not {text}")
+        if self.about.at_most is not None and number > self.about.at_most:
+            raise ValueError(f"must be at most {self.about.at_most}, not {text}")
+        return number
+
+
+@cache
+def settings_of(config_class: type) -> dict[str, Setting]:
+    return {field.name: _setting(field) for field in dataclasses.fields(config_class)}
+
+
+def grouped(config_class: type) -> dict[str, list[Setting]]:
+    groups: dict[str, list[Setting]] = {}
+    for setting in settings_of(config_class).values():
+        groups.setdefault(setting.about.group, []).append(setting)
+    return groups
+
+
+def _setting(field: dataclasses.Field[Any]) -> Setting:
+    kind, about = get_args(field.type)
+    is_list = get_origin(kind) is tuple
+    if is_list or NoneType in get_args(kind):
+        kind = get_args(kind)[0]
+    choices = get_args(kind) if get_origin(kind) is Literal else ()
+    return Setting(field.name, about, field.default, str if choices else kind, choices, is_list)
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in _SWITCH_WORDS:
+        raise ValueError(f"must be true or false, not {text!r}")
+    return _SWITCH_WORDS[text.lower()]
+
+
+def _finite_number(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError
+    return number
+
+
+def _whole_number(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        # Helm renders 4000000 as 4e+06.
+        if not (number := _finite_number(text)).is_integer():
+            raise
+        return int(number)

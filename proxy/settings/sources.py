@@ -1,0 +1,97 @@
+"""Flags, then the environment, then the file: the first source that has a setting gives its whole value."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from proxy.settings.file import read_toml
+from proxy.settings.schema import ENV_PREFIX, Setting, SettingsError, settings_of
+from proxy.settings.spelling import hint, nearest
+
+FILE_VARIABLE = ENV_PREFIX + "CONFIG"
+
+_SEE_HELP = "`tokenmend serve --help` lists the settings"
+# Kubernetes gives every pod these variables for each Service named tokenmend or tokenmend-something.
+_SERVICE_LINK = re.compile(
+    r"\w+_(SERVICE_(HOST|PORT(_\w+)?)=|PORT_\d+_(TCP|UDP|SCTP)(_ADDR|_PORT|_PROTO)?=|PORT=(tcp|udp|sctp)://)"
+)
+
+_C = TypeVar("_C")
+_Settings = Mapping[str, Setting]
+
+
+class _Given(NamedTuple):
+    setting: Setting
+    texts: Sequence[str]
+    where: str
+    folder: Path = Path()  # what a relative path is relative to
+
+
+def load(
+    config_class: type[_C],
+    flags: Mapping[str, Sequence[str]],
+    environ: Mapping[str, str],
+    file: str | None = None,
+) -> _C:
+    """`flags` has the texts that the command line gave for each setting's name. Raises SettingsError."""
+    settings = settings_of(config_class)
+    file = file or environ.get(FILE_VARIABLE)
+    weakest_first = [
+        *(_from_file(settings, Path(file).expanduser()) if file else ()),
+        *_from_environment(settings, environ),
+        *(_Given(settings[name], texts, settings[name].flag) for name, texts in flags.items()),
+    ]
+    winners = {given.setting.name: given for given in weakest_first}
+    values = {name: _value(given) for name, given in winners.items()}
+    for setting in settings.values():
+        if setting.is_required and setting.name not in values:
+            raise SettingsError(
+                f"{setting.flag} {setting.placeholder} is required"
+                f" (or {setting.variable}, or {setting.key} in the --config file)"
+            )
+    return config_class(**values)
+
+
+def _value(given: _Given) -> Any:
+    try:
+        value = given.setting.parse(given.texts)
+    except ValueError as error:
+        raise SettingsError(
+            f"{given.where}: {'is not valid' if given.setting.about.secret else error}"
+        ) from None
+    if given.setting.kind is not Path:
+        return value
+    return tuple(given.folder / path for path in value) if given.setting.is_list else given.folder / value
+
+
+def _from_environment(settings: _Settings, environ: Mapping[str, str]) -> Iterator[_Given]:
+    by_variable = {setting.variable: setting for setting in settings.values()}
+    for variable, text in environ.items():
+        if not variable.startswith(ENV_PREFIX) or variable == FILE_VARIABLE:
+            continue
+        # A template renders an unset value as an empty one.
+        if not text.strip() or _SERVICE_LINK.match(f"{variable}={text}"):
+            continue
+        if variable not in by_variable:
+            match = nearest(variable.removeprefix(ENV_PREFIX), [*settings, "config"])
+            advice = hint(match and ENV_PREFIX + match.upper(), _SEE_HELP)
+            raise SettingsError(f"unknown environment variable {variable}; {advice}")
+        yield _Given(by_variable[variable], [text], variable)
+
+
+def _from_file(settings: _Settings, path: Path) -> Iterator[_Given]:
+    seen: dict[str, str] = {}
+    for key, value in read_toml(path).items():
+        if isinstance(value, dict):
+            raise SettingsError(f"{path}: settings go at the top level, not in a table such as [{key}]")
+        setting = settings.get(key.replace("-", "_"))
+        if setting is None:
+            match = nearest(key, ["version", *(each.key for each in settings.values())])
+            raise SettingsError(f"{path}: unknown setting {key!r}; {hint(match, _SEE_HELP)}")
+        if seen.setdefault(setting.name, key) != key:
+            raise SettingsError(f"{path}: {seen[setting.name]} and {key} are the same setting; keep one")
+        items = value if setting.is_list and isinstance(value, list) else [value]
+        if any(isinstance(item, list | dict) for item in items):
+            raise SettingsError(f"{path}: {key} takes {'a flat list' if setting.is_list else 'one value'}")
+        yield _Given(setting, [str(item) for item in items], f"{path}: {key}", path.parent)
