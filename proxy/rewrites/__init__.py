@@ -1,0 +1,110 @@
+"""Check a request, note what the caller asked for, and fit it to the model and the engine.
+
+Both entry points change the given body in place. For any JSON object they return or raise ApiError.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from proxy.config import Config
+from proxy.engines.target import Target
+from proxy.errors import ApiError, bad_field
+from proxy.jsonio import JsonObject
+from proxy.rewrites import order
+from proxy.rewrites.constraints import read_constraint
+from proxy.rewrites.draft import Draft, Rewrite
+from proxy.rewrites.fields import optional, required
+from proxy.rewrites.history import History, hash_message, read_history
+from proxy.rewrites.ids import check_id, new_engine_id, read_body_id
+from proxy.rewrites.thinking import read_switch
+from proxy.rewrites.tools import read_tool_choice, read_tools
+from proxy.turn import Turn
+
+__all__ = ["REWRITE_NAMES", "Prepared", "prepare_chat", "prepare_completion"]
+
+REWRITE_NAMES: tuple[str, ...] = tuple(order.CHAT)
+
+
+@dataclass(slots=True)
+class Prepared:
+    body: JsonObject  # for the engine
+    rewrites: list[str]  # those that changed something; with none, the caller's own bytes will do
+    dropped: list[str]  # meaningful fields that the engine cannot take; the names are the caller's text
+    turn: Turn
+    stream: bool
+    choices: int  # in the reply: n for each prompt
+    request_id: str | None  # the body's, else the header's
+    response_id: str | None  # the body's only
+    engine_id: str | None  # unique, never a prefix of another, and it ends in request_id
+    message_hashes: list[str] | None = None  # of the messages as the caller sent them
+
+
+def prepare_chat(body: JsonObject, target: Target, config: Config, header_id: str | None) -> Prepared:
+    messages = required(body, "messages", list)
+    history = read_history(messages)
+    hashes = [hash_message(message) for message in messages] if config.enable_message_hash else None
+    draft = Draft(body, target, _read_turn(body, target, history), history)
+    prepared = _prepare(draft, order.CHAT, config, header_id)
+    prepared.message_hashes = hashes
+    return prepared
+
+
+def prepare_completion(body: JsonObject, target: Target, config: Config, header_id: str | None) -> Prepared:
+    turn = Turn(target.family)
+    turn.constraint, turn.regex = read_constraint(body)
+    prepared = _prepare(Draft(body, target, turn, History()), order.COMPLETION, config, header_id)
+    prompt = body.get("prompt")
+    if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):  # a batch, not token ids
+        prepared.choices *= len(prompt)
+    return prepared
+
+
+def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
+    offered = optional(body, "tools", list)
+    tools = read_tools(offered, "tools") if offered else {}
+    for param, declared in history.declared_tools:
+        tools |= read_tools(declared, param)
+    separate = optional(body, "separate_reasoning", bool) is not False
+    turn = Turn(
+        target.family,
+        tools,
+        parallel_calls=optional(body, "parallel_tool_calls", bool) is not False,
+        prior_calls=len(history.calls),
+        thinking=read_switch(body, "thinking"),
+        separate_reasoning=separate,
+        include_reasoning=optional(body, "include_reasoning", bool) is not False,
+        engine_splits_reasoning=target.splits_reasoning
+        and (separate or not target.dialect.reads_separate_reasoning),
+        engine_parses_calls=target.parses_calls,
+    )
+    read_tool_choice(body, turn)
+    turn.constraint, turn.regex = read_constraint(body)
+    return turn
+
+
+def _prepare(
+    draft: Draft, rewrites: Mapping[str, Rewrite], config: Config, header_id: str | None
+) -> Prepared:
+    body = draft.body
+    stream, choices = optional(body, "stream", bool), optional(body, "n", int)
+    if choices is not None and choices < 1:
+        raise bad_field("n", "must be at least 1")
+    body_id = read_body_id(body, draft.target.dialect)
+    request_id = body_id or check_id(header_id, "X-Request-Id")
+    draft.engine_id = new_engine_id(request_id) if request_id else None
+    disabled = config.disable_rewrite
+    try:
+        applied = [name for name, rewrite in rewrites.items() if name not in disabled and rewrite(draft)]
+    except RecursionError:
+        raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
+    return Prepared(
+        body=body,
+        rewrites=applied,
+        dropped=list(dict.fromkeys(draft.dropped)) if draft.dropped else [],
+        turn=draft.turn,
+        stream=bool(stream),
+        choices=choices or 1,
+        request_id=request_id,
+        response_id=body_id,
+        engine_id=draft.engine_id,
+    )

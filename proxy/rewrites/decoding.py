@@ -1,0 +1,34 @@
+"""Where generation stops, and what the engine returns of it."""
+
+from proxy.errors import bad_field
+from proxy.rewrites.draft import Draft
+from proxy.rewrites.fields import assign, optional, put
+
+
+def eos_ids(draft: Draft) -> bool:
+    """An engine that knows only the tokenizer's EOS lets Kimi K2.5 run past the end of its turn."""
+    if not draft.target.eos_ids or optional(draft.body, "ignore_eos", bool):
+        return False
+    own = optional(draft.body, "stop_token_ids", list) or []
+    if any(type(token) is not int for token in own):
+        raise bad_field("stop_token_ids", "must be an array of integers")
+    return assign(draft.body, "stop_token_ids", list(dict.fromkeys([*own, *draft.target.eos_ids])))
+
+
+def special_tokens(draft: Draft) -> bool:
+    """Markers must reach the fixers, with no spaces added around them."""
+    if not draft.target.family.has_markers:
+        return False
+    changed = assign(draft.body, "skip_special_tokens", False)
+    if path := draft.target.dialect.token_spacing_path:
+        changed |= put(draft.body, path, False)
+    return changed
+
+
+def routed_experts(draft: Draft) -> bool:
+    """`nvext.extra_fields: ["routed_experts"]` becomes the engine's own opt-in."""
+    nvext, name = draft.body.get("nvext"), draft.target.dialect.routed_experts_field
+    if name is None or type(nvext) is not dict:
+        return False
+    wanted = nvext.get("extra_fields")
+    return type(wanted) is list and "routed_experts" in wanted and assign(draft.body, name, True)

@@ -1,0 +1,23 @@
+"""A request on its way through the rewrites."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from proxy.engines.target import Target
+from proxy.jsonio import JsonObject
+from proxy.rewrites.history import History
+from proxy.turn import Turn
+
+
+@dataclass(slots=True)
+class Draft:
+    body: JsonObject
+    target: Target
+    turn: Turn
+    history: History  # empty for a plain completion
+    engine_id: str | None = None
+    dropped: list[str] = field(default_factory=list)
+
+
+# A rewrite depends on nothing but the draft, changes nothing else, and says whether it changed the body.
+Rewrite = Callable[[Draft], bool]

@@ -1,0 +1,155 @@
+"""Rewrites of the history. Each depends only on earlier messages, so the engine's prefix cache survives."""
+
+import hashlib
+import re
+from typing import Any
+
+import orjson
+
+from proxy import jsonio
+from proxy.jsonio import JsonObject
+from proxy.rewrites.draft import Draft
+from proxy.rewrites.fields import assign
+
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+_RAW_ARGUMENTS_KEY = "raw_arguments"
+_INSTRUCTION_ROLES = ("system", "developer")
+
+
+def call_ids(draft: Draft) -> bool:
+    """`call_1` becomes `functions.read:0` for Kimi, which imitates the ids that it sees."""
+    style, calls = draft.target.family.call_ids, draft.history.calls
+    if style == "opaque" or not calls:
+        return False
+    ids = _kimi_ids(calls) if style == "kimi" else _mistral_ids(calls)
+    changed = False
+    for call, call_id in zip(calls, ids, strict=True):
+        if call.get("id") != call_id:
+            call["id"] = call_id
+            changed = True
+    if changed:
+        for result, call in draft.history.results:
+            result["tool_call_id"] = call["id"]
+    return changed
+
+
+def _kimi_ids(calls: list[JsonObject]) -> list[str]:
+    return [f"functions.{call['function']['name']}:{number}" for number, call in enumerate(calls)]
+
+
+def _mistral_ids(calls: list[JsonObject]) -> list[str]:
+    ids: dict[str, None] = {}
+    for number, call in enumerate(calls):
+        call_id = call.get("id") or ""
+        while call_id in ids or not _MISTRAL_ID.fullmatch(call_id):
+            call_id = hashlib.sha256(f"{number}:{call_id!a}".encode()).hexdigest()[:9]
+        ids[call_id] = None
+    return list(ids)
+
+
+def tool_names(draft: Draft) -> bool:
+    """A tool message gets the name of its call, for templates that print it."""
+    if not draft.target.family.names_tool_results:
+        return False
+    changed = False
+    for result, call in draft.history.results:
+        if not result.get("name"):
+            changed |= assign(result, "name", call["function"]["name"])
+    return changed
+
+
+def null_content(draft: Draft) -> bool:
+    """Null content beside calls becomes "", which a template cannot print as `None`."""
+    for message in draft.history.without_content:
+        message["content"] = ""
+    return bool(draft.history.without_content)
+
+
+def call_arguments(draft: Draft) -> bool:
+    """Engines refuse a history whose arguments are not the text of a JSON object, on every later turn."""
+    changed = False
+    for call in draft.history.calls:
+        function = call["function"]
+        arguments = function.get("arguments")
+        try:
+            if type(orjson.loads(arguments)) is dict:
+                continue
+        except orjson.JSONDecodeError:
+            pass
+        changed |= assign(function, "arguments", _as_object_text(arguments))
+    return changed
+
+
+def _as_object_text(arguments: Any) -> str:
+    text = arguments if isinstance(arguments, str) else jsonio.dumps_text(arguments)
+    if text.strip() in ("", "null"):
+        return "{}"
+    value = _parse(text)
+    if isinstance(value, dict):
+        return text
+    if isinstance(value, str) and isinstance(_parse(value), dict):  # encoded twice
+        return value
+    return jsonio.dumps_text({_RAW_ARGUMENTS_KEY: text})
+
+
+def _parse(text: str) -> Any:
+    try:
+        return None if text.startswith("\ufeff") else jsonio.loads_text(text)  # engines refuse a BOM here
+    except ValueError:
+        return None
+
+
+def system_messages(draft: Draft) -> bool:
+    """Leading system and developer messages become one system message: many templates allow no more."""
+    messages = draft.body["messages"]
+    count = 0
+    for message in messages:
+        if message["role"] not in _INSTRUCTION_ROLES or message.get("tools"):
+            break
+        count += 1
+    if count == 0:
+        return False
+    if count == 1:
+        return assign(messages[0], "role", "system")
+    content = _join_contents([message["content"] for message in messages[:count] if message.get("content")])
+    messages[:count] = [messages[0] | {"role": "system", "content": content}]
+    return True
+
+
+def _join_contents(contents: list[Any]) -> str | list[Any]:
+    if all(isinstance(content, str) for content in contents):
+        return "\n\n".join(contents)
+    parts: list[Any] = []
+    for content in contents:
+        if parts:
+            parts.append({"type": "text", "text": "\n\n"})
+        parts += [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return parts
+
+
+def image_urls(draft: Draft) -> bool:
+    """`"image_url": "data:…"` becomes `"image_url": {"url": "data:…"}`."""
+    changed = False
+    for parts in draft.history.part_lists:
+        for part in parts:
+            if (
+                type(part) is dict
+                and type(url := part.get("image_url")) is str
+                and part.get("type") == "image_url"
+            ):
+                part["image_url"] = {"url": url}
+                changed = True
+    return changed
+
+
+def history_reasoning(draft: Draft) -> bool:
+    """Past reasoning is also sent under the name that this engine reads."""
+    name = draft.target.dialect.history_reasoning_field
+    changed = False
+    for message in draft.history.with_reasoning:
+        if not message.get(name):
+            text = message.get("reasoning_content") or message.get("reasoning")
+            if text and isinstance(text, str):
+                message[name] = text
+                changed = True
+    return changed

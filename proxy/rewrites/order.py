@@ -1,0 +1,36 @@
+"""Every rewrite, by the name that --disable-rewrite takes, in the order in which they run."""
+
+from proxy.rewrites import constraints, decoding, ids, messages, strict, thinking, tools
+from proxy.rewrites.draft import Rewrite
+
+# What the model and its template need, whichever engine runs them.
+_FOR_THE_MODEL: dict[str, Rewrite] = {
+    "call_ids": messages.call_ids,
+    "tool_names": messages.tool_names,
+    "call_arguments": messages.call_arguments,
+    "null_content": messages.null_content,
+    "image_urls": messages.image_urls,
+    "system_messages": messages.system_messages,
+    "thinking": thinking.thinking,
+    "eos_ids": decoding.eos_ids,
+}
+
+# The engine's spelling. strict_fields comes last, so that it sees what the others added.
+_FOR_THE_ENGINE: dict[str, Rewrite] = {
+    "request_id": ids.request_id,
+    "history_reasoning": messages.history_reasoning,
+    "thinking_budget": thinking.thinking_budget,
+    "reasoning_effort": thinking.reasoning_effort,
+    "include_reasoning": thinking.include_reasoning,
+    "special_tokens": decoding.special_tokens,
+    "regex": constraints.regex,
+    "tool_choice": tools.tool_choice,
+    "routed_experts": decoding.routed_experts,
+    "strict_fields": strict.strict_chat,
+}
+
+CHAT = _FOR_THE_MODEL | _FOR_THE_ENGINE
+
+COMPLETION = {name: CHAT[name] for name in ("eos_ids", "request_id", "regex", "routed_experts")} | {
+    "strict_fields": strict.strict_completion
+}

@@ -1,0 +1,78 @@
+"""For an engine that answers 400 to any field it does not know, as TensorRT-LLM does."""
+
+from collections.abc import Mapping, Set
+from typing import Any
+
+from proxy.jsonio import JsonObject
+from proxy.rewrites.draft import Draft
+from proxy.rewrites.fields import optional, put, remove
+
+# The proxy honours the first row itself. The second never changes a reply.
+_NO_LOSS = frozenset(
+    {"request_id", "nvext", "parallel_tool_calls", "separate_reasoning", "include_reasoning"}
+    | {"metadata", "store", "service_tier", "prompt_cache_key", "safety_identifier", "cache_control"}
+)
+_NESTED = {
+    "stream_options": frozenset({"include_usage", "continuous_usage_stats"}),
+    "response_format": frozenset({"type", "schema", "json_schema", "regex", "ebnf", "format"}),
+    "tool_choice": frozenset({"type", "function"}),
+}
+_TOOL = frozenset({"type", "function"})
+_FUNCTION = frozenset({"name", "description", "parameters", "strict"})
+
+
+def strict_chat(draft: Draft) -> bool:
+    accepted = draft.target.dialect.accepted
+    return accepted is not None and _fit(draft, accepted.chat, accepted.renamed)
+
+
+def strict_completion(draft: Draft) -> bool:
+    accepted = draft.target.dialect.accepted
+    return accepted is not None and _fit(draft, accepted.completion, accepted.renamed)
+
+
+def _fit(draft: Draft, allowed: Set[str], renamed: Mapping[str, str]) -> bool:
+    body, changed = draft.body, False
+    for theirs, ours in renamed.items():
+        if theirs in body:
+            put(body, (ours,), body.pop(theirs))
+            changed = True
+    changed |= _keep(body, allowed, "", draft.dropped)
+    changed |= _remove_refused_combinations(body, draft.dropped)
+    for key, keys in _NESTED.items():
+        changed |= _keep(body.get(key), keys, f"{key}.", draft.dropped)
+    for tool in body.get("tools", ()):
+        if tool.get("function"):
+            changed |= _keep(tool, _TOOL, "tools[].", draft.dropped)
+            changed |= _keep(tool["function"], _FUNCTION, "tools[].function.", draft.dropped)
+    if optional(body, "stream_options", dict) is not None:  # there, usage is on unless it is turned off
+        changed |= put(body, ("stream_options", "include_usage"), False)
+    if draft.target.model:
+        changed |= put(body, ("model",), draft.target.model)
+    return changed
+
+
+def _keep(source: Any, allowed: Set[str], parent: str, dropped: list[str]) -> bool:
+    """Removes nulls and unknown keys, and notes those that meant something."""
+    if type(source) is not dict:
+        return False
+    refused = [key for key, value in source.items() if value is None or key not in allowed]
+    for key in refused:
+        if source.pop(key) is not None and key not in _NO_LOSS:
+            dropped.append(parent + key)
+    return bool(refused)
+
+
+def _remove_refused_combinations(body: JsonObject, dropped: list[str]) -> bool:
+    changed = False
+    if "max_completion_tokens" in body:
+        changed |= remove(body, "max_tokens")
+    if not body.get("stream"):
+        changed |= remove(body, "stream_options")
+    if not body.get("tools"):
+        changed |= remove(body, "tools") | remove(body, "tool_choice")
+    if "top_logprobs" in body and not body.get("logprobs"):
+        if body.pop("top_logprobs"):
+            dropped.append("top_logprobs")
+        changed = True
+    return changed

@@ -1,0 +1,112 @@
+"""The many ways to ask for reasoning, and the two switches that templates read."""
+
+from typing import Any
+
+from proxy.errors import bad_field
+from proxy.jsonio import JsonObject
+from proxy.rewrites.draft import Draft
+from proxy.rewrites.fields import optional, put, remove
+
+_KWARGS = "chat_template_kwargs"
+_SWITCHES = ("thinking", "enable_thinking")  # Kimi and DeepSeek read the first, Qwen and GLM the second
+_TYPES = {"enabled": True, "adaptive": True, "auto": True, "disabled": False}
+_THINKING_KEYS = ("type", "budget_tokens", "effort", "keep")
+
+
+def read_switch(body: JsonObject, preferred: str) -> bool | None:
+    """Whether the caller wants reasoning. `preferred` is the kwarg that counts when the two disagree."""
+    asked = _read_top_level_switch(body)
+    if kwargs := optional(body, _KWARGS, dict):
+        for key in (preferred, *_SWITCHES):
+            if type(switch := kwargs.get(key)) is bool:
+                return switch
+    return asked
+
+
+def _read_top_level_switch(body: JsonObject) -> bool | None:
+    thinking, enabled = body.get("thinking"), optional(body, "enable_thinking", bool)
+    effort = _read_effort(body, "reasoning_effort")
+    if type(thinking) is bool:
+        return thinking
+    if thinking is not None and (switch := _read_thinking_object(thinking)) is not None:
+        return switch
+    if enabled is not None:
+        return enabled
+    return None if effort is None else _effort_is_on(effort)
+
+
+def _read_thinking_object(thinking: Any) -> bool | None:
+    if type(thinking) is not dict:
+        raise bad_field("thinking", "must be an object or a boolean")
+    budget = optional(thinking, "budget_tokens", int, "thinking.")
+    if budget is not None and budget < 0:
+        raise bad_field("thinking.budget_tokens", "must not be negative")
+    effort = _read_effort(thinking, "effort", "thinking.")
+    kind = optional(thinking, "type", str, "thinking.")
+    if kind is None:
+        return None if budget is None and effort is None else _effort_is_on(effort)
+    if kind not in _TYPES:
+        raise bad_field("thinking.type", 'must be "enabled", "adaptive" or "disabled"')
+    return _TYPES[kind]
+
+
+def _read_effort(source: JsonObject, key: str, parent: str = "") -> Any:
+    effort = source.get(key)
+    if effort is not None and type(effort) not in (str, int, float):  # SGLang takes a fraction
+        raise bad_field(parent + key, "must be a string or a number")
+    return effort
+
+
+def _effort_is_on(effort: Any) -> bool:
+    return effort not in ("none", "off")
+
+
+def thinking(draft: Draft) -> bool:
+    """`thinking: {type: "disabled"}` becomes both template switches. The caller's own kwargs stay."""
+    body, switch = draft.body, draft.turn.thinking
+    if type(options := body.get("thinking")) is dict:
+        _move_options(draft, options)
+    changed = remove(body, "thinking") | remove(body, "enable_thinking")
+    if switch is not None:
+        for key in _SWITCHES:
+            changed |= put(body, (_KWARGS, key), switch)
+    return changed
+
+
+def _move_options(draft: Draft, options: JsonObject) -> None:
+    if options.get("budget_tokens") is not None and draft.turn.thinking:
+        put(draft.body, (_KWARGS, "budget_tokens"), options["budget_tokens"])
+    if options.get("effort") is not None:
+        draft.body["reasoning_effort"] = options["effort"]
+    if options.get("keep") == "all":  # Moonshot's name for it
+        put(draft.body, (_KWARGS, "preserve_thinking"), True)
+    draft.dropped += [f"thinking.{key}" for key in options if key not in _THINKING_KEYS]
+
+
+def thinking_budget(draft: Draft) -> bool:
+    """Few templates read the budget, so it also goes to the field that the engine enforces."""
+    kwargs, dialect = draft.body.get(_KWARGS), draft.target.dialect
+    if not kwargs or type(budget := kwargs.get("budget_tokens")) is not int or draft.turn.thinking is False:
+        return False
+    if dialect.budget_path is None or (dialect.budget_needs_parser and not draft.target.splits_reasoning):
+        return False
+    return put(draft.body, dialect.budget_path, budget)
+
+
+def reasoning_effort(draft: Draft) -> bool:
+    """An effort that the engine refuses becomes the nearest that it takes."""
+    effort, nearest = draft.body.get("reasoning_effort"), draft.target.dialect.efforts
+    if effort not in nearest:
+        return False
+    if nearest[effort] is None:
+        del draft.body["reasoning_effort"]
+    else:
+        draft.body["reasoning_effort"] = nearest[effort]
+    return True
+
+
+def include_reasoning(draft: Draft) -> bool:
+    """The fixers hide the reasoning instead of the engine, which would drop a call written inside it."""
+    if draft.turn.include_reasoning or not draft.target.dialect.reads_include_reasoning:
+        return False
+    return draft.target.family.has_markers and remove(draft.body, "include_reasoning")

@@ -1,0 +1,115 @@
+"""The tools on offer, and a `tool_choice` that the engine cannot honour by itself."""
+
+from typing import Any
+
+from proxy.errors import bad_field
+from proxy.jsonio import JsonObject
+from proxy.rewrites.draft import Draft
+from proxy.rewrites.fields import assign, optional, required, wrong_type
+from proxy.turn import Turn
+
+_SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
+_LITERALS = frozenset({"const", "enum", "default", "examples"})
+
+
+def read_tools(tools: list[Any], param: str) -> dict[str, JsonObject]:
+    """Each function's parameter schema, by name."""
+    schemas = {}
+    for index, tool in enumerate(tools):
+        if type(tool) is not dict:
+            raise wrong_type(f"{param}[{index}]", dict)
+        function = tool.get("function")
+        if type(function) is not dict:
+            if function is None and tool.get("type") not in (None, "function"):
+                continue  # a custom or hosted tool
+            raise wrong_type(f"{param}[{index}].function", dict)
+        name, schema = function.get("name"), function.get("parameters")
+        if type(name) is not str:
+            raise wrong_type(f"{param}[{index}].function.name", str)
+        if schema is not None and type(schema) not in (dict, bool):
+            raise wrong_type(f"{param}[{index}].function.parameters", dict)
+        schemas[name] = schema if type(schema) is dict else {}
+    return schemas
+
+
+def read_tool_choice(body: JsonObject, turn: Turn) -> None:
+    choice = body.get("tool_choice")
+    if choice is None:
+        return
+    if type(choice) is dict:
+        if optional(choice, "type", str, "tool_choice.") not in (None, "function"):
+            return  # such as allowed_tools: the engine decides whether it knows the form
+        function = required(choice, "function", dict, "tool_choice.")
+        turn.tool_choice, turn.named_tool = "named", required(function, "name", str, "tool_choice.function.")
+        if turn.named_tool not in turn.tools:
+            raise bad_field("tool_choice.function.name", "must name one of `tools`")
+    elif choice not in ("auto", "none", "required"):
+        raise bad_field("tool_choice", 'must be "auto", "none", "required" or an object')
+    elif choice == "required" and not (turn.tools or body.get("tools")):
+        raise bad_field("tool_choice", 'cannot be "required" without `tools`')
+    else:
+        turn.tool_choice = choice
+
+
+def tool_choice(draft: Draft) -> bool:
+    """The engine still renders the tools, and a forced call becomes JSON that the fixers turn into a call."""
+    turn, dialect = draft.turn, draft.target.dialect
+    if not turn.tools or turn.tool_choice == "none":
+        return False
+    lacks_parser = dialect.tools_need_parser and not draft.target.parses_calls
+    if turn.tool_choice == "auto":
+        # With no markup to parse, the engine's refusal is more use than calls that never come.
+        return lacks_parser and turn.family.has_markers and assign(draft.body, "tool_choice", "none")
+    if not lacks_parser and (dialect.takes_required or turn.tool_choice == "named"):
+        return False
+    draft.body["tool_choice"] = "none" if lacks_parser else "auto"
+    if turn.constraint:
+        draft.dropped.append("tool_choice")
+    else:
+        schema = {"name": "tool_calls", "schema": _forced_call_schema(turn)}
+        draft.body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return True
+
+
+def _forced_call_schema(turn: Turn) -> JsonObject:
+    """A named tool's bare arguments, or an array of {name, parameters}."""
+    if turn.named_tool is not None:
+        return {"type": "object"} | turn.tools[turn.named_tool]
+    # Each schema keeps its own $defs, since two tools may give one name to different things.
+    homes = {name: f"tool_{number}" for number, name in enumerate(turn.tools)}
+    return {
+        "type": "array",
+        "minItems": 1,
+        **({} if turn.parallel_calls else {"maxItems": 1}),
+        "items": {"anyOf": [_call_schema(name, f"#/$defs/{home}") for name, home in homes.items()]},
+        "$defs": {
+            home: {"type": "object"} | _rebase(turn.tools[name], f"#/$defs/{home}")
+            for name, home in homes.items()
+        },
+    }
+
+
+def _call_schema(name: str, parameters: str) -> JsonObject:
+    return {
+        "type": "object",
+        "properties": {"name": {"type": "string", "enum": [name]}, "parameters": {"$ref": parameters}},
+        "required": ["name", "parameters"],
+        "additionalProperties": False,
+    }
+
+
+def _rebase(schema: Any, root: str) -> Any:
+    """A copy whose local references still hold once it has moved to `root`."""
+    if isinstance(schema, list):
+        return [_rebase(item, root) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    moved: JsonObject = {}
+    for key, value in schema.items():
+        if key == "$ref" and isinstance(value, str) and (value == "#" or value.startswith("#/")):
+            moved[key] = root + value[1:]
+        elif key in _SCHEMA_MAPS and isinstance(value, dict):
+            moved[key] = {name: _rebase(item, root) for name, item in value.items()}
+        elif key != "$id":  # it would change what "#" means
+            moved[key] = value if key in _LITERALS else _rebase(value, root)
+    return moved
