@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import orjson
 
@@ -32,12 +32,11 @@ def configure(config: Config) -> None:
     with _hidden("rich"):
         import structlog
 
-    on_terminal = sys.stderr.isatty()
-    as_json = config.log_format == "json" or (config.log_format == "auto" and not on_terminal)
+    as_json = config.log_format == "json" or (config.log_format == "auto" and not sys.stderr.isatty())
     level = logging.getLevelNamesMapping()[config.log_level.upper()]
     stderr = _Stderr()
     structlog.configure(
-        processors=[_json_line if as_json else _ConsoleLine(on_terminal and not os.environ.get("NO_COLOR"))],
+        processors=[_json_line if as_json else _ConsoleLine(takes_colour(sys.stderr))],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *_: stderr,
         cache_logger_on_first_use=True,
@@ -47,6 +46,10 @@ def configure(config: Config) -> None:
         handlers=[_Bridge(structlog.get_logger())], level=max(level, logging.WARNING), force=True
     )
     logging.captureWarnings(True)
+
+
+def takes_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 @contextlib.contextmanager

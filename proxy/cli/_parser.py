@@ -18,11 +18,14 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, argv: Sequence[str]) -> argparse.Namespace:
         arguments, unknown = self.parse_known_args(argv)
-        if not unknown:
-            return arguments
+        if unknown:
+            self.error(self._complaint(unknown[0]))
+        return arguments
+
+    def _complaint(self, word: str) -> str:
+        """It never quotes a value: a stray one may be a key."""
         see_help = f"see `{self.prog} --help`"
-        # Values are never quoted: a stray one may be a key.
-        if not unknown[0].startswith("-"):
-            self.error(f"a value has no flag before it; {see_help}")
-        flag = unknown[0].partition("=")[0]
-        self.error(f"unknown flag {flag}; {hint(nearest(flag, self._option_string_actions), see_help)}")
+        if not word.startswith("-"):
+            return f"a value has no flag before it; {see_help}"
+        flag = word.partition("=")[0]
+        return f"unknown flag {flag}; {hint(nearest(flag, self._option_string_actions), see_help)}"

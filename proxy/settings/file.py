@@ -10,7 +10,7 @@ from proxy.settings.schema import SettingsError
 FORMAT_VERSION = 1
 
 
-def read_toml(path: Path, newest_version: int = FORMAT_VERSION) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     """The file's keys, less `version`."""
     try:
         document = tomllib.loads(_decode(path.read_bytes()))
@@ -22,10 +22,10 @@ def read_toml(path: Path, newest_version: int = FORMAT_VERSION) -> dict[str, Any
         raise SettingsError(f"{path} is not valid TOML: {error}") from None
     version = document.pop("version", 1)
     if type(version) is not int or version < 1:
-        raise SettingsError(f"{path}: version is the file format's number; write version = {newest_version}")
-    if version > newest_version:
+        raise SettingsError(f"{path}: version is the file format's number; write version = {FORMAT_VERSION}")
+    if version > FORMAT_VERSION:
         raise SettingsError(
-            f"{path} has format version {version}, and this tokenmend reads up to {newest_version}; upgrade it"
+            f"{path} has format version {version}; this release reads {FORMAT_VERSION}, so upgrade tokenmend"
         )
     return document
 

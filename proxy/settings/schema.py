@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cache
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
@@ -76,7 +75,7 @@ class Setting:
         return str(self.default).lower() if self.kind is bool else str(self.default)
 
     def parse(self, texts: Sequence[str]) -> Any:
-        """The value that one source's texts give: all of them for a list, else the last. Raises ValueError."""
+        """The value of one source's texts: all of them for a list, else the last. Raises ValueError."""
         if self.is_list:
             items = (item.strip() for text in texts for item in text.split(","))
             return tuple(dict.fromkeys(self._parse_one(item) for item in items if item))
@@ -112,7 +111,6 @@ class Setting:
         return number
 
 
-@cache
 def settings_of(config_class: type) -> dict[str, Setting]:
     return {field.name: _setting(field) for field in dataclasses.fields(config_class)}
 

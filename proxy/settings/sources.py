@@ -91,7 +91,14 @@ def _from_file(settings: _Settings, path: Path) -> Iterator[_Given]:
             raise SettingsError(f"{path}: unknown setting {key!r}; {hint(match, _SEE_HELP)}")
         if seen.setdefault(setting.name, key) != key:
             raise SettingsError(f"{path}: {seen[setting.name]} and {key} are the same setting; keep one")
+        where = f"{path}: {key}"
         items = value if setting.is_list and isinstance(value, list) else [value]
-        if any(isinstance(item, list | dict) for item in items):
-            raise SettingsError(f"{path}: {key} takes {'a flat list' if setting.is_list else 'one value'}")
-        yield _Given(setting, [str(item) for item in items], f"{path}: {key}", path.parent)
+        yield _Given(setting, [_as_text(setting, item, where) for item in items], where, path.parent)
+
+
+def _as_text(setting: Setting, value: object, where: str) -> str:
+    if isinstance(value, list | dict):
+        raise SettingsError(f"{where} takes {'a flat list' if setting.is_list else 'one value'}")
+    if setting.kind in (str, Path) and not setting.choices and type(value) not in (str, int):
+        raise SettingsError(f"{where} takes text in quotes")
+    return str(value)

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Stamps: serving needs only the runtime dependencies, which install in a fraction of the time.
+RUNTIME := .venv/.runtime-installed
+TOOLS := .venv/.tools-installed
+
+.PHONY: help install demo run test test-engines lint format docs
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+install: $(TOOLS) ## Make .venv, with tokenmend and the development tools
+
+demo: $(RUNTIME) ## Show broken replies beside repaired ones
+	@$(BIN)/tokenmend demo
+
+run: $(RUNTIME) ## Serve: make run UPSTREAM=http://127.0.0.1:30000 [ARGS='--profile kimi-k2.5']
+	@exec $(BIN)/tokenmend serve $(if $(UPSTREAM),--upstream '$(UPSTREAM)') $(ARGS)
+
+test: $(TOOLS) ## Run the tests [ARGS='-k kimi']
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-engines: $(TOOLS) ## Test against real SGLang on the CPU (Linux, root, 6 GB)
+	PATH="$(CURDIR)/$(BIN):$$PATH" tests/real_engines/with_sglang.sh http \
+		$(BIN)/pytest -v --timeout 600 tests/real_engines $(ARGS)
+
+lint: $(TOOLS) ## Check style, types and import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(TOOLS) ## Format the code
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+docs: $(RUNTIME) ## Write docs/settings.md from the code
+	$(BIN)/python -m proxy.settings.manual docs/settings.md
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tokenmend needs Python 3.11 or later: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+
+$(RUNTIME): setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(TOOLS): setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(RUNTIME)
