@@ -30,3 +30,30 @@ class Turn:
 
     engine_splits_reasoning: bool = False
     engine_parses_calls: bool = False
+
+    @property
+    def allows_calls(self) -> bool:
+        return bool(self.tools) and self.tool_choice != "none"
+
+    @property
+    def forces_call(self) -> bool:
+        return bool(self.tools) and self.tool_choice in ("required", "named")
+
+    @property
+    def reasoning_inline(self) -> bool:
+        return self.include_reasoning and not self.separate_reasoning
+
+    @property
+    def starts_in_reasoning(self) -> bool:
+        tags = self.family.reasoning
+        if tags and self.prompt_tail is not None:
+            return self.prompt_tail.rstrip().endswith(tags.open)
+        return self.family.starts_in_reasoning(self.thinking)
+
+    @property
+    def thinking_off(self) -> bool:
+        """Whether a model that can reason was told not to."""
+        tags = self.family.reasoning
+        if tags and self.prompt_tail is not None:
+            return self.prompt_tail.rstrip().endswith(tags.close)
+        return tags is not None and not self.family.reasons(self.thinking)

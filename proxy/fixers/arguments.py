@@ -1,0 +1,95 @@
+"""Repairs to the text of each call's arguments, as it streams.
+
+Raw control characters in a string are escaped, values take their schema's type, and framing tokens behind the
+JSON go. The three share one scan, and each obeys its own off switch.
+"""
+
+import json
+import re
+from collections import Counter
+
+from proxy.events import CallArgs, CallEnd, CallStart, Event, Lane
+from proxy.fixers.coercion import Coercer
+from proxy.fixers.edges import Edges
+from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.fixers.schema import Schema
+from proxy.formats.json_scanner import STRING_STOPS, JsonScanner, Token
+from proxy.formats.markers import markers_of
+
+_CONTROLS = "".join(map(chr, range(32)))
+_CONTROL = re.compile(r"[\x00-\x1f]")
+_ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")
+_STOPS = STRING_STOPS + _CONTROLS
+
+
+class Arguments(Fixer):
+    name = "call_shape"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._calls: dict[int, _CallText] = {}
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        if type(event) is CallArgs:
+            if text := self._calls[event.index].feed(event.text):
+                out.append(CallArgs(event.index, text))
+            return
+        if type(event) is CallStart:
+            self._calls[event.index] = _CallText(self._context, event.name)
+        elif type(event) is CallEnd and (text := self._calls.pop(event.index).end()):
+            out.append(CallArgs(event.index, text))
+        out.append(event)
+
+    def lane(self, lane: Lane) -> Lane | None:
+        if lane.output is not CallArgs:
+            return lane
+        return narrowed(lane, _STOPS, True) if self._calls[lane.call_index].streams_string else None
+
+
+class _CallText:
+    def __init__(self, context: Context, tool: str) -> None:
+        disabled, family = context.config.disable_fixer, context.turn.family
+        self._repairs: Counter[tuple[str, str]] = context.repairs
+        self._scanner = JsonScanner()
+        self._escapes = "call_shape" not in disabled
+        self._has_escaped = False
+        self._after_backslash = False
+        schema = None if "coercion" in disabled else context.turn.tools.get(tool)
+        self._coercer = Coercer(Schema.of_tool(schema), context.buffer(), self._count_coercion)
+        framing = () if "leaks" in disabled else family.leaks + (family.calls.closers if family.calls else ())
+        self._rest = Edges(markers_of(*framing), context.buffer(), self._count_leak, trim_start=False)
+
+    @property
+    def streams_string(self) -> bool:
+        return self._scanner.in_string and not self._coercer.holding
+
+    def feed(self, text: str) -> str:
+        tokens, end = self._scanner.scan(text)
+        if self._escapes and _CONTROL.search(text):
+            tokens = [self._escaped(token, first=place == 0) for place, token in enumerate(tokens)]
+        self._after_backslash = self._scanner.in_escape
+        fixed = self._coercer.feed(tokens)
+        return fixed if end == len(text) else fixed + self._coercer.release() + self._rest.feed(text[end:])
+
+    def end(self) -> str:
+        return self._coercer.release() + self._rest.end()
+
+    def _escaped(self, token: Token, first: bool) -> Token:
+        kind, text = token
+        if kind not in ("string", "key") or not _CONTROL.search(text):
+            return token
+        if not self._has_escaped:
+            self._has_escaped = True
+            self._repairs["call_shape", "control_character"] += 1
+        # A backslash that ended the last piece has gone out already, but decides how this one starts.
+        sent = "\\" if first and self._after_backslash else ""
+        escaped = _ESCAPE_OR_CONTROL.sub(
+            lambda match: json.dumps(match[1])[1:-1] if match[1] else match[0], sent + text
+        )
+        return kind, escaped[len(sent) :]
+
+    def _count_coercion(self, kind: str) -> None:
+        self._repairs["coercion", kind] += 1
+
+    def _count_leak(self, kind: str) -> None:
+        self._repairs["leaks", kind] += 1

@@ -1,0 +1,106 @@
+"""The fixers of one choice, in order.
+
+In go Text, Reasoning and CallFragment, then exactly one Finish. Out come Text, Reasoning, CallStart, CallArgs,
+CallEnd and Finish. While `repairs` is empty, what has come out means the same as what went in.
+"""
+
+from collections import Counter
+from itertools import count
+
+from proxy.config import Config
+from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
+from proxy.fixers.arguments import Arguments
+from proxy.fixers.echoes import Echoes
+from proxy.fixers.fixer import Context, Fixer
+from proxy.fixers.forced import ForcedCalls
+from proxy.fixers.fragments import Fragments, PlainFragments
+from proxy.fixers.json_answer import JsonAnswer
+from proxy.fixers.leaks import Leaks
+from proxy.fixers.markup import MarkupCalls
+from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
+from proxy.fixers.roster import Roster
+from proxy.turn import Turn
+
+FIXER_NAMES: tuple[str, ...] = ("reasoning", "calls", "call_shape", "coercion", "json_answer", "leaks")
+
+_OPEN_LANES: dict[type, Lane] = {Text: Lane(Text), Reasoning: Lane(Reasoning)}
+
+
+def build_chain(turn: Turn, config: Config, repairs: Counter[tuple[str, str]]) -> "Chain":
+    return Chain(Context(turn, config, repairs, count(-1, -1)))
+
+
+def _text_fixers(context: Context) -> list[Fixer]:
+    turn, family = context.turn, context.turn.family
+    fixers: list[Fixer] = [ReasoningSplit(context)]
+    if family.calls and turn.allows_calls:
+        fixers.append(MarkupCalls(context, family.calls))
+    if family.leaks or family.reasoning:
+        fixers.append(Leaks(context))
+    if turn.forces_call:
+        fixers.append(ForcedCalls(context))
+    if turn.constraint == "json":
+        fixers.append(JsonAnswer(context))
+    if turn.reasoning_inline:
+        fixers.append(InlineReasoning(context))
+    if not turn.include_reasoning:
+        fixers.append(HiddenReasoning(context))
+    return [fixer for fixer in fixers if fixer.name not in context.config.disable_fixer]
+
+
+def _call_fixers(context: Context) -> tuple[Fragments | PlainFragments, list[Fixer]]:
+    plain = "call_shape" in context.config.disable_fixer
+    fragments = PlainFragments(context) if plain else Fragments(context)
+    return fragments, [fragments, Echoes(context), Roster(context), Arguments(context)]
+
+
+class Chain:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._text_fixers = _text_fixers(context)
+        # Most replies make no call, so these are built when the first one comes.
+        self._call_fixers: list[Fixer] = []
+        self._fragments: Fragments | PlainFragments | None = None
+        self._last_input: type | None = None
+
+    def feed(self, events: list[Event]) -> list[Event]:
+        if events:
+            self._last_input = type(events[-1])
+        events = _run(self._text_fixers, events)
+        if self._fragments is None:
+            if not any(map(_concerns_calls, events)):
+                return events
+            self._fragments, self._call_fixers = _call_fixers(self._context)
+        return _run(self._call_fixers, events)
+
+    def lane(self, like: Text | Reasoning | CallFragment) -> Lane | None:
+        """The promise for more input like this. There is one only for the type of event that was fed last."""
+        if type(like) is not self._last_input:
+            return None
+        if type(like) is CallFragment:
+            return _through(self._call_fixers, self._fragments.lane_for(like) if self._fragments else None)
+        lane = _through(self._text_fixers, _OPEN_LANES[type(like)])
+        return _through(self._call_fixers, lane) if lane and lane.output is CallArgs else lane
+
+
+def _concerns_calls(event: Event) -> bool:
+    return type(event) in (CallStart, CallFragment) or (
+        type(event) is Finish and event.reason == "tool_calls"
+    )
+
+
+def _run(fixers: list[Fixer], events: list[Event]) -> list[Event]:
+    for fixer in fixers:
+        out: list[Event] = []
+        for event in events:
+            fixer.feed(event, out)
+        events = out
+    return events
+
+
+def _through(fixers: list[Fixer], lane: Lane | None) -> Lane | None:
+    for fixer in fixers:
+        if lane is None:
+            break
+        lane = fixer.lane(lane)
+    return lane

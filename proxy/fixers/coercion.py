@@ -1,0 +1,145 @@
+"""`{"bed": "12", "code": 771}` becomes `{"bed": 12, "code": "771"}` if the tool's schema says so.
+
+A value changes only when it does not fit and nothing is lost. The work is on source text, so digits and
+spacing survive, and only a scalar whose type is in doubt is held.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from proxy import jsonio
+from proxy.fixers.schema import ANYTHING, Schema
+from proxy.formats.held import Held
+from proxy.formats.json_scanner import NUMBER, JsonScanner, Token, read_string
+
+
+@dataclass(slots=True)
+class _Container:
+    schema: Schema
+    is_array: bool
+    items: int = 0
+    key: str = ""
+
+
+class Coercer:
+    """Rewrites the tokens of one JSON value."""
+
+    def __init__(self, schema: Schema, held: Held, count: Callable[[str], None]) -> None:
+        self._root = schema
+        self._count = count
+        self._containers: list[_Container] = []
+        self._held = held
+        self._key = held.sibling()
+        self._doubted: Schema | None = None  # of the scalar that is held
+        self._in_atom = False
+
+    @property
+    def holding(self) -> bool:
+        return self._doubted is not None
+
+    def feed(self, tokens: list[Token]) -> str:
+        return "".join([self._read(token) for token in tokens])
+
+    def release(self) -> str:
+        """A value that never ended, as it came."""
+        self._doubted = None
+        return self._held.take()
+
+    def _read(self, token: Token) -> str:
+        kind, text = token
+        if kind == "string_start" or (kind == "atom" and not self._in_atom):
+            schema = self._next_schema()
+            self._in_atom = kind == "atom"
+            if schema is not ANYTHING and (self._in_atom or not schema.takes_every_string):
+                self._doubted = schema
+        elif kind == "atom_end":
+            self._in_atom = False
+        elif kind == "open":
+            self._containers.append(_Container(self._next_schema(), text == "["))
+        elif kind == "close":
+            self._containers.pop()
+        elif kind == "key":
+            self._key.remember(text)
+        elif kind == "key_end":
+            self._containers[-1].key = read_string(self._key.take() + text) or ""
+        return text if self._doubted is None else self._hold(token, self._doubted)
+
+    def _hold(self, token: Token, schema: Schema) -> str:
+        if not self._held.add(token[1]):
+            self._count("overflow")
+            return self.release()
+        if token[0] not in ("string_end", "atom_end"):
+            return ""
+        source = self.release()
+        if _fits(source, schema) or _is_whole_float(source, schema):
+            return source
+        coerced = self._converted(source, schema) or self._wrapped(source, schema)
+        if coerced:
+            self._count(f"to_{_type_of(coerced)}")
+        return coerced or source
+
+    def _next_schema(self) -> Schema:
+        if not self._containers:
+            return self._root
+        parent = self._containers[-1]
+        if parent.schema is ANYTHING:
+            return ANYTHING
+        parent.items += 1
+        return parent.schema.item(parent.items - 1) if parent.is_array else parent.schema.member(parent.key)
+
+    def _converted(self, source: str, schema: Schema) -> str | None:
+        if not source.startswith('"'):
+            # For an optional parameter, null means "not given".
+            return (
+                f'"{source}"' if "string" in schema.types and (source != "null" or schema.required) else None
+            )
+        spelled = read_string(source) or ""
+        if spelled in ("true", "false") or _is_exact_number(spelled):
+            return spelled if _fits(spelled, schema) else None
+        spelled = spelled.strip(" \t\r\n")
+        if not spelled.startswith(("[", "{")) or _type_of(spelled) not in schema.types:
+            return None
+        tokens = _tokens_of(spelled)
+        return Coercer(schema, self._held.sibling(), self._count).feed(tokens) if tokens else None
+
+    def _wrapped(self, source: str, schema: Schema) -> str | None:
+        # A string that opens like an array is a list gone wrong, not an item.
+        if "array" not in schema.types or source == "null" or source.lstrip('" ').startswith("["):
+            return None
+        item = schema.item(0)
+        fitted = source if _fits(source, item) else self._converted(source, item)
+        return f"[{fitted}]" if fitted else None
+
+
+def _type_of(source: str) -> str:
+    types = {'"': "string", "[": "array", "{": "object", "t": "boolean", "f": "boolean", "n": "null"}
+    return types.get(source[0]) or ("integer" if source.lstrip("-").isdigit() else "number")
+
+
+def _fits(source: str, schema: Schema) -> bool:
+    kind = _type_of(source)
+    if kind == "string":
+        value = read_string(source)
+        return value is None or schema.takes_string(value)
+    return kind in schema.types or (kind == "integer" and "number" in schema.types)
+
+
+def _is_whole_float(source: str, schema: Schema) -> bool:
+    """JSON Schema counts 2.0 as an integer."""
+    return "integer" in schema.types and _type_of(source) == "number" and float(source).is_integer()
+
+
+def _is_exact_number(text: str) -> bool:
+    return NUMBER.fullmatch(text) is not None and (_type_of(text) == "integer" or math.isfinite(float(text)))
+
+
+def _tokens_of(text: str) -> list[Token] | None:
+    """None unless the text is exactly one valid JSON value."""
+    scanner = JsonScanner()
+    tokens, end = scanner.scan(text)
+    try:
+        jsonio.loads_text(text)
+    except ValueError:
+        return None
+    return tokens if scanner.complete and end == len(text) else None

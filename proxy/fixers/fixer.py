@@ -1,0 +1,62 @@
+"""What a fixer is, and what the fixers of one choice share."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import ClassVar
+
+from proxy.config import Config
+from proxy.events import Event, Lane
+from proxy.formats.held import Held
+from proxy.turn import Turn
+
+# The engine's reasons that mean the model ended the turn itself.
+NATURAL_ENDS = ("stop", "tool_calls")
+
+
+@dataclass(slots=True)
+class Context:
+    turn: Turn
+    config: Config
+    repairs: Counter[tuple[str, str]]
+    # Calls that the proxy parses count down from -1, and the engine's up from 0, until they are numbered.
+    parsed_indexes: Iterator[int]
+
+    def buffer(self) -> Held:
+        return Held(self.config.max_held_chars)
+
+
+class Fixer:
+    """A fixer counts a repair no later than it lets the changed output go, and flushes on Finish."""
+
+    name: ClassVar[str]  # for --disable-fixer and the metrics
+    _counted: tuple[str, ...] = ()
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        raise NotImplementedError
+
+    def lane(self, lane: Lane) -> Lane | None:
+        """Given the lane up to this fixer, the lane through it."""
+        raise NotImplementedError
+
+    def _count(self, kind: str) -> None:
+        self._context.repairs[self.name, kind] += 1
+
+    def _count_once(self, kind: str) -> None:
+        if kind not in self._counted:
+            self._counted += (kind,)
+            self._count(kind)
+
+
+@lru_cache(maxsize=1024)
+def narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
+    """The lane with more stops. Escapes pass only if all who stop at a backslash let them."""
+    if "\\" in stops:
+        passes_escapes = passes_escapes and (lane.passes_escapes or "\\" not in lane.stops)
+    else:
+        passes_escapes = lane.passes_escapes
+    return Lane(lane.output, "".join(dict.fromkeys(lane.stops + stops)), lane.call_index, passes_escapes)

@@ -1,0 +1,214 @@
+"""Putting reasoning and the answer each in its own channel.
+
+`Need tides.</think>At six.` becomes Reasoning("Need tides."), Text("At six."). Behind an engine that has
+split them, a tool section or a constrained answer that it filed as reasoning moves to the content.
+"""
+
+from typing import Literal
+
+from proxy.events import Event, Finish, Lane, Reasoning, Text
+from proxy.fixers.candidates import Candidate, JsonCandidate, OpenCandidate, RegexCandidate
+from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
+from proxy.formats.catalog import THINK_TAGS
+from proxy.formats.markers import markers_of
+
+_LONGEST_INDENT = 256  # whitespace before an opening tag
+
+
+class ReasoningSplit(Fixer):
+    name = "reasoning"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        turn = self._turn = context.turn
+        self._tags = turn.family.reasoning
+        self._state: Literal["start", "reasoning", "content"] = "start" if self._tags else "content"
+        self._source: type[Text] | type[Reasoning] = Text  # the events in which the reasoning arrives
+        self._tail = ""  # could still become a marker
+        self._enders = markers_of()
+        self._candidate: Candidate | None = None
+        self._doubted = context.buffer()
+        self._untouched = True  # no text has been filed yet
+        self._misfiled = turn.thinking_off  # what the engine calls reasoning is content
+        self._owes_tag = False
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        if type(event) is Reasoning and self._misfiled:
+            self._count_once("misfiled")
+            event = Text(event.text)
+        if type(event) is Text:
+            self._read_text(event, out)
+        elif type(event) is Reasoning:
+            if self._state != "reasoning" or self._source is Text:
+                self._enter_engine_reasoning(out)
+            self._read_reasoning(event.text, out)
+        else:
+            if self._state != "content":
+                self._settle(event, out)
+            out.append(event)
+
+    def lane(self, lane: Lane) -> Lane | None:
+        if self._state == "content":
+            if lane.output is Text:
+                return lane
+            return Lane(Text) if self._misfiled and "misfiled" in self._counted else None
+        if self._state == "start" or self._tail or self._candidate or self._untouched:
+            return None
+        return Lane(Reasoning, self._enders.stops) if lane.output is self._source else None
+
+    def _read_text(self, event: Text, out: list[Event]) -> None:
+        if self._state == "start":
+            self._read_start(event.text, out)
+        elif self._state == "reasoning" and self._source is Text:
+            self._read_reasoning(event.text, out)
+        else:
+            if self._state == "reasoning":
+                self._leave(out)
+            out.append(event)
+
+    def _read_start(self, text: str, out: list[Event]) -> None:
+        assert self._tags
+        text, self._tail = self._tail + text, ""
+        body, opener = text.lstrip(), self._tags.open
+        near_start = len(text) - len(body) <= _LONGEST_INDENT
+        if near_start and body.startswith(opener):
+            self._enter(Text)
+            self._frame(text[: len(text) - len(body) + len(opener)], out)
+            self._read_reasoning(body[len(opener) :], out)
+        elif near_start and opener.startswith(body):
+            self._tail = text
+        else:
+            self._start_untagged(text, out)
+
+    def _start_untagged(self, text: str, out: list[Event]) -> None:
+        if self._turn.starts_in_reasoning and not self._turn.engine_splits_reasoning:
+            self._enter(Text)
+            self._candidate = self._constrained_answer()
+            self._read_reasoning(text, out)
+        else:
+            self._state = "content"
+            if text:
+                out.append(Text(text))
+
+    def _enter(self, source: type[Text] | type[Reasoning]) -> None:
+        self._state, self._source = "reasoning", source
+        calls = self._turn.family.calls
+        parsed = self._turn.allows_calls and "calls" not in self._context.config.disable_fixer
+        openers = calls.ends_reasoning if calls and parsed else ()
+        closer = (self._tags.close,) if self._tags and source is Text else ()
+        self._enders = markers_of(*closer, *openers)
+
+    def _enter_engine_reasoning(self, out: list[Event]) -> None:
+        if self._state == "reasoning":
+            self._leave(out)
+        elif self._tail:
+            out.append(Text(self._tail))
+            self._tail = ""
+        self._enter(Reasoning)
+        if not self._untouched:
+            return
+        # Without tags of its own, the model was not meant to reason; only what follows can prove that it did.
+        unexpected = not self._tags and (self._turn.thinking is False or self._turn.family.has_markers)
+        self._candidate = OpenCandidate(self._enders) if unexpected else self._constrained_answer()
+
+    def _constrained_answer(self) -> Candidate | None:
+        turn = self._turn
+        if turn.constraint == "regex" and turn.regex is not None:
+            return RegexCandidate(self._context, self._enders, turn.regex)
+        if turn.constraint in ("regex", "grammar"):
+            return OpenCandidate(self._enders)
+        return JsonCandidate(self._context, self._enders) if turn.constraint or turn.forces_call else None
+
+    def _read_reasoning(self, text: str, out: list[Event]) -> None:
+        if self._candidate is not None:
+            if not self._doubted.add(text):
+                self._count("overflow")
+            elif self._candidate.admits(text):
+                return
+            self._candidate, text = None, self._doubted.take()
+        text = self._tail + text
+        start, marker = self._enders.find(text)
+        self._think(text[:start], out)
+        self._tail = "" if marker else text[start:]
+        if not marker:
+            return
+        if self._tags and marker == self._tags.close:
+            self._frame(marker, out)
+            start += len(marker)
+        elif self._source is Reasoning:
+            self._misfiled = True
+            self._count_once("misfiled")
+        self._leave(out)
+        if start < len(text):
+            out.append(Text(text[start:]))
+
+    def _settle(self, event: Event, out: list[Event]) -> None:
+        """A call or the end has come, so nothing more can complete what is held."""
+        if self._state == "start":
+            text, self._tail = self._tail, ""
+            self._start_untagged(text, out)
+        if type(event) is Finish and event.reason not in NATURAL_ENDS:
+            self._leave(out, closed=False)
+            return
+        whole = self._doubted.peek()
+        if type(event) is Finish and self._candidate and whole.strip() and self._candidate.stands(whole):
+            if self._source is Reasoning:
+                self._count_once("misfiled")
+            out.append(Text(whole))
+        else:
+            self._leave(out)
+
+    def _leave(self, out: list[Event], closed: bool = True) -> None:
+        if self._candidate is not None:
+            self._candidate = None
+            self._read_reasoning(self._doubted.take(), out)
+        self._think(self._tail, out)
+        if self._owes_tag and closed:
+            out.append(Reasoning((self._tags or THINK_TAGS).close))
+        self._state, self._tail, self._owes_tag = "content", "", False
+
+    def _think(self, text: str, out: list[Event]) -> None:
+        if not text:
+            return
+        self._untouched = False
+        if not self._turn.reasoning_inline:
+            if self._source is Text:
+                self._count_once("split")
+        elif self._source is Reasoning and not self._owes_tag:
+            self._count_once("inlined")
+            self._owes_tag, text = True, (self._tags or THINK_TAGS).open + text
+        out.append(Reasoning(text))
+
+    def _frame(self, tag: str, out: list[Event]) -> None:
+        self._untouched = False
+        if self._turn.reasoning_inline:
+            out.append(Reasoning(tag))
+        else:
+            self._count_once("split")
+
+
+class InlineReasoning(Fixer):
+    """For `separate_reasoning: false`: reasoning, kept apart from the other fixers so far, joins the content."""
+
+    name = "reasoning"
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        out.append(Text(event.text) if type(event) is Reasoning else event)
+
+    def lane(self, lane: Lane) -> Lane | None:
+        return lane._replace(output=Text) if lane.output is Reasoning else lane
+
+
+class HiddenReasoning(Fixer):
+    """For `include_reasoning: false`."""
+
+    name = "reasoning"
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        if type(event) is Reasoning:
+            self._count_once("hidden")
+        else:
+            out.append(event)
+
+    def lane(self, lane: Lane) -> Lane | None:
+        return None if lane.output is Reasoning else lane

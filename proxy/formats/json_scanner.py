@@ -1,0 +1,153 @@
+"""Reading one JSON value that arrives in pieces. The scanner labels text, and never holds or changes it."""
+
+import json
+import re
+from typing import Final, Literal
+
+# The texts of the tokens, joined, are the text that was read. A key's pieces include its quotes; a string's
+# quotes are "string_start" and "string_end". An atom is a number, true, false or null, and "atom_end" is empty.
+Kind = Literal[
+    "open", "close", "gap", "key", "key_end", "string_start", "string", "string_end", "atom", "atom_end"
+]
+Token = tuple[Kind, str]
+
+STRING_STOPS: Final = '"\\'
+NUMBER: Final = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
+
+_STRING_BODY = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_SPACE = re.compile(r"[ \t\r\n]+")
+_ATOM_BODY = re.compile(r"[-+.0-9a-zE]*")
+_DIGIT_RUN = re.compile(r"([0-9]{2})[0-9]+")
+_LONGEST_ATOM = 32  # once its runs of digits are shortened
+_CLOSERS = {"{": "}", "[": "]"}
+_DECODER = json.JSONDecoder(strict=False)
+
+_State = Literal[
+    "value", "first_value", "key", "first_key", "colon", "comma", "in_key", "in_string", "in_atom"
+]
+
+
+class JsonScanner:
+    """Strict about structure; inside a string it lets raw control characters and unknown escapes be."""
+
+    __slots__ = ("_atom", "_closers", "_state", "broken", "complete", "in_escape")
+
+    def __init__(self) -> None:
+        self.complete = False
+        self.broken = False
+        self._state: _State = "value"
+        self._closers: list[str] = []
+        self.in_escape = False
+        self._atom = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.complete or self.broken
+
+    @property
+    def in_string(self) -> bool:
+        """Inside a string value, and not in the middle of an escape."""
+        return self._state == "in_string" and not self.in_escape
+
+    def scan(self, text: str, at: int = 0) -> tuple[list[Token], int]:
+        """Tokens, and where reading stopped: short of the end only if the value is complete or broken."""
+        tokens: list[Token] = []
+        size = len(text)
+        while at < size and not (self.complete or self.broken):
+            if self._state == "in_string":
+                at = self._read_string(text, at, tokens, "string", "string_end")
+            elif self._state == "in_key":
+                at = self._read_string(text, at, tokens, "key", "key_end")
+            elif self._state == "in_atom":
+                at = self._read_atom(text, at, tokens)
+            elif text[at] in " \t\r\n" and (space := _SPACE.match(text, at)):
+                tokens.append(("gap", space[0]))
+                at = space.end()
+            elif kind := self._step(text[at]):
+                tokens.append((kind, text[at]))
+                at += 1
+            else:
+                self.broken = True
+        return tokens, at
+
+    def _step(self, char: str) -> Kind | None:
+        state = self._state
+        if state in ("comma", "first_key", "first_value") and char == self._closers[-1]:
+            self._closers.pop()
+            self._end_value()
+            return "close"
+        if state in ("value", "first_value"):
+            return self._start_value(char)
+        if state in ("key", "first_key") and char == '"':
+            self._state = "in_key"
+            return "key"
+        if state == "colon" and char == ":":
+            self._state = "value"
+            return "gap"
+        if state == "comma" and char == ",":
+            self._state = "key" if self._closers[-1] == "}" else "value"
+            return "gap"
+        return None
+
+    def _start_value(self, char: str) -> Kind | None:
+        if char == '"':
+            self._state = "in_string"
+            return "string_start"
+        if char in _CLOSERS:
+            self._closers.append(_CLOSERS[char])
+            self._state = "first_key" if char == "{" else "first_value"
+            return "open"
+        if char in "-0123456789tfn":
+            self._state, self._atom = "in_atom", char
+            return "atom"
+        return None
+
+    def _end_value(self) -> None:
+        self._state = "comma"
+        self.complete = not self._closers
+
+    def _read_string(self, text: str, at: int, tokens: list[Token], piece: Kind, last: Kind) -> int:
+        end = _match_end(_STRING_BODY, text, at + self.in_escape)
+        self.in_escape = text[end : end + 1] == "\\"
+        end += self.in_escape
+        if end > at:
+            tokens.append((piece, text[at:end]))
+        if end == len(text):
+            return end
+        tokens.append((last, '"'))
+        if last == "key_end":
+            self._state = "colon"
+        else:
+            self._end_value()
+        return end + 1
+
+    def _read_atom(self, text: str, at: int, tokens: list[Token]) -> int:
+        end = _match_end(_ATOM_BODY, text, at)
+        if end > at:
+            tokens.append(("atom", text[at:end]))
+            self._atom += text[at:end]
+            if len(self._atom) > _LONGEST_ATOM:
+                self._atom = _DIGIT_RUN.sub(r"\1", self._atom)[:_LONGEST_ATOM]
+        if end == len(text):
+            return end
+        if self._atom in ("true", "false", "null") or NUMBER.fullmatch(self._atom):
+            tokens.append(("atom_end", ""))
+            self._end_value()
+        else:
+            self.broken = True
+        return end
+
+
+def _match_end(pattern: re.Pattern[str], text: str, at: int) -> int:
+    match = pattern.match(text, at)
+    return match.end() if match else at
+
+
+def read_string(literal: str) -> str | None:
+    """The value of a quoted JSON string, or None if it has a bad escape."""
+    if "\\" not in literal:
+        return literal[1:-1]
+    try:
+        return str(_DECODER.decode(literal))
+    except ValueError:
+        return None

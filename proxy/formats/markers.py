@@ -1,0 +1,35 @@
+"""Finding markers in text that arrives in pieces."""
+
+import re
+from functools import cache
+
+
+class Markers:
+    """A set of markers, none the start of another. It keeps no state, so all requests share it."""
+
+    def __init__(self, markers: tuple[str, ...]) -> None:
+        self.stops = "".join(sorted({marker[0] for marker in markers}))
+        self._stop = re.compile(f"[{re.escape(self.stops)}]" if markers else "(?!)")
+        self._whole = re.compile("|".join(map(re.escape, markers)))
+        self._prefixes = {marker[:size] for marker in markers for size in range(1, len(marker))}
+        self.longest = max(map(len, markers), default=0)
+
+    def find(self, text: str, at: int = 0) -> tuple[int, str]:
+        """The first marker from `at` on, and where it starts.
+
+        With none, the marker is empty and the position is that of the tail that could still become one.
+        """
+        stop = self._stop.search(text, at)
+        if stop is None:
+            return len(text), ""
+        if whole := self._whole.search(text, stop.start()):
+            return whole.start(), whole[0]
+        for tail in self._stop.finditer(text, max(stop.start(), len(text) - self.longest)):
+            if text[tail.start() :] in self._prefixes:
+                return tail.start(), ""
+        return len(text), ""
+
+
+@cache
+def markers_of(*markers: str) -> Markers:
+    return Markers(markers)

@@ -1,0 +1,47 @@
+"""Call ids, and the tool names that models and engines bury in them."""
+
+import os
+import re
+from collections.abc import Collection
+
+_KIMI_ID = re.compile(r"(?:functions\.)+([\w.:/-]+):([0-9]{1,9})")
+_PUNCTUATION = re.compile(r"[\W_]+")
+_COUNTER = re.compile(r"[\W_]*[0-9]*")
+_PREFIX = re.compile(r"(?:functions?[\W_]*)?")
+
+
+def new_call_id(form: str, name: str, number: int) -> str:
+    """`number` is the call's place in the conversation; `form` is a family's `call_ids`."""
+    if form == "kimi":
+        return f"functions.{name}:{number}"
+    digits = os.urandom(12).hex()
+    return digits[:9] if form == "mistral" else f"call_{digits}"
+
+
+def read_kimi_id(text: str) -> tuple[str, int] | None:
+    """The name and the number in `functions.NAME:N`."""
+    match = _KIMI_ID.fullmatch(text)
+    return (match[1], int(match[2])) if match else None
+
+
+def offered_tool(header: str, tools: Collection[str]) -> str | None:
+    """The one tool that a mangled header names: `bash:3`, `functions_bash_3` and `functionsbash3` are bash."""
+    header = header.partition("<|")[0].strip()
+    bare = header.removeprefix("functions.")
+    stem, _, counter = bare.rpartition(":")
+    for name in (header, bare, stem if counter.strip().isdigit() else bare):
+        if name in tools:
+            return name
+    fits = [tool for tool in tools if _spells(header, tool)]
+    if not fits:
+        squashed = _PUNCTUATION.sub("", header)
+        fits = [tool for tool in tools if _spells(squashed, _PUNCTUATION.sub("", tool))]
+    return fits[0] if len(fits) == 1 else None
+
+
+def _spells(header: str, name: str) -> bool:
+    prefix = _PREFIX.match(header)
+    return bool(name) and any(
+        header.startswith(name, start) and _COUNTER.fullmatch(header, start + len(name))
+        for start in (0, prefix.end() if prefix else 0)
+    )
