@@ -4,8 +4,12 @@ import argparse
 import os
 import sys
 
+from proxy import logs
 from proxy.cli._flags import add_flags, read_flags
 from proxy.config import Config
+from proxy.engines.model_files import read_model_files
+from proxy.settings.names import with_known_names
+from proxy.settings.schema import SettingsError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,13 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    config = read_flags(arguments, Config)
-
+    config = with_known_names(read_flags(arguments, Config))
+    _check_model_dir(config)
+    logs.configure(config)
     # Imported late, so that --help and mistakes are answered at once.
-    from proxy import logs
     from proxy.server.run import serve
 
-    logs.configure(config)
     try:
         return serve(config)
     except OSError as error:
@@ -28,6 +31,14 @@ def run(arguments: argparse.Namespace) -> int:
             f"tokenmend: cannot listen on {config.listen}: {_reason(error)}; change --listen", file=sys.stderr
         )
         return 1
+
+
+def _check_model_dir(config: Config) -> None:
+    if config.model_dir is not None:
+        try:
+            read_model_files(config.model_dir)
+        except ValueError as error:
+            raise SettingsError(f"model-dir: {error}") from None
 
 
 def _reason(error: OSError) -> str:

@@ -20,10 +20,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path} is not valid TOML: {error}") from None
-    version = document.pop("version", 1)
-    if type(version) is not int or version < 1:
+    version = str(document.pop("version", 1))
+    if not version.isdecimal() or int(version) < 1:
         raise SettingsError(f"{path}: version is the file format's number; write version = {FORMAT_VERSION}")
-    if version > FORMAT_VERSION:
+    if int(version) > FORMAT_VERSION:
         raise SettingsError(
             f"{path} has format version {version}; this release reads {FORMAT_VERSION}, so upgrade tokenmend"
         )

@@ -8,9 +8,8 @@ def nearest(word: str, valid: Iterable[str]) -> str | None:
     """The valid word most like this one, if any is alike. Case, dashes and underscores do not count."""
     by_letters = {_letters(each): each for each in valid}
     typed = _letters(word)
-    alike = difflib.get_close_matches(typed, by_letters, n=1) or [
-        letters for letters in by_letters if len(typed) > 2 and typed in letters
-    ]
+    in_full = sorted((letters for letters in by_letters if len(typed) > 2 and typed in letters), key=len)
+    alike = in_full or difflib.get_close_matches(typed, by_letters, n=1)
     return by_letters[alike[0]] if alike else None
 
 

@@ -1,0 +1,57 @@
+"""A regex makes the small model write Kimi's markup, which then arrives cut into real tokens."""
+
+import json
+
+from tests.command import eventually
+from tests.real_engines.asking import ask, both_ways, saying
+
+PARAMETERS = {"type": "object", "properties": {"port": {"type": "string"}, "days": {"type": "integer"}}}
+TOOLS = [{"type": "function", "function": {"name": "tides", "parameters": PARAMETERS}}]
+CALL = (
+    "<|tool_calls_section_begin|><|tool_call_begin|>functions.tides:0<|tool_call_argument_begin|>"
+    '{"port": 372, "days": "2"}<|tool_call_end|><|tool_calls_section_end|>'
+)
+
+
+@both_ways
+def test_reasoning_and_a_coerced_call(kimi, stream):
+    (choice,) = ask(kimi, stream, tools=TOOLS, **saying(f"Need tides.</think>One moment.{CALL}")).choices
+    (call,) = choice.message.tool_calls
+    assert (choice.message.reasoning_content, choice.message.content) == ("Need tides.", "One moment.")
+    assert (call.id, call.type, call.function.name) == ("functions.tides:0", "function", "tides")
+    assert json.loads(call.function.arguments) == {"port": "372", "days": 2}
+    assert choice.finish_reason == "tool_calls"
+
+
+@both_ways
+def test_a_leaked_token_goes_and_an_unfinished_marker_stays(kimi, stream):
+    leaked, unfinished = (
+        ask(kimi, stream, **saying(text)).choices[0].message.content
+        for text in ("Hm.</think>Noon.[EOS]", "Hm.</think>value <")
+    )
+    assert (leaked, unfinished) == ("Noon.", "value <")
+
+
+def test_thinking_off(kimi):
+    message = ask(kimi, extra_body={"thinking": {"type": "disabled"}}).choices[0].message
+    assert "Paris" in message.content
+    assert not getattr(message, "reasoning_content", None)
+
+
+def test_a_history_with_foreign_ids_and_broken_arguments(kimi, engine_log):
+    def turn(arguments):
+        call = {
+            "id": "call_reused",
+            "type": "function",
+            "function": {"name": "tides", "arguments": arguments},
+        }
+        return [
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "call_reused", "content": "14:05"},
+        ]
+
+    messages = [{"role": "user", "content": "Tides?"}, *turn(""), *turn('{"port": "Ob')]
+    (choice,) = ask(kimi, True, messages=messages, tools=TOOLS, **saying(f"Again.{CALL}")).choices
+    assert [call.id for call in choice.message.tool_calls] == ["functions.tides:2"]
+    eventually(lambda: "functions.tides:1" in engine_log.read_text())
+    assert "call_reused" not in engine_log.read_text()
