@@ -114,8 +114,11 @@ class _Discovery:
             self.reasons["parsers"] = "reported by the engine"
             return reported
         if not family.has_markers:
-            self.reasons["parsers"] = "left to the engine, since the profile has no markup"
-            return True, True
+            self.reasons["parsers"] = "calls are left to the engine, since the profile has no markup"
+            return False, True
+        if not family.reasons(True) and not dialect.tools_need_parser:
+            self.reasons["parsers"] = "not asked, since the answer would change nothing"
+            return False, False
         return await self._probe_parsers(dialect, model)
 
     async def _probe_parsers(self, dialect: Dialect, model: str | None) -> tuple[bool, bool]:

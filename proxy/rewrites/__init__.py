@@ -70,7 +70,7 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
         tools,
         parallel_calls=optional(body, "parallel_tool_calls", bool) is not False,
         prior_calls=len(history.calls),
-        thinking=read_switch(body, "thinking"),
+        thinking=read_switch(body),
         separate_reasoning=separate,
         include_reasoning=optional(body, "include_reasoning", bool) is not False,
         engine_splits_reasoning=target.splits_reasoning

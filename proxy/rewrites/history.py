@@ -1,6 +1,6 @@
 """One pass over the messages: it checks their types, and notes what the rewrites need to visit.
 
-Agents resend hundreds of messages on every turn, so the checks are inline and paths are built only for errors.
+Agents resend hundreds of messages on every turn, so checks are inline and only an error builds a path.
 """
 
 import hashlib
@@ -9,9 +9,12 @@ from typing import Any
 
 from proxy.errors import bad_field
 from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional, wrong_type
+from proxy.rewrites.fields import optional, required, wrong_type
 
 _HASH_DIGITS = 12
+
+# For each id, the calls of the latest turn that used it, last first. Results take them in order.
+_Awaited = dict[str | None, list[JsonObject]]
 
 
 @dataclass(slots=True)
@@ -28,8 +31,7 @@ class History:
 
 def read_history(messages: list[Any]) -> History:
     history = History()
-    # For each id, the calls of the latest turn that used it. Results take them in order.
-    awaited: dict[str | None, list[JsonObject]] = {}
+    awaited: _Awaited = {}
     for index, message in enumerate(messages):
         if type(message) is not dict:
             raise wrong_type(f"messages[{index}]", dict)
@@ -44,12 +46,12 @@ def read_history(messages: list[Any]) -> History:
             if type(call_id) is not str and call_id is not None:
                 raise wrong_type(f"messages[{index}].tool_call_id", str)
             if calls := awaited.get(call_id):
-                history.results.append((message, calls.pop(0) if len(calls) > 1 else calls[0]))
+                history.results.append((message, calls.pop() if len(calls) > 1 else calls[0]))
         elif role == "assistant":
             if "reasoning_content" in message or "reasoning" in message:
                 history.with_reasoning.append(message)
             if (calls := message.get("tool_calls")) is not None:
-                awaited.update(_read_calls(calls, index, history.calls))
+                _read_calls(calls, index, history.calls, awaited)
                 if content is None and calls:
                     history.without_content.append(message)
         elif type(role) is not str:
@@ -59,31 +61,41 @@ def read_history(messages: list[Any]) -> History:
     return history
 
 
-def _read_calls(calls: Any, index: int, found: list[JsonObject]) -> dict[str | None, list[JsonObject]]:
-    """Adds one message's function calls to `found`, and returns them by id."""
+def _read_calls(calls: Any, index: int, found: list[JsonObject], awaited: _Awaited) -> None:
     if type(calls) is not list:
         raise wrong_type(f"messages[{index}].tool_calls", list)
-    by_id: dict[str | None, list[JsonObject]] = {}
-    position = -1
-    for call in calls:
-        position += 1  # noqa: SIM113 - most lists hold one call, and enumerate costs more than the loop
-        if type(call) is not dict:
-            raise wrong_type(f"messages[{index}].tool_calls[{position}]", dict)
-        function, call_id = call.get("function"), call.get("id")
-        if type(function) is not dict:
-            if function is None and call.get("type") not in (None, "function"):
-                continue  # a custom tool's call
-            raise wrong_type(f"messages[{index}].tool_calls[{position}].function", dict)
-        if type(function.get("name")) is not str:
-            raise wrong_type(f"messages[{index}].tool_calls[{position}].function.name", str)
-        if type(call_id) is not str and call_id is not None:
-            raise wrong_type(f"messages[{index}].tool_calls[{position}].id", str)
+    if len(calls) == 1 and _is_plain_call(call := calls[0]):  # most turns
         found.append(call)
-        if call_id in by_id:
-            by_id[call_id].append(call)
-        else:
-            by_id[call_id] = [call]
-    return by_id
+        awaited[call["id"]] = [call]
+        return
+    made = [
+        call
+        for position, call in enumerate(calls)
+        if _is_plain_call(call) or _check_call(call, f"messages[{index}].tool_calls[{position}]")
+    ]
+    found += made
+    by_id: _Awaited = {}
+    for call in reversed(made):
+        by_id.setdefault(call.get("id"), []).append(call)
+    awaited |= by_id
+
+
+def _is_plain_call(call: Any) -> bool:
+    try:
+        return type(call["function"]["name"]) is str and type(call["id"]) is str
+    except (KeyError, TypeError):
+        return False
+
+
+def _check_call(call: Any, path: str) -> bool:
+    """Whether it calls a function, as opposed to a custom tool."""
+    if type(call) is not dict:
+        raise wrong_type(path, dict)
+    if call.get("function") is None and call.get("type") not in (None, "function"):
+        return False
+    required(required(call, "function", dict, f"{path}."), "name", str, f"{path}.function.")
+    optional(call, "id", str, f"{path}.")
+    return True
 
 
 def hash_message(message: JsonObject) -> str:

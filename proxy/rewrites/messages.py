@@ -53,8 +53,9 @@ def tool_names(draft: Draft) -> bool:
         return False
     changed = False
     for result, call in draft.history.results:
-        if not result.get("name"):
-            changed |= assign(result, "name", call["function"]["name"])
+        if not result.get("name") and (name := call["function"]["name"]):
+            result["name"] = name
+            changed = True
     return changed
 
 

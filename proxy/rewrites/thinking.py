@@ -13,11 +13,11 @@ _TYPES = {"enabled": True, "adaptive": True, "auto": True, "disabled": False}
 _THINKING_KEYS = ("type", "budget_tokens", "effort", "keep")
 
 
-def read_switch(body: JsonObject, preferred: str) -> bool | None:
-    """Whether the caller wants reasoning. `preferred` is the kwarg that counts when the two disagree."""
+def read_switch(body: JsonObject) -> bool | None:
+    """Whether the caller wants reasoning. None leaves it to the template."""
     asked = _read_top_level_switch(body)
     if kwargs := optional(body, _KWARGS, dict):
-        for key in (preferred, *_SWITCHES):
+        for key in _SWITCHES:
             if type(switch := kwargs.get(key)) is bool:
                 return switch
     return asked
@@ -88,7 +88,10 @@ def thinking_budget(draft: Draft) -> bool:
     kwargs, dialect = draft.body.get(_KWARGS), draft.target.dialect
     if not kwargs or type(budget := kwargs.get("budget_tokens")) is not int or draft.turn.thinking is False:
         return False
-    if dialect.budget_path is None or (dialect.budget_needs_parser and not draft.target.splits_reasoning):
+    family = draft.target.family
+    never_reasons = family.has_markers and not family.reasons(True)  # so no reasoning parser was launched
+    has_parser = draft.target.splits_reasoning and not never_reasons
+    if dialect.budget_path is None or (dialect.budget_needs_parser and not has_parser):
         return False
     return put(draft.body, dialect.budget_path, budget)
 
@@ -96,7 +99,7 @@ def thinking_budget(draft: Draft) -> bool:
 def reasoning_effort(draft: Draft) -> bool:
     """An effort that the engine refuses becomes the nearest that it takes."""
     effort, nearest = draft.body.get("reasoning_effort"), draft.target.dialect.efforts
-    if effort not in nearest:
+    if effort is None or effort not in nearest:
         return False
     if nearest[effort] is None:
         del draft.body["reasoning_effort"]
