@@ -4,12 +4,21 @@
 class ApiError(Exception):
     """A refusal or failure. A message of our own names the cause and never quotes a prompt or an address."""
 
-    def __init__(self, status: int, message: str, *, param: str | None = None, code: str | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        param: str | None = None,
+        code: str | None = None,
+        from_engine: bool = False,
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.message = message
         self.param = param
         self.code = code
+        self.from_engine = from_engine  # then the text is for the caller alone: it may quote the request
 
 
 def bad_field(param: str, problem: str) -> ApiError:

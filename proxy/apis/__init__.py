@@ -1,0 +1,1 @@
+"""Client APIs. Each turns its requests into Chat-shaped ones, and encodes repaired events as its reply."""

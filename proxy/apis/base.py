@@ -1,0 +1,57 @@
+"""What a client API provides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from proxy.config import Config
+from proxy.engines.target import Target
+from proxy.errors import ApiError
+from proxy.frames import Frame
+from proxy.jsonio import JsonObject
+from proxy.record import Record
+from proxy.rewrites import Prepared
+
+# Stands for a token's text in a sample frame. JSON spells it one way only, and no engine writes it.
+PLACEHOLDER = "tokenmend-placeholder-5f1c9e"
+
+Shortcut = Callable[[bytes], bytes]  # a token's text, still JSON-escaped -> the client's bytes
+
+
+class Encoder(Protocol):
+    """Writes one reply. It reads each part's `fixed` events."""
+
+    def frame(self, frame: Frame) -> bytes:
+        """The client's events for one frame of a stream; maybe none."""
+
+    def shortcut(self, sample: Frame) -> Shortcut | None:
+        """A quick way to do what `frame` would for frames like this one, whose one event is PLACEHOLDER.
+
+        It is used until `frame` gets an event of another kind for that choice. None declines.
+        """
+
+    def keep_alive(self) -> bytes: ...
+
+    def end(self, error: ApiError | None) -> bytes:
+        """The end of the stream. Every choice has had its Finish."""
+
+    def whole(self, frame: Frame) -> bytes:
+        """The JSON body of a reply that is not streamed."""
+
+
+@dataclass(frozen=True)
+class Api:
+    name: str
+    # Checks and rewrites a request, given its X-Request-Id header. Raises ApiError.
+    begin: Callable[[JsonObject, str | None, Target, Config, Record], tuple[Prepared, Encoder]]
+    error_body: Callable[[ApiError], bytes]
+    engine_path: str = "/v1/chat/completions"
+    native: bool = False  # the engine speaks it too, so what needs no change keeps its bytes
+    repaired: bool = True
+
+
+def fill_in(template: bytes) -> Shortcut:
+    """The shortcut that puts each text where `template` has PLACEHOLDER."""
+    # A search for one byte is the quickest, and JSON never holds a raw NUL.
+    return partial(template.replace(PLACEHOLDER.encode(), b"\0").replace, b"\0")

@@ -1,0 +1,118 @@
+"""Chat Completions and Completions. Engines speak them, so a frame that needs no change keeps its bytes."""
+
+from collections.abc import Callable
+from functools import partial
+
+from proxy import jsonio, sse
+from proxy.apis import chat_delta, nvext
+from proxy.apis.base import Api, Encoder, Shortcut, fill_in
+from proxy.config import Config
+from proxy.engines.target import Target
+from proxy.errors import ApiError
+from proxy.frames import Frame, Part, as_delta
+from proxy.jsonio import JsonObject
+from proxy.record import Record
+from proxy.rewrites import Prepared, prepare_chat, prepare_completion
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_HEADER_KEYS = frozenset(
+    {"id", "object", "created", "model", "system_fingerprint", "service_tier", "choices"}
+)
+
+
+def error_body(error: ApiError) -> bytes:
+    kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "server_error")
+    fields = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
+    return jsonio.dumps({"error": fields})
+
+
+class ChatEncoder:
+    def __init__(
+        self, response_id: str | None, extension: nvext.Nvext, config: Config, record: Record
+    ) -> None:
+        self._id = response_id
+        self._nvext = extension
+        self._reasoning_keys = chat_delta.REASONING_KEYS[config.reasoning_field]
+        self._record = record
+
+    def frame(self, frame: Frame) -> bytes:
+        doc = frame.doc
+        if doc is None:
+            return frame.raw
+        patched = self._patch_choices(frame, streamed=True)
+        if not self._patch_header(frame, doc) and not patched:
+            return frame.raw
+        if patched and _is_empty(frame, doc):
+            return b""
+        return sse.with_payload(frame.raw, jsonio.dumps(doc))
+
+    def shortcut(self, sample: Frame) -> Shortcut:
+        return fill_in(self.frame(sample))
+
+    def keep_alive(self) -> bytes:
+        return sse.KEEP_ALIVE
+
+    def end(self, error: ApiError | None) -> bytes:
+        return sse.encode(error_body(error)) + sse.DONE if error else sse.DONE
+
+    def whole(self, frame: Frame) -> bytes:
+        doc = frame.doc or {}
+        patched = self._patch_choices(frame, streamed=False)
+        return jsonio.dumps(doc) if self._patch_header(frame, doc) or patched else frame.raw
+
+    def _patch_choices(self, frame: Frame, streamed: bool) -> bool:
+        patched = False
+        for part in frame.parts:
+            if self._needs_patch(part):
+                chat_delta.patch(part, self._reasoning_keys, streamed)
+                patched = True
+        return patched
+
+    def _needs_patch(self, part: Part) -> bool:
+        if fault := chat_delta.wire_fault(part, self._reasoning_keys):
+            self._record.repairs[fault] = 1
+            return True
+        return part.fixed != part.sent and as_delta(part.fixed) != part.sent
+
+    def _patch_header(self, frame: Frame, doc: JsonObject) -> bool:
+        changed = self._nvext.apply(frame, doc)
+        sent_id = doc.get("id")
+        # With n > 1 SGLang gives each choice an id of its own: the first one stands for all.
+        if self._id is None:
+            self._id = sent_id if sent_id and isinstance(sent_id, str) else None
+        elif sent_id != self._id and "choices" in doc:
+            doc["id"] = self._id
+            changed = True
+        self._record.response_id = self._id
+        return changed
+
+
+def _is_empty(frame: Frame, doc: JsonObject) -> bool:
+    """Whether the fixers hold or dropped all that the frame said."""
+    extras = (value for key, value in doc.items() if key not in _HEADER_KEYS)
+    return all(map(chat_delta.says_nothing, frame.parts)) and all(value is None for value in extras)
+
+
+def _begin(
+    prepare: Callable[[JsonObject, Target, Config, str | None], Prepared],
+    body: JsonObject,
+    header_id: str | None,
+    target: Target,
+    config: Config,
+    record: Record,
+) -> tuple[Prepared, Encoder]:
+    extension = nvext.Nvext(nvext.wanted_fields(body), record, config.worker_id)
+    prepared = prepare(body, target, config, header_id)
+    return prepared, ChatEncoder(prepared.response_id, extension, config, record)
+
+
+CHAT = Api("chat", partial(_begin, prepare_chat), error_body, native=True)
+# The caller wrote the prompt, so only the caller knows what the markers in the output mean.
+COMPLETIONS = Api(
+    "completions",
+    partial(_begin, prepare_completion),
+    error_body,
+    engine_path="/v1/completions",
+    native=True,
+    repaired=False,
+)

@@ -1,0 +1,1 @@
+"""The engine's side: its dialect, how to discover it, and the transports that reach it."""

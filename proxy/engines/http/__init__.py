@@ -1,0 +1,1 @@
+"""The transport for an engine's OpenAI-compatible HTTP server."""

@@ -1,0 +1,122 @@
+"""One HTTP/1.1 request and its response."""
+
+import asyncio
+
+import httptools
+import structlog
+
+from proxy import engine_errors
+from proxy.engines.http.pool import Connection, Pool
+from proxy.engines.transport import Headers, Receiver
+from proxy.errors import ApiError
+
+log = structlog.get_logger()
+
+
+class Call:
+    """Sent again only when a reused connection was closed before the engine could read it."""
+
+    def __init__(self, pool: Pool, message: tuple[bytes, bytes], receiver: Receiver) -> None:
+        self._pool = pool
+        self._message: tuple[bytes, bytes] | None = message  # head and body, until a response begins
+        self._head_only = message[0].startswith(b"HEAD ")
+        self._receiver: Receiver | None = receiver
+        self._connection: Connection | None = None
+        self._connecting: asyncio.Task[None] | None = None
+        self._headers: Headers = []
+        self._status = 0
+        self._ends_at_close = False
+        self._paused = False
+        # httptools calls the on_* attributes; this one goes to the receiver with no frame in between.
+        self.on_body = receiver.on_body
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        if connection := pool.take():
+            self._write(connection)
+        else:
+            self._connecting = asyncio.create_task(self._connect())
+
+    def pause(self) -> None:
+        if self._connection and not self._paused:
+            self._paused = True
+            self._connection.socket.pause_reading()
+
+    def resume(self) -> None:
+        if self._connection and self._paused:
+            self._paused = False
+            self._connection.socket.resume_reading()
+
+    def close(self) -> None:
+        """Closing the connection is the one abort that every engine understands."""
+        self._receiver = self._parser = None
+        if self._connecting:
+            self._connecting.cancel()
+        if connection := self._release():
+            connection.socket.abort()
+
+    def received(self, data: bytes) -> None:
+        try:
+            if parser := self._parser:
+                parser.feed_data(data)
+        except httptools.HttpParserCallbackError:
+            log.exception("relay_failed")
+            self._end(ApiError(500, "The proxy failed while relaying the reply."))
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._end(engine_errors.broken_reply("is not valid HTTP"))
+
+    def disconnected(self, delivered: bool) -> None:
+        self._connection = None
+        if self._message and not delivered and self._connecting is None:
+            self._connecting = asyncio.create_task(self._connect())
+        else:
+            self._end(None if self._ends_at_close else engine_errors.broken_reply())
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name.decode("latin-1").lower(), value.decode(errors="replace")))
+
+    def on_headers_complete(self) -> None:
+        headers, self._headers, self._message = self._headers, [], None
+        if not self._parser or not self._receiver:
+            return
+        self._status = self._parser.get_status_code()
+        if self._status < 200:
+            return
+        names = dict(headers)
+        self._ends_at_close = "content-length" not in names and "transfer-encoding" not in names
+        self._receiver.on_head(self._status, headers)
+        if self._head_only:  # the parser would wait for a body
+            self._end(None)
+
+    def on_message_complete(self) -> None:
+        if self._status < 200 or not self._parser:
+            return
+        self.resume()
+        # An engine may answer before it has read the request; what is left would start the next one.
+        sent = self._connection and not self._connection.socket.get_write_buffer_size()
+        if sent and self._parser.should_keep_alive() and (connection := self._release()):
+            self._pool.give_back(connection)
+        self._end(None)
+
+    async def _connect(self) -> None:
+        try:
+            self._write(await self._pool.connect())
+        except OSError as error:
+            log.debug("connect_failed", cause=type(error).__name__)
+            self._end(engine_errors.unreachable())
+
+    def _write(self, connection: Connection) -> None:
+        if connection.socket.is_closing():
+            raise ConnectionResetError
+        self._connection, connection.user = connection, self
+        connection.socket.writelines(self._message or ())
+
+    def _release(self) -> Connection | None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.user = None
+        return connection
+
+    def _end(self, error: ApiError | None) -> None:
+        receiver = self._receiver
+        self.close()
+        if receiver:
+            receiver.on_end(error)

@@ -1,0 +1,83 @@
+"""Requests, discovery and health over HTTP."""
+
+import asyncio
+import ssl
+from typing import Any
+from urllib.parse import urlsplit
+
+from proxy import engine_errors, jsonio
+from proxy.config import Config
+from proxy.engines.collect import collect
+from proxy.engines.discovery import discover
+from proxy.engines.http.call import Call
+from proxy.engines.http.pool import Pool
+from proxy.engines.target import Target
+from proxy.engines.transport import EngineRequest, Flow, Headers, Receiver
+from proxy.errors import ApiError
+from proxy.jsonio import JsonObject
+
+_HEALTH_PATHS = ("/ready", "/health", "/v1/models")  # for an engine that is not yet known
+_ASK_SECS = 10.0
+
+
+class HttpTransport:
+    def __init__(self, config: Config) -> None:
+        url = urlsplit(config.upstream)
+        tls = ssl.create_default_context() if url.scheme == "https" else None
+        self._config = config
+        self._host = url.netloc.rpartition("@")[2]
+        self._base_path = url.path.rstrip("/")
+        self._pool = Pool(url.hostname or "", url.port or (443 if tls else 80), tls)
+
+    def send(self, request: EngineRequest, receiver: Receiver) -> Flow:
+        body = request.body
+        if body is None:
+            body = jsonio.dumps(request.prepared.body) if request.prepared else b""
+        lines = [f"{request.method} {self._base_path}{request.path} HTTP/1.1", f"host: {self._host}"]
+        lines += [f"{name}: {value}" for name, value in request.headers]
+        if body or request.method not in ("GET", "HEAD"):
+            lines.append(f"content-length: {len(body)}")
+        head = "\r\n".join([*lines, "\r\n"]).encode(errors="surrogateescape")
+        return Call(self._pool, (head, body), receiver)
+
+    async def discover(self, authorization: str | None) -> Target:
+        headers = [("authorization", authorization)] if authorization else []
+        # With nothing left to choose, the answers only add to what the flags say.
+        optional = "auto" not in (self._config.engine, self._config.profile, self._config.engine_parsers)
+
+        async def fetch(path: str, body: JsonObject | None) -> Any:
+            status, reply = await self._ask(path, body, headers)
+            if status in (401, 403) and (authorization is None or not optional):
+                raise ApiError(401, "The engine wants a valid API key.", code="invalid_api_key")
+            if status in (502, 503) and path == "/v1/models" and not optional:
+                raise ApiError(503, "The engine is still starting.", code="engine_unreachable")
+            try:
+                return jsonio.loads(reply) if status == 200 else None
+            except ValueError:
+                return None
+
+        return await discover(self._config, fetch)
+
+    async def healthy(self, target: Target | None) -> bool:
+        for path in target.dialect.health_paths if target else _HEALTH_PATHS:
+            status, _ = await self._ask(path, None, [])
+            if status not in (401, 403, 404, 405):
+                return status == 200
+        return status in (401, 403)  # it is up, and has no check that works without a key
+
+    async def close(self) -> None:
+        self._pool.close()
+
+    async def _ask(self, path: str, body: JsonObject | None, headers: Headers) -> tuple[int, bytes]:
+        if body is None:
+            request = EngineRequest("GET", path, headers)
+        else:
+            typed = [*headers, ("content-type", "application/json")]
+            request = EngineRequest("POST", path, typed, jsonio.dumps(body))
+        try:
+            async with asyncio.timeout(_ASK_SECS):
+                return await collect(self, request)
+        except TimeoutError:
+            if path == "/v1/models":
+                raise engine_errors.unreachable() from None
+            return 504, b""

@@ -1,0 +1,56 @@
+"""What the server needs from a transport.
+
+Replies are pushed: a transport calls its receiver from the event loop, and no task wakes for a token.
+Whatever it speaks to the engine, it hands over what an OpenAI-compatible server would have sent.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from proxy.engines.target import Target
+from proxy.errors import ApiError
+from proxy.rewrites import Prepared
+
+Headers = list[tuple[str, str]]  # names in lower case
+
+
+@dataclass(slots=True)
+class EngineRequest:
+    method: str
+    path: str  # percent-encoded, with its query
+    headers: Headers
+    body: bytes | None = None  # None: write `prepared.body`
+    prepared: Prepared | None = None  # for a generation that the proxy has read
+
+
+class Flow(Protocol):
+    """A reply on its way."""
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+    def close(self) -> None:
+        """Ends the engine's work if it is still going. The receiver hears no more."""
+
+
+class Receiver(Protocol):
+    def on_head(self, status: int, headers: Headers) -> None: ...
+
+    def on_body(self, data: bytes) -> None: ...
+
+    def on_end(self, error: ApiError | None) -> None:
+        """The last call, which may also be the first."""
+
+
+class Transport(Protocol):
+    async def discover(self, authorization: str | None) -> Target:
+        """Raises ApiError: 503 while the engine is not up, 401 when it wants a key."""
+
+    async def healthy(self, target: Target | None) -> bool:
+        """The engine's cheap check."""
+
+    def send(self, request: EngineRequest, receiver: Receiver) -> Flow:
+        """The receiver is not called before this returns."""
+
+    async def close(self) -> None: ...

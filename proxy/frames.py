@@ -1,0 +1,118 @@
+"""An engine's reply, one frame at a time. A reply that is not streamed is a single frame."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy import jsonio
+from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Reasoning, Text
+from proxy.jsonio import JsonObject
+
+
+@dataclass(slots=True)
+class Part:
+    """One choice's share of a frame."""
+
+    index: int
+    choice: JsonObject
+    message: JsonObject  # the choice's `delta` or `message`
+    sent: list[Event]  # by the engine
+    fixed: list[Event]  # for the client
+
+
+@dataclass(slots=True)
+class Frame:
+    raw: bytes  # empty for a frame that the proxy made
+    doc: JsonObject | None = None  # None for a comment, or for data that is no JSON object
+    parts: list[Part] = field(default_factory=list)
+
+
+def decode(raw: bytes, doc: JsonObject) -> Frame:
+    """Reads a Chat or Completions chunk or reply. What has an unexpected type is passed over, not lost."""
+    choices = doc.get("choices")
+    if not isinstance(choices, list):
+        return Frame(raw, doc)
+    return Frame(
+        raw, doc, [_part(choice, at) for at, choice in enumerate(choices) if isinstance(choice, dict)]
+    )
+
+
+def call_entries(message: JsonObject) -> list[JsonObject]:
+    entries = message.get("tool_calls")
+    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+
+
+def as_delta(events: Iterable[Event]) -> list[Event]:
+    """The events as one Chat delta holds them: reasoning, text, a fragment for each call, the finish."""
+    reasoning, text, finish = "", "", None
+    calls: dict[int | None, CallFragment] = {}
+    for event in events:
+        if isinstance(event, Text):
+            text += event.text
+        elif isinstance(event, Reasoning):
+            reasoning += event.text
+        elif isinstance(event, CallStart):
+            calls[event.index] = CallFragment(event.index, event.id, event.name, "")
+        elif isinstance(event, CallArgs):
+            calls.setdefault(event.index, CallFragment(event.index, None, None, "")).text += event.text
+        elif isinstance(event, CallFragment):
+            call = calls.setdefault(event.index, CallFragment(event.index, None, None, ""))
+            call.id, call.name, call.text = (
+                call.id or event.id,
+                call.name or event.name,
+                call.text + event.text,
+            )
+        elif isinstance(event, Finish) and event.reason:
+            finish = event
+    delta: list[Event] = [Reasoning(reasoning)] if reasoning else []
+    if text:
+        delta.append(Text(text))
+    delta += calls.values()
+    if finish:
+        delta.append(finish)
+    return delta
+
+
+def _part(choice: JsonObject, position: int) -> Part:
+    message = choice.get("delta")
+    streamed = isinstance(message, dict)
+    if not streamed:
+        message = choice.get("message")
+    if not isinstance(message, dict):
+        message = {}
+
+    events: list[Event] = []
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    if reasoning and isinstance(reasoning, str):
+        events.append(Reasoning(reasoning))
+    text = message.get("content") or choice.get("text")
+    if text and isinstance(text, str):
+        events.append(Text(text))
+    if message.get("tool_calls"):
+        for at, entry in enumerate(call_entries(message)):
+            events.append(_fragment(entry, entry.get("index") if streamed else at))
+    reason = choice.get("finish_reason")
+    if reason and isinstance(reason, str):
+        events.append(Finish(reason))
+
+    index = choice.get("index")
+    return Part(index if type(index) is int else position, choice, message, events, events)
+
+
+def _fragment(entry: JsonObject, index: Any) -> CallFragment:
+    function = entry.get("function")
+    if not isinstance(function, dict):
+        function = {}
+    arguments = function.get("arguments")
+    if not isinstance(arguments, str):
+        arguments = "" if arguments is None else jsonio.dumps_text(arguments)
+    return CallFragment(
+        index if type(index) is int else None,
+        _string(entry.get("id")),
+        _string(function.get("name")),
+        arguments,
+    )
+
+
+def _string(value: Any) -> str | None:
+    return value if value and isinstance(value, str) else None

@@ -1,0 +1,48 @@
+"""What is known about one request: the source of its log line, its metrics and its nvext timing."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from proxy.errors import ApiError
+from proxy.jsonio import JsonObject
+
+Repairs = Counter[tuple[str, str]]  # by fixer and kind
+
+
+@dataclass(slots=True)
+class Record:
+    """It never holds a prompt, output or key."""
+
+    api: str  # one of a few fixed names, so fit for a metric label
+    path: str
+    request_id: str
+    engine_id: str | None = None
+    response_id: str | None = None
+    traceparent: str | None = None
+    stream: bool = False
+
+    received_at: float = field(default_factory=time.time)
+    started: float = field(default_factory=time.monotonic)
+    first_token_secs: float | None = None
+    duration_secs: float | None = None
+
+    rewrites: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    message_hashes: list[str] | None = None
+    repairs: Repairs = field(default_factory=Counter)
+
+    token_events: int = 0  # the engine's events that carried output
+    usage: JsonObject | None = None
+    finish_reasons: list[str] = field(default_factory=list)
+    status: int | None = None  # None when the client left before it got one
+    client_left: bool = False
+    error: ApiError | None = None
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def tokens(self, kind: str) -> int | None:
+        """A count from the engine's usage, such as "prompt_tokens"."""
+        count = self.usage.get(kind) if self.usage else None
+        return count if type(count) is int and count >= 0 else None

@@ -1,0 +1,60 @@
+"""Keeps correct traffic byte for byte, although fixers hold text back while it could still be a marker.
+
+engine   "a <"   " b"
+chain    "a "    "< b"
+client   "a <"   " b"     both frames, as they came, once the chain has let go of the "<"
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from proxy.events import Event
+from proxy.frames import Frame, as_delta
+from proxy.record import Repairs
+
+_MOST_FRAMES = 256
+
+
+class Backlog:
+    def __init__(self, repairs: Repairs, enabled: bool) -> None:
+        self._repairs = repairs
+        self._enabled = enabled
+        self._held_chars = 0
+        self.frames: list[Frame] = []
+
+    def admit(self, frame: Frame) -> list[Frame]:
+        """The frames that may go out now."""
+        if not self._enabled:
+            return [frame]
+        if not self.frames and all(part.fixed == part.sent for part in frame.parts):
+            return [frame]
+        self.frames.append(frame)
+        if self._repairs or len(self.frames) > _MOST_FRAMES:
+            return self.give_up()
+        self._held_chars += sum(_chars(part.sent) - _chars(part.fixed) for part in frame.parts)
+        if self._held_chars or not self._caught_up():
+            return []
+        frames, self.frames = self.frames, []
+        for held in frames:
+            for part in held.parts:
+                part.fixed = part.sent
+        return frames
+
+    def give_up(self) -> list[Frame]:
+        """From here on, frames carry what the chain made of them."""
+        self._enabled = False
+        frames, self.frames = self.frames, []
+        return frames
+
+    def _caught_up(self) -> bool:
+        sent: dict[int, list[Event]] = defaultdict(list)
+        fixed: dict[int, list[Event]] = defaultdict(list)
+        for frame in self.frames:
+            for part in frame.parts:
+                sent[part.index] += part.sent
+                fixed[part.index] += part.fixed
+        return all(as_delta(sent[index]) == as_delta(fixed[index]) for index in sent)
+
+
+def _chars(events: Iterable[Event]) -> int:
+    return sum(len(getattr(event, "text", "")) for event in events)

@@ -1,0 +1,203 @@
+"""One reply, from the engine's bytes to the client's."""
+
+from proxy import engine_errors, frames, jsonio, sse
+from proxy.apis.base import Api, Encoder
+from proxy.config import Config
+from proxy.errors import ApiError
+from proxy.events import Finish
+from proxy.fixers.chain import build_chain
+from proxy.frames import Frame, Part
+from proxy.jsonio import JsonObject
+from proxy.record import Record
+from proxy.relay.backlog import Backlog
+from proxy.relay.choice import Choice
+from proxy.relay.fast_lane import FastLane
+from proxy.rewrites import Prepared
+
+_MOST_SKIPPED = 128
+_MOST_EVENT_BYTES = 64 << 20
+_HEADER_KEYS = ("id", "object", "created", "model")
+
+
+class Reply:
+    """A stream is `feed` until `ended` or `close`; anything else is one call of `whole`.
+
+    However a stream ends, each choice is flushed and the client's stream is well formed.
+    """
+
+    def __init__(
+        self, api: Api, prepared: Prepared, encoder: Encoder, config: Config, record: Record
+    ) -> None:
+        self._api = api
+        self._turn = prepared.turn
+        self._expected_choices = prepared.choices
+        self._encoder = encoder
+        self._config = config
+        self._record = record
+        self._splitter = sse.Splitter()
+        self._backlog = Backlog(record.repairs, enabled=api.native)
+        self._choices: dict[int, Choice] = {}
+        self._header: JsonObject = {}
+        self._lane: FastLane | None = None  # set only between events
+        self.ended = False
+
+    @property
+    def began(self) -> bool:
+        """Whether the engine has sent more than comments and errors."""
+        return bool(self._choices or self._header)
+
+    @property
+    def token_events(self) -> int:
+        lanes = [choice.lane for choice in self._choices.values() if choice.lane]
+        return self._record.token_events + sum(len(lane.skipped) for lane in lanes)
+
+    def feed(self, data: bytes) -> bytes:
+        lane = self._lane
+        if lane is not None and len(lane.skipped) < _MOST_SKIPPED and (out := lane.relay(data)):
+            return out
+        out = b"".join([self._event(event) for event in self._splitter.feed(data)])
+        if self._splitter.partial:
+            self._lane = None
+            if len(self._splitter.partial) > _MOST_EVENT_BYTES:
+                self._splitter.flush()
+                out += self.close(engine_errors.broken_reply("has an event that is too large"))
+        return out
+
+    def close(self, error: ApiError | None = None) -> bytes:
+        """The end of the client's stream, once the engine's has ended or failed."""
+        last = self._splitter.flush()
+        out = self._event(last + b"\n\n") if _is_complete(last) else b""
+        if self.ended:
+            return out
+        complete = self._all_finished() and len(self._choices) >= self._expected_choices
+        return out + self._end(None if complete else error or engine_errors.broken_reply())
+
+    def keep_alive(self) -> bytes:
+        return self._encoder.keep_alive()
+
+    def whole(self, body: bytes) -> bytes:
+        """Raises ApiError when the body is an error or unreadable."""
+        frame = frames.decode(body, _read_whole(body))
+        self._fix(frame)
+        for part in frame.parts:
+            # A choice without a finish_reason must be flushed too.
+            part.fixed = part.fixed + self._choices[part.index].fix([Finish(None)])
+        return self._encoder.whole(frame)
+
+    def whole_as_stream(self, body: bytes) -> bytes:
+        """For an engine that ignored `stream`. Raises as `whole` does."""
+        doc = _read_whole(body)
+        for part in frames.decode(body, doc).parts:
+            if part.choice.pop("message", None):
+                doc["object"], part.choice["delta"] = "chat.completion.chunk", part.message
+            for index, entry in enumerate(frames.call_entries(part.message)):
+                entry["index"] = index
+        return self.feed(sse.encode(jsonio.dumps(doc)) + sse.DONE)
+
+    def _event(self, event: bytes) -> bytes:
+        if self.ended:
+            return b""
+        for choice in self._choices.values():
+            if (lane := choice.lane) and (out := lane.relay(event)):
+                if len(lane.skipped) >= _MOST_SKIPPED:
+                    choice.catch_up()
+                self._lane = lane
+                return out
+        self._lane = None
+        data = sse.payload(event)
+        if data == b"[DONE]":
+            return self._done(event)
+        doc = _read_object(data)
+        if doc is None:
+            return self._send(self._backlog.admit(Frame(event)))
+        if engine_errors.is_error(doc):
+            return self._end(engine_errors.from_doc(doc))
+        return self._frame(frames.decode(event, doc))
+
+    def _frame(self, frame: Frame) -> bytes:
+        self._fix(frame)
+        if self._record.first_token_secs is None and self._record.token_events:
+            self._record.first_token_secs = self._record.elapsed()
+        out = self._send(self._backlog.admit(frame))
+        if self._backlog.frames:  # nothing may overtake them
+            self._close_lanes()
+            return out
+        for part in frame.parts:
+            choice = self._choices[part.index]
+            choice.update_lane(frame, self._encoder)
+            self._lane = choice.lane
+        return out
+
+    def _fix(self, frame: Frame) -> None:
+        record, doc = self._record, frame.doc or {}
+        if not self._header:
+            self._header = {key: doc[key] for key in _HEADER_KEYS if key in doc}
+        if isinstance(usage := doc.get("usage"), dict):
+            record.usage = usage
+        for part in frame.parts:
+            choice = self._choices.get(part.index) or self._add_choice(part.index)
+            part.fixed = choice.fix(part.sent)
+            if part.sent and not isinstance(part.sent[0], Finish):
+                record.token_events += 1
+            if part.fixed and isinstance(last := part.fixed[-1], Finish) and last.reason:
+                record.finish_reasons.append(last.reason)
+
+    def _add_choice(self, index: int) -> Choice:
+        chain = build_chain(self._turn, self._config, self._record.repairs) if self._api.repaired else None
+        choice = self._choices[index] = Choice(chain, self._record)
+        return choice
+
+    def _send(self, ready: list[Frame]) -> bytes:
+        return b"".join([self._encoder.frame(frame) for frame in ready])
+
+    def _done(self, event: bytes) -> bytes:
+        if not self._all_finished():
+            return self._end(engine_errors.broken_reply())
+        out = self._end(None)
+        return out.removesuffix(sse.DONE) + event if self._api.native else out
+
+    def _end(self, error: ApiError | None) -> bytes:
+        self.ended = True
+        self._record.error = error
+        self._close_lanes()
+        ready = self._backlog.give_up()
+        ready += [
+            self._flush(index, choice) for index, choice in self._choices.items() if not choice.finished
+        ]
+        return self._send(ready) + self._encoder.end(error)
+
+    def _flush(self, index: int, choice: Choice) -> Frame:
+        entry: JsonObject = {"index": index, "delta": {}, "finish_reason": None}
+        part = Part(index, entry, entry["delta"], [], choice.fix([Finish(None)]))
+        return Frame(b"", {**self._header, "choices": [entry]}, [part])
+
+    def _close_lanes(self) -> None:
+        self._lane = None
+        for choice in self._choices.values():
+            choice.close_lane()
+
+    def _all_finished(self) -> bool:
+        return bool(self._choices) and all(choice.finished for choice in self._choices.values())
+
+
+def _read_object(data: bytes | None) -> JsonObject | None:
+    try:
+        doc = jsonio.loads(data) if data else None
+    except ValueError:
+        return None
+    return doc if isinstance(doc, dict) else None
+
+
+def _read_whole(body: bytes) -> JsonObject:
+    doc = _read_object(body)
+    if doc is None:
+        raise engine_errors.broken_reply("is not a JSON object")
+    if engine_errors.is_error(doc):
+        raise engine_errors.from_doc(doc)
+    return doc
+
+
+def _is_complete(event: bytes) -> bool:
+    """Whether an event lacks only its blank line. Half an event would break the client's parser."""
+    data = sse.payload(event)
+    return data == b"[DONE]" or _read_object(data) is not None

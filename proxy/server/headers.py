@@ -1,0 +1,23 @@
+"""Which headers cross the proxy."""
+
+from collections.abc import Iterable
+
+from proxy.engines.transport import Headers
+
+_HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
+    | {"te", "trailer", "transfer-encoding", "upgrade"}
+)
+# aiohttp has already decompressed the request's body.
+RELAYED_REQUEST = _HOP_BY_HOP | {"host", "content-length", "content-encoding", "expect"}
+READ_REQUEST = RELAYED_REQUEST | {"content-type", "accept-encoding", "x-request-id"}
+RELAYED_RESPONSE = _HOP_BY_HOP | {"content-length"}
+READ_RESPONSE = RELAYED_RESPONSE | {"content-type", "content-encoding", "x-request-id"}
+
+
+def crossing(headers: Iterable[tuple[str, str]], dropped: frozenset[str]) -> Headers:
+    lowered = [(name.lower(), value) for name, value in headers]
+    for name, value in lowered:
+        if name == "connection":  # it may name more headers that belong to this hop
+            dropped = dropped.union(value.lower().replace(",", " ").split())
+    return [header for header in lowered if header[0] not in dropped]

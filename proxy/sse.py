@@ -1,0 +1,54 @@
+"""Server-sent events as bytes. Nothing is decoded, so U+2028 and cut characters cannot split an event."""
+
+import re
+
+DONE = b"data: [DONE]\n\n"
+KEEP_ALIVE = b": keep-alive\n\n"
+
+_BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+_BOM = b"\xef\xbb\xbf"
+
+
+class Splitter:
+    """Cuts a byte stream into events, each with its own line ends, so that joining them gives the stream."""
+
+    def __init__(self) -> None:
+        self.partial = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        partial = self.partial
+        if not partial and data.find(b"\n\n") == len(data) - 2 >= 0 and b"\r" not in data:
+            return [data]
+        searched = max(len(partial) - 2, 0)
+        partial += data
+        events, start = [], 0
+        for end in [blank.end() for blank in _BLANK_LINE.finditer(partial, searched)]:
+            events.append(bytes(partial[start:end]))
+            start = end
+        del partial[:start]
+        return events
+
+    def flush(self) -> bytes:
+        """The last event, when the stream ended before its blank line."""
+        rest = bytes(self.partial)
+        self.partial.clear()
+        return rest
+
+
+def payload(event: bytes) -> bytes | None:
+    """The event's data; None for a comment."""
+    if event.startswith(b"data: ") and event.find(b"\n") == len(event) - 2:
+        return event[6:].strip()
+    lines = [line[5:].strip() for line in event.removeprefix(_BOM).splitlines() if line.startswith(b"data:")]
+    return b"\n".join(lines) if lines else None
+
+
+def with_payload(event: bytes, data: bytes) -> bytes:
+    """The same event with other data; its `event:` and `id:` lines stay."""
+    return b"%bdata: %b\n\n" % (event[: max(event.find(b"data:"), 0)], data)
+
+
+def encode(data: bytes, name: str | None = None) -> bytes:
+    if name is None:
+        return b"data: %b\n\n" % data
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), data)

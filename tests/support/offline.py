@@ -1,0 +1,24 @@
+"""A Reply without sockets: engine bytes in, client bytes out."""
+
+import copy
+
+from proxy.apis.chat import CHAT
+from proxy.config import Config
+from proxy.engines.dialects import SGLANG
+from proxy.engines.target import Target
+from proxy.formats.catalog import FAMILIES
+from proxy.record import Record
+from proxy.relay.reply import Reply
+
+
+def new_reply(request, profile="generic", parsers=False, api=CHAT, **settings):
+    config = Config(upstream="http://127.0.0.1:1", **settings)
+    target = Target(SGLANG, FAMILIES[profile], splits_reasoning=parsers, parses_calls=parsers)
+    record = Record(api.name, "/", "id")
+    prepared, encoder = api.begin(copy.deepcopy(request), None, target, config, record)
+    return Reply(api, prepared, encoder, config, record), record
+
+
+def relayed(pieces, request, *args, **options):
+    reply, _ = new_reply(request, *args, **options)
+    return b"".join(map(reply.feed, pieces)) + reply.close()
