@@ -5,10 +5,10 @@ import sys
 from dataclasses import replace
 
 import pytest
-from proxy.fixers.chain import FIXER_NAMES
 
 from proxy.cli.demo import CONFIG
 from proxy.debug.demo import Reply, play
+from proxy.fixers.chain import FIXER_NAMES
 
 
 async def test_every_scene_is_repaired():

@@ -1,6 +1,9 @@
 """A regex makes the small model write Kimi's markup, which then arrives cut into real tokens."""
 
 import json
+import re
+
+import pytest
 
 from tests.command import eventually
 from tests.real_engines.asking import ask, both_ways, saying
@@ -55,3 +58,23 @@ def test_a_history_with_foreign_ids_and_broken_arguments(kimi, engine_log):
     assert [call.id for call in choice.message.tool_calls] == ["functions.tides:2"]
     eventually(lambda: "functions.tides:1" in engine_log.read_text())
     assert "call_reused" not in engine_log.read_text()
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "tool_choice", ["required", {"type": "function", "function": {"name": "tides"}}], ids=str
+)
+def test_a_forced_call(kimi, stream, tool_choice):
+    parameters = {"type": "object", "properties": {"port": {"enum": ["Oban"]}}, "required": ["port"]}
+    function = {"name": "tides", "parameters": {**parameters, "additionalProperties": False}}
+    tools = [{"type": "function", "function": function}]
+    reply = ask(kimi, stream, tools=tools, tool_choice=tool_choice, parallel_tool_calls=False, max_tokens=60)
+    (call,) = reply.choices[0].message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("tides", {"port": "Oban"})
+    assert reply.choices[0].finish_reason == "tool_calls"
+
+
+@both_ways
+def test_a_constrained_answer_is_not_filed_as_reasoning(kimi, stream):
+    reply = ask(kimi, stream, max_tokens=20, response_format={"type": "regex", "pattern": "tide [0-9]{3}"})
+    assert re.fullmatch("tide [0-9]{3}", reply.choices[0].message.content)

@@ -48,6 +48,7 @@ def test_logprobs(client, stream):
     assert [len(entry.top_logprobs) for entry in choice.logprobs.content] == [2] * 4
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of this whole API
 def test_completions(client, direct):
     request = {"model": "smol", "prompt": "One, two, three,", "temperature": 0, "max_tokens": 6}
     expected = direct.completions.create(**request).choices[0].text
