@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from proxy import jsonio, sse
-from proxy.apis import chat_delta, nvext
+from proxy.apis import chat_delta
 from proxy.apis.base import Api, Encoder, Shortcut, fill_in
+from proxy.apis.nvext import Nvext
 from proxy.config import Config
 from proxy.engines.target import Target
 from proxy.errors import ApiError
@@ -27,11 +28,9 @@ def error_body(error: ApiError) -> bytes:
 
 
 class ChatEncoder:
-    def __init__(
-        self, response_id: str | None, extension: nvext.Nvext, config: Config, record: Record
-    ) -> None:
-        self._id = response_id
-        self._nvext = extension
+    def __init__(self, prepared: Prepared, config: Config, record: Record) -> None:
+        self._id = prepared.response_id
+        self._nvext = Nvext(prepared.nvext_fields, record, config.worker_id)
         self._reasoning_keys = chat_delta.REASONING_KEYS[config.reasoning_field]
         self._record = record
 
@@ -101,9 +100,8 @@ def _begin(
     config: Config,
     record: Record,
 ) -> tuple[Prepared, Encoder]:
-    extension = nvext.Nvext(nvext.wanted_fields(body), record, config.worker_id)
     prepared = prepare(body, target, config, header_id)
-    return prepared, ChatEncoder(prepared.response_id, extension, config, record)
+    return prepared, ChatEncoder(prepared, config, record)
 
 
 CHAT = Api("chat", partial(_begin, prepare_chat), error_body, native=True)

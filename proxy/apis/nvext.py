@@ -2,25 +2,10 @@
 
 from typing import Any
 
-from proxy.errors import bad_field
 from proxy.events import Finish
 from proxy.frames import Frame
 from proxy.jsonio import JsonObject
 from proxy.record import Record
-
-_QUERY_ANNOTATION = "query_instance_id:"
-
-
-def wanted_fields(body: JsonObject) -> frozenset[str]:
-    nvext = body.get("nvext")
-    if nvext is None:
-        return frozenset()
-    if not isinstance(nvext, dict):
-        raise bad_field("nvext", "must be an object")
-    wanted = set(_strings(nvext, "extra_fields")) - {"token_ids"}
-    if any(note.startswith(_QUERY_ANNOTATION) for note in _strings(nvext, "annotations")):
-        wanted |= {"worker_id", "token_ids"}
-    return frozenset(wanted)
 
 
 class Nvext:
@@ -69,12 +54,3 @@ def _engine_field(frame: Frame, doc: JsonObject, name: str) -> Any:
         if isinstance(holder, dict) and holder.get(name) is not None:
             return holder[name]
     return None
-
-
-def _strings(nvext: JsonObject, key: str) -> list[str]:
-    values = nvext.get(key)
-    if values is None:
-        return []
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        raise bad_field(f"nvext.{key}", "must be an array of strings")
-    return values

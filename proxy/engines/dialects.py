@@ -32,7 +32,7 @@ class Dialect:
     token_spacing_path: FieldPath | None = None
     budget_path: FieldPath | None = None
     budget_needs_parser: bool = False  # without a reasoning parser, the field is an error
-    routed_experts_field: str | None = None
+    nvext_switches: Mapping[str, str] = field(default_factory=dict)  # a reply field, and what asks for it
     efforts: Mapping[str, str | None] = field(default_factory=dict)  # a refused effort, and the nearest
 
     reads_separate_reasoning: bool = False
@@ -56,7 +56,7 @@ SGLANG = Dialect(
     regex_path=("regex",),
     token_spacing_path=("chat_template_kwargs", "spaces_between_special_tokens"),
     budget_path=("custom_params", "thinking_budget"),
-    routed_experts_field="return_routed_experts",
+    nvext_switches={"routed_experts": "return_routed_experts", "token_ids": "return_input_ids_in_sglext"},
     reads_separate_reasoning=True,
 )
 
@@ -69,6 +69,7 @@ VLLM = Dialect(
     token_spacing_path=("spaces_between_special_tokens",),
     budget_path=("thinking_token_budget",),
     budget_needs_parser=True,
+    nvext_switches={"token_ids": "return_token_ids"},
     reads_include_reasoning=True,
     tools_need_parser=True,
 )

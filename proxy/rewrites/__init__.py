@@ -16,6 +16,7 @@ from proxy.rewrites.draft import Draft, Rewrite
 from proxy.rewrites.fields import optional, required
 from proxy.rewrites.history import History, hash_message, read_history
 from proxy.rewrites.ids import check_id, new_engine_id, read_body_id
+from proxy.rewrites.nvext import wanted_fields
 from proxy.rewrites.thinking import read_switch
 from proxy.rewrites.tools import read_tool_choice, read_tools
 from proxy.turn import Turn
@@ -36,6 +37,7 @@ class Prepared:
     request_id: str | None  # the body's, else the header's
     response_id: str | None  # the body's only
     engine_id: str | None  # unique, never a prefix of another, and it ends in request_id
+    nvext_fields: frozenset[str] = frozenset()  # those that the reply may show
     message_hashes: list[str] | None = None  # of the messages as the caller sent them
 
 
@@ -92,6 +94,7 @@ def _prepare(
     body_id = read_body_id(body, draft.target.dialect)
     request_id = body_id or check_id(header_id, "X-Request-Id")
     draft.engine_id = new_engine_id(request_id) if request_id else None
+    draft.nvext_fields = wanted_fields(body)
     disabled = config.disable_rewrite
     try:
         applied = [name for name, rewrite in rewrites.items() if name not in disabled and rewrite(draft)]
@@ -107,4 +110,5 @@ def _prepare(
         request_id=request_id,
         response_id=body_id,
         engine_id=draft.engine_id,
+        nvext_fields=draft.nvext_fields,
     )

@@ -23,12 +23,3 @@ def special_tokens(draft: Draft) -> bool:
     if path := draft.target.dialect.token_spacing_path:
         changed |= put(draft.body, path, False)
     return changed
-
-
-def routed_experts(draft: Draft) -> bool:
-    """`nvext.extra_fields: ["routed_experts"]` becomes the engine's own opt-in."""
-    nvext, name = draft.body.get("nvext"), draft.target.dialect.routed_experts_field
-    if name is None or type(nvext) is not dict:
-        return False
-    wanted = nvext.get("extra_fields")
-    return type(wanted) is list and "routed_experts" in wanted and assign(draft.body, name, True)

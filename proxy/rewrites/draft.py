@@ -16,6 +16,7 @@ class Draft:
     turn: Turn
     history: History  # empty for a plain completion
     engine_id: str | None = None
+    nvext_fields: frozenset[str] = frozenset()
     dropped: list[str] = field(default_factory=list)
 
 

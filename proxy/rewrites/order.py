@@ -1,6 +1,6 @@
 """Every rewrite, by the name that --disable-rewrite takes, in the order in which they run."""
 
-from proxy.rewrites import constraints, decoding, ids, messages, strict, thinking, tools
+from proxy.rewrites import constraints, decoding, ids, messages, nvext, strict, thinking, tools
 from proxy.rewrites.draft import Rewrite
 
 # What the model and its template need, whichever engine runs them.
@@ -25,12 +25,12 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "special_tokens": decoding.special_tokens,
     "regex": constraints.regex,
     "tool_choice": tools.tool_choice,
-    "routed_experts": decoding.routed_experts,
+    "nvext_fields": nvext.nvext_fields,
     "strict_fields": strict.strict_chat,
 }
 
 CHAT = _FOR_THE_MODEL | _FOR_THE_ENGINE
 
-COMPLETION = {name: CHAT[name] for name in ("eos_ids", "request_id", "regex", "routed_experts")} | {
+COMPLETION = {name: CHAT[name] for name in ("eos_ids", "request_id", "regex", "nvext_fields")} | {
     "strict_fields": strict.strict_completion
 }

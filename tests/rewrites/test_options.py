@@ -145,6 +145,12 @@ def test_routed_experts_are_asked_of_sglang_only_on_request():
     assert prepare({"nvext": {"extra_fields": ["timing"]}}).rewrites == []
 
 
+def test_prompt_token_ids_are_asked_for_by_the_query_annotation():
+    fields = {"nvext": {"annotations": ["query_instance_id:7"]}}
+    assert sent(fields) == fields | {"return_input_ids_in_sglext": True}
+    assert sent(fields, "vllm") == fields | {"return_token_ids": True}
+
+
 @pytest.mark.parametrize(("prompt", "choices"), [("a", 2), ([1, 2, 3], 2), (["a", "b"], 4), ([[1], [2]], 4)])
 def test_a_completion_has_n_choices_for_each_prompt(prompt, choices):
     assert prepare({"prompt": prompt, "n": 2}, route=prepare_completion).choices == choices
