@@ -28,8 +28,8 @@ class Columns:
             if not (left[label] or right[label]):
                 continue
             codes = (0, 0) if left[label] == right[label] else (RED, GREEN)
-            cells = (_wrap(side[label] or "(none)", self._cell_width) for side in (left, right))
-            lines += [self._line(*row, codes) for row in zip_longest([label], *cells, fillvalue="")]
+            before, after = (_wrap(side[label] or "(none)", self._cell_width) for side in (left, right))
+            lines += [self._line(*row, codes) for row in zip_longest([label], before, after, fillvalue="")]
         return "\n".join(lines)
 
     @property

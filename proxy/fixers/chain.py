@@ -1,7 +1,7 @@
 """The fixers of one choice, in order.
 
-In go Text, Reasoning and CallFragment, then exactly one Finish. Out come Text, Reasoning, CallStart, CallArgs,
-CallEnd and Finish. While `repairs` is empty, what has come out means the same as what went in.
+In go Text, Reasoning and CallFragment, then exactly one Finish. Out come Text, Reasoning, CallStart,
+CallArgs, CallEnd and Finish. While `repairs` is empty, what has come out means the same as what went in.
 """
 
 from collections import Counter

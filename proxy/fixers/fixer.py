@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import groupby
 from typing import ClassVar
 
 from proxy.config import Config
-from proxy.events import Event, Lane
+from proxy.events import CallArgs, Event, Lane, Text
 from proxy.formats.held import Held
 from proxy.turn import Turn
 
@@ -52,11 +53,27 @@ class Fixer:
             self._count(kind)
 
 
-@lru_cache(maxsize=1024)
 def narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
     """The lane with more stops. Escapes pass only if all who stop at a backslash let them."""
     if "\\" in stops:
         passes_escapes = passes_escapes and (lane.passes_escapes or "\\" not in lane.stops)
     else:
         passes_escapes = lane.passes_escapes
-    return Lane(lane.output, "".join(dict.fromkeys(lane.stops + stops)), lane.call_index, passes_escapes)
+    return Lane(lane.output, _union(lane.stops, stops), lane.call_index, passes_escapes)
+
+
+@cache
+def _union(first: str, second: str) -> str:
+    return "".join(dict.fromkeys(first + second))
+
+
+def joined(events: list[Event]) -> list[Event]:
+    """One event for each run of text or of one call's arguments, and none that is empty."""
+    result: list[Event] = []
+    for _, run in groupby(events, type):
+        group = list(run)
+        if not isinstance(group[0], Text | CallArgs):
+            result += group
+        elif text := "".join([event.text for event in group if isinstance(event, Text | CallArgs)]):
+            result.append(replace(group[0], text=text))
+    return result

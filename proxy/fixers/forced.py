@@ -1,15 +1,13 @@
 """A forced call that arrives as JSON in the content becomes a call.
 
-The JSON is the bare arguments, when only one tool can be meant, or `{"name": ..., "parameters": ...}` envelopes,
-alone or in an array. It is held until it is known to be a call; if it is not one, it stays text.
+The JSON is the bare arguments, when only one tool can be meant, or `{"name": ..., "parameters": ...}`
+envelopes, alone or in an array. It is held until it is known to be a call; if it is not one, it stays text.
 """
 
-from dataclasses import replace
-from itertools import groupby
 from typing import Literal
 
 from proxy.events import CallArgs, CallEnd, CallFragment, CallStart, Event, Finish, Lane, Text
-from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.fixers.fixer import Context, Fixer, joined, narrowed
 from proxy.formats.json_document import JsonDocument, Part
 from proxy.formats.json_scanner import STRING_STOPS, read_string
 
@@ -43,7 +41,7 @@ class ForcedCalls(Fixer):
             start = len(out)
             for part in self._document.feed(event.text):
                 self._read(part, out)
-            out[start:] = _joined(out[start:])
+            out[start:] = joined(out[start:])
         else:
             if type(event) is Finish or (type(event) in (CallStart, CallFragment) and not self._called):
                 self._give_up(out)
@@ -163,24 +161,9 @@ class ForcedCalls(Fixer):
         self._held.take()
         self._state, self._call, self._called = "arguments", next(self._context.parsed_indexes), True
         out += [CallStart(self._call, "", name), CallArgs(self._call, arguments)]
-        if not arguments:
-            out.pop()
 
     def _give_up(self, out: list[Event]) -> None:
         text = self._held.take() + self._document.flush()
         if text.strip(", \t\r\n") if self._called else text:
             out.append(Text(text))
         self._state = "text"
-
-
-def _joined(events: list[Event]) -> list[Event]:
-    """One event for each run of text or arguments, in place of one for each JSON token."""
-    joined: list[Event] = []
-    for _, run in groupby(events, type):
-        group = list(run)
-        first = group[0]
-        if not isinstance(first, Text | CallArgs):
-            joined += group
-        elif text := "".join([event.text for event in group if isinstance(event, Text | CallArgs)]):
-            joined.append(replace(first, text=text))
-    return joined

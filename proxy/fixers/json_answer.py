@@ -1,6 +1,6 @@
 """In JSON mode the outer fence and whatever follows the value go. Nothing inside the value changes.
 
-An answer that does not open with an object, an array or a fenced value is prose, such as a refusal, and stays.
+An answer that does not open with an object, an array or a fenced value is prose (a refusal, say) and stays.
 """
 
 from proxy.events import Event, Finish, Lane, Text

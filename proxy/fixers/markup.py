@@ -1,7 +1,7 @@
 """A family's own call markup, left in the content, becomes calls. The family's shape does the parsing."""
 
 from proxy.events import CallFragment, Event, Finish, Lane, Text
-from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.fixers.fixer import Context, Fixer, joined, narrowed
 from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
 from proxy.formats.shape import CallShape, ParserContext
 
@@ -24,8 +24,11 @@ class MarkupCalls(Fixer):
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is Text:
-            text = self._find_json(event.text, out) if self._at_start else event.text
-            self._parser.feed(self._read_json(self._json, text, out) if self._json else text, out)
+            text = event.text
+            if self._json or (self._at_start and self._opens_json(text)):
+                out += joined(self._read_json(text))
+            else:
+                self._parser.feed(text, out)
             return
         if type(event) is CallFragment:
             self._parser.engine_called(out)
@@ -41,26 +44,24 @@ class MarkupCalls(Fixer):
         own = self._parser.lane()
         return narrowed(own, lane.stops) if own and lane.stops else own
 
-    def _find_json(self, text: str, out: list[Event]) -> str:
+    def _opens_json(self, text: str) -> bool:
         body = text.lstrip(_BEFORE_JSON)
         self._at_start = not body
-        if not body.startswith(("{", "[")):
-            return text
-        self._json = JsonScanner()
-        self._parser.feed(text[: -len(body)], out)
-        return body
+        return body.startswith(("{", "["))
 
-    def _read_json(self, scanner: JsonScanner, text: str, out: list[Event]) -> str:
-        tokens, end = scanner.scan(text)
-        pieces: list[Event] = []
+    def _read_json(self, text: str) -> list[Event]:
+        out: list[Event] = []
+        start = 0
+        if self._json is None:
+            self._json, start = JsonScanner(), len(text) - len(text.lstrip(_BEFORE_JSON))
+            self._parser.feed(text[:start], out)
+        tokens, end = self._json.scan(text, start)
         for kind, piece in tokens:
             if kind == "string" or (kind == "key" and piece != '"'):
-                pieces.append(Text(piece))
+                out.append(Text(piece))
             else:
-                self._parser.feed(piece, pieces)
-        # Up to its end the value holds no marker, so all of this is text.
-        if passed := "".join([piece.text for piece in pieces if type(piece) is Text]):
-            out.append(Text(passed))
-        if scanner.ended:
+                self._parser.feed(piece, out)
+        if self._json.ended:
             self._json = None
-        return text[end:]
+        self._parser.feed(text[end:], out)
+        return out

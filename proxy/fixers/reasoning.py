@@ -188,7 +188,7 @@ class ReasoningSplit(Fixer):
 
 
 class InlineReasoning(Fixer):
-    """For `separate_reasoning: false`: reasoning, kept apart from the other fixers so far, joins the content."""
+    """For `separate_reasoning: false`: reasoning joins the content, once the other fixers have run."""
 
     name = "reasoning"
 

@@ -1,4 +1,4 @@
-"""The calls that the client gets: dense indexes, unique ids, `{}` for no arguments, a truthful finish_reason."""
+"""The calls as clients get them: dense indexes, unique ids, `{}` for no arguments, a true finish_reason."""
 
 from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer

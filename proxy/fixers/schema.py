@@ -49,7 +49,9 @@ class Schema:
         objects = [option for option in self._options if "object" in _types(option)]
         declaring = [option for option in objects if key in _field(option, "properties", dict)]
         if not declaring:
-            others = [{} if "patternProperties" in o else o.get("additionalProperties") for o in objects]
+            others: list[Any] = [
+                {} if "patternProperties" in o else o.get("additionalProperties") for o in objects
+            ]
             return Schema(others, self._root) if any(others) else ANYTHING
         required = all(key in _field(option, "required", list) for option in declaring)
         self._children[key] = Schema(

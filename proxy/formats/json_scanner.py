@@ -5,7 +5,7 @@ import re
 from typing import Final, Literal
 
 # The texts of the tokens, joined, are the text that was read. A key's pieces include its quotes; a string's
-# quotes are "string_start" and "string_end". An atom is a number, true, false or null, and "atom_end" is empty.
+# quotes are "string_start" and "string_end". An atom is a number, true, false or null; "atom_end" is empty.
 Kind = Literal[
     "open", "close", "gap", "key", "key_end", "string_start", "string", "string_end", "atom", "atom_end"
 ]
@@ -19,6 +19,7 @@ _SPACE = re.compile(r"[ \t\r\n]+")
 _ATOM_BODY = re.compile(r"[-+.0-9a-zE]*")
 _DIGIT_RUN = re.compile(r"([0-9]{2})[0-9]+")
 _LONGEST_ATOM = 32  # once its runs of digits are shortened
+_DEEPEST = 1000
 _CLOSERS = {"{": "}", "[": "]"}
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -93,7 +94,7 @@ class JsonScanner:
         if char == '"':
             self._state = "in_string"
             return "string_start"
-        if char in _CLOSERS:
+        if char in _CLOSERS and len(self._closers) < _DEEPEST:
             self._closers.append(_CLOSERS[char])
             self._state = "first_key" if char == "{" else "first_value"
             return "open"

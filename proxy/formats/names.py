@@ -25,7 +25,7 @@ def read_kimi_id(text: str) -> tuple[str, int] | None:
 
 
 def offered_tool(header: str, tools: Collection[str]) -> str | None:
-    """The one tool that a mangled header names: `bash:3`, `functions_bash_3` and `functionsbash3` are bash."""
+    """The one tool that a mangled header names, as `bash:3`, `functions_bash_3` and `functionsbash3` do."""
     header = header.partition("<|")[0].strip()
     bare = header.removeprefix("functions.")
     stem, _, counter = bare.rpartition(":")

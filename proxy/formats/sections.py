@@ -31,9 +31,10 @@ class SectionCalls:
     call_close: tuple[str, ...]
     section_close: tuple[str, ...]
 
-    @property
+    @cached_property
     def ends_reasoning(self) -> tuple[str, ...]:
-        return self.section_open + self.call_open
+        # Without its section, a call's opener needs the start of a header to be more than a mention.
+        return (*self.section_open, *(opener + "functions" for opener in self.call_open))
 
     @property
     def closers(self) -> tuple[str, ...]:
@@ -66,6 +67,7 @@ class _Parser:
         self._tail = ""  # could still become a marker
         self._markup = Held(context.max_held_chars)
         self._header = ""
+        self._refused = False  # the last header named no tool, so its call is text up to its closer
         self._in_section = False
         self._owed: set[_Role] = set()  # closers that belong to a call, and so are framing
         self._engine_called_last = False
@@ -155,6 +157,9 @@ class _Parser:
         elif role == "call_open":
             self._state, self._header = "header", ""
             self._hold(marker, out)
+        elif role == "call_close" and self._refused:
+            self._refused = False
+            _say(self._markup.take() + marker, out)
         else:
             self._state = "between"
             self._hold(marker, out)
@@ -176,6 +181,7 @@ class _Parser:
             name: str | None = proper[0]
         else:
             name = None if proper else offered_tool(header, tools)
+        self._refused = name is None
         if name is None:
             self._owed.discard("call_close")
             _say(self._markup.take() + opener, out)

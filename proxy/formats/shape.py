@@ -1,12 +1,14 @@
 """What a call shape is: the markers of one way to write tool calls, and a parser for it."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from proxy.events import Event, Lane
 
 
-class ParserContext(NamedTuple):
+@dataclass(slots=True)
+class ParserContext:
     tools: Collection[str]
     indexes: Iterator[int]  # one for each call; the chain renumbers them
     max_held_chars: int
