@@ -3,8 +3,9 @@ BIN := .venv/bin
 # Stamps: serving needs only the runtime dependencies, which install in a fraction of the time.
 RUNTIME := .venv/.runtime-installed
 TOOLS := .venv/.tools-installed
+WITH_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 
-.PHONY: help install demo run test test-engines lint format docs
+.PHONY: help install demo run test test-engines test-clients test-deploy protos lint format docs
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -20,9 +21,17 @@ run: $(RUNTIME) ## Serve: make run UPSTREAM=http://127.0.0.1:30000 [ARGS='--prof
 test: $(TOOLS) ## Run the tests [ARGS='-k kimi']
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-test-engines: $(TOOLS) ## Test against real SGLang on the CPU (Linux, root, 6 GB)
-	PATH="$(CURDIR)/$(BIN):$$PATH" tests/real_engines/with_sglang.sh http \
-		$(BIN)/pytest -v --timeout 600 tests/real_engines $(ARGS)
+test-engines: $(TOOLS) ## Test against real SGLang on the CPU, over HTTP and gRPC (Linux, root, 12 GB)
+	$(WITH_VENV) tests/real_engines/run.sh $(ARGS)
+
+test-clients: $(TOOLS) ## Run the Codex CLI and the Vercel AI SDK through the proxy (Linux, root, npm)
+	$(WITH_VENV) tests/real_clients/run.sh $(ARGS)
+
+test-deploy: $(TOOLS) ## Test the charts against a real Kubernetes API server (Linux)
+	$(WITH_VENV) tests/deploy/run.sh $(ARGS)
+
+protos: $(TOOLS) ## Generate the gRPC stubs from protos/
+	$(BIN)/python protos/generate.py
 
 lint: $(TOOLS) ## Check style, types and import rules
 	$(BIN)/ruff check .

@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from proxy.settings.addresses import engine_url, host_and_port, route_path
+from proxy.settings.addresses import engine_url, host_and_port, route_path, split_address
 from proxy.settings.schema import About, settings_of
 
 _SERVING = "Serving"
 _MODEL = "Engine and model"
 _REPAIRS = "Rewrites and repairs"
+_TOKEN_API = "gRPC engines"
+_ACCESS = "Access"
 _LIMITS = "Limits and health"
-_LOGS = "Logs"
+_LOGS = "Logs and metrics"
+_DEBUG = "Debugging"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -19,7 +22,10 @@ class Config:
     upstream: Annotated[
         str,
         About(
-            _SERVING, "The engine's base URL. A trailing /v1 is ignored.", placeholder="URL", check=engine_url
+            _SERVING,
+            "The engine's base URL: http://, https://, grpc:// or grpcs://. A trailing /v1 is ignored.",
+            placeholder="URL",
+            check=engine_url,
         ),
     ]
     listen: Annotated[
@@ -31,6 +37,9 @@ class Config:
             check=host_and_port,
         ),
     ] = "127.0.0.1:8000"
+    workers: Annotated[
+        int, About(_SERVING, "Processes that share the port. One uses one core.", at_least=1, at_most=64)
+    ] = 1
     forward_route: Annotated[
         tuple[str, ...],
         About(
@@ -53,6 +62,9 @@ class Config:
         str,
         About(_MODEL, "The model's family, such as kimi-k2.5. auto detects it.", placeholder="NAME"),
     ] = "auto"
+    profile_file: Annotated[
+        tuple[Path, ...], About(_MODEL, "A TOML file that declares a model family.", placeholder="FILE")
+    ] = ()
     engine_parsers: Annotated[
         Literal["auto", "on", "off"],
         About(_MODEL, "Whether the engine splits reasoning and tool calls itself. auto asks the engine."),
@@ -61,7 +73,7 @@ class Config:
         Path | None,
         About(
             _MODEL,
-            "The folder with the model's config.json. If unset, the engine is asked.",
+            "The folder with the model's config.json, and for gRPC its tokenizer. Unset asks the engine.",
             placeholder="DIR",
         ),
     ] = None
@@ -80,7 +92,86 @@ class Config:
         Literal["auto", "keep", "drop"],
         About(_REPAIRS, "What becomes of a call to a tool that was not offered. auto follows the profile."),
     ] = "auto"
+    harmony_preamble: Annotated[
+        Literal["plain", "marked"],
+        About(_REPAIRS, "Whether gpt-oss's commentary is plain content, or in TensorRT-LLM's wrapper."),
+    ] = "plain"
+    guided_calls: Annotated[
+        Literal["strict", "always", "off"],
+        About(_REPAIRS, "Which tools the engine is held to by a grammar: those marked strict, all or none."),
+    ] = "strict"
 
+    tokenizer: Annotated[
+        str | None,
+        About(_TOKEN_API, "A Hugging Face model id to download the tokenizer from.", placeholder="HUB_ID"),
+    ] = None
+    chat_template: Annotated[
+        Path | None, About(_TOKEN_API, "A Jinja file to use in place of the model's own.", placeholder="FILE")
+    ] = None
+    harmony_vocabulary: Annotated[
+        Path | None,
+        About(_TOKEN_API, "o200k_base.tiktoken, for gpt-oss in a pod with no internet.", placeholder="FILE"),
+    ] = None
+    image_host: Annotated[
+        tuple[str, ...],
+        About(_TOKEN_API, "A host from which image URLs may be fetched.", placeholder="HOST"),
+    ] = ()
+    max_image_bytes: Annotated[int, About(_TOKEN_API, "The largest image file.", at_least=1)] = 32 << 20
+    max_image_pixels: Annotated[int, About(_TOKEN_API, "The most pixels in one image.", at_least=1)] = (
+        64_000_000
+    )
+
+    api_key: Annotated[
+        tuple[str, ...],
+        About(
+            _ACCESS,
+            "A key that clients must send. A flag shows in the process list: prefer the variable or a file.",
+            placeholder="KEY",
+            secret=True,
+        ),
+    ] = ()
+    api_key_file: Annotated[
+        Path | None, About(_ACCESS, "A file with one client key on each line.", placeholder="FILE")
+    ] = None
+    upstream_api_key: Annotated[
+        str | None,
+        About(_ACCESS, "The engine's key, sent in place of the client's.", placeholder="KEY", secret=True),
+    ] = None
+    upstream_api_key_file: Annotated[
+        Path | None, About(_ACCESS, "A file with the engine's key.", placeholder="FILE")
+    ] = None
+    tls_cert: Annotated[
+        Path | None, About(_ACCESS, "Serve HTTPS with this PEM certificate chain.", placeholder="FILE")
+    ] = None
+    tls_key: Annotated[
+        Path | None, About(_ACCESS, "The certificate's key, if it is in another file.", placeholder="FILE")
+    ] = None
+    upstream_ca: Annotated[
+        Path | None,
+        About(_ACCESS, "Trust these PEM certificates for the engine, not the system's.", placeholder="FILE"),
+    ] = None
+
+    max_body_bytes: Annotated[
+        int, About(_LIMITS, "The largest request body, also after decompression.", at_least=1)
+    ] = 128 << 20
+    max_event_bytes: Annotated[
+        int, About(_LIMITS, "The largest event in an engine's stream.", at_least=1)
+    ] = 64 << 20
+    max_concurrent_requests: Annotated[
+        int, About(_LIMITS, "Requests beyond this get a 429. Workers each take an equal share.", at_least=1)
+    ] = 8192
+    header_timeout_secs: Annotated[
+        float, About(_LIMITS, "How long a client may take to send a request's headers.", at_least=0.001)
+    ] = 30.0
+    body_timeout_secs: Annotated[
+        float, About(_LIMITS, "How long a client may take to send a request's body.", at_least=0.001)
+    ] = 120.0
+    keep_alive_secs: Annotated[
+        float, About(_LIMITS, "The longest silence in a stream before a keep-alive.", at_least=0.01)
+    ] = 10.0
+    drain_timeout_secs: Annotated[
+        float, About(_LIMITS, "How long running requests may go on after SIGTERM.", at_least=0)
+    ] = 300.0
     max_held_chars: Annotated[
         int, About(_LIMITS, "The most text that a fixer may hold back for one choice.", at_least=1)
     ] = 4_000_000
@@ -97,11 +188,49 @@ class Config:
     enable_message_hash: Annotated[
         bool, About(_LOGS, "Log a short hash of each message, to show where two prompts diverge.")
     ] = False
+    metrics_listen: Annotated[
+        str | None,
+        About(
+            _LOGS,
+            "A second address for /metrics, with no key and no TLS.",
+            placeholder="HOST:PORT",
+            check=host_and_port,
+        ),
+    ] = None
+
+    observe: Annotated[
+        bool, About(_DEBUG, "Change nothing in either direction, and count what would have been repaired.")
+    ] = False
+    debug_port: Annotated[
+        int | None,
+        About(
+            _DEBUG,
+            "Serve the inspector, which shows prompts and output, on this port of 127.0.0.1.",
+            at_least=0,
+            at_most=65535,
+        ),
+    ] = None
+    debug_requests: Annotated[
+        int, About(_DEBUG, "How many recent requests the inspector keeps.", at_least=1)
+    ] = 200
+    capture_file: Annotated[
+        Path | None,
+        About(_DEBUG, "Append requests and replies to this JSON Lines file.", placeholder="FILE"),
+    ] = None
+    capture_filter: Annotated[
+        Literal["all", "repaired"], About(_DEBUG, "Capture every request, or those that needed a repair.")
+    ] = "all"
+    capture_max_bytes: Annotated[
+        int, About(_DEBUG, "The most disk space that captures take.", at_least=1)
+    ] = 256 << 20
 
     @property
     def listen_address(self) -> tuple[str, int]:
-        host, _, port = self.listen.rpartition(":")
-        return host.strip("[]"), int(port)
+        return split_address(self.listen)
+
+    @property
+    def speaks_grpc(self) -> bool:
+        return self.upstream.startswith("grpc")
 
     def effective_settings(self) -> dict[str, object]:
         """Every setting as a JSON value, with secrets hidden: safe to log or show."""

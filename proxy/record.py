@@ -31,6 +31,8 @@ class Record:
     dropped: list[str] = field(default_factory=list)
     message_hashes: list[str] | None = None
     repairs: Repairs = field(default_factory=Counter)
+    guidance: str | None = None  # what became of the grammar for its calls, if one was due
+    call_checks: Counter[str] = field(default_factory=Counter)  # finished calls, by how they fit their schema
 
     token_events: int = 0  # the engine's events that carried output
     usage: JsonObject | None = None

@@ -7,6 +7,10 @@ from typing import Literal
 from proxy.formats.family import Family
 from proxy.jsonio import JsonObject
 
+# How a transport that sees token ids writes a "<" that is not the start of a special token. No marker can
+# match across it, and the chain takes the second character out again.
+SPELLED_BRACKET = "<\ufdd0"
+
 
 @dataclass(slots=True)
 class Turn:
@@ -30,6 +34,7 @@ class Turn:
 
     engine_splits_reasoning: bool = False
     engine_parses_calls: bool = False
+    marks_spelled_brackets: bool = False  # the reply uses SPELLED_BRACKET
 
     @property
     def allows_calls(self) -> bool:

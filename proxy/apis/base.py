@@ -49,6 +49,8 @@ class Api:
     engine_path: str = "/v1/chat/completions"
     native: bool = False  # the engine speaks it too, so what needs no change keeps its bytes
     repaired: bool = True
+    # For a route that only counts the prompt's tokens: the body of its reply.
+    count_body: Callable[[int], bytes] | None = None
 
 
 def fill_in(template: bytes) -> Shortcut:

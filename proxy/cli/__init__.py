@@ -17,6 +17,9 @@ from proxy.settings.spelling import hint, nearest
 _COMMANDS = {
     "serve": "Serve in front of an engine.",
     "demo": "Show broken replies beside repaired ones, from a built-in scripted engine.",
+    "doctor": "Probe an engine or a proxy for the faults that break agents.",
+    "replay": "Run a capture, a saved stream or model text through the fixers, offline.",
+    "profiles": "List the model families.",
 }
 
 
@@ -55,7 +58,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _overview() -> str:
-    commands = "".join(f"  {name:<8}{summary}\n" for name, summary in _COMMANDS.items())
+    commands = "".join(f"  {name:<10}{summary}\n" for name, summary in _COMMANDS.items())
     return (
         "usage: tokenmend [--version] COMMAND [options]\n\n"
         "A sidecar that fits requests to an inference engine and repairs its replies.\n\n"

@@ -53,4 +53,7 @@ class Transport(Protocol):
     def send(self, request: EngineRequest, receiver: Receiver) -> Flow:
         """The receiver is not called before this returns."""
 
+    async def count_tokens(self, request: EngineRequest, target: Target) -> int:
+        """The length of the prompt that `send` would give the model. Raises ApiError."""
+
     async def close(self) -> None: ...

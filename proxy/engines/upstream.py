@@ -18,7 +18,7 @@ _RETRY_SECS = 1.0
 
 class Upstream:
     def __init__(self, config: Config) -> None:
-        self.transport: Transport = HttpTransport(config)
+        self.transport: Transport = _transport_for(config)
         self.target: Target | None = None
         self._discovering = asyncio.Lock()
         self._waiting_for: str | None = None
@@ -57,6 +57,14 @@ class Upstream:
             self._waiting_for = error.code
         except Exception:
             log.exception("discovery_failed")
+
+
+def _transport_for(config: Config) -> Transport:
+    if not config.speaks_grpc:
+        return HttpTransport(config)
+    from proxy.engines.grpc.transport import GrpcTransport  # HTTP mode loads neither grpc nor a tokenizer
+
+    return GrpcTransport(config)
 
 
 def _announce(target: Target) -> None:

@@ -8,7 +8,8 @@ import structlog
 from aiohttp import web
 
 from proxy.apis.base import Api
-from proxy.apis.chat import CHAT, COMPLETIONS
+from proxy.apis.chat import CHAT
+from proxy.apis.routes import APIS
 from proxy.config import Config
 from proxy.engines.transport import EngineRequest
 from proxy.engines.upstream import Upstream
@@ -24,8 +25,6 @@ from proxy.server.health import Health
 from proxy.server.request_log import log_request
 
 log = structlog.get_logger()
-
-APIS = {"/v1/chat/completions": CHAT, "/v1/completions": COMPLETIONS}
 
 
 class Gateway:
@@ -71,6 +70,11 @@ class Gateway:
         path = paths.encoded(api.engine_path, request.rel_url.raw_query_string if api.native else "")
         sent = EngineRequest("POST", path, sent_headers, raw if untouched else None, prepared)
 
+        if api.count_body:
+            record.status = 200
+            return json_response(
+                200, api.count_body(await self._upstream.transport.count_tokens(sent, target))
+            )
         generation = Generation(request, record, Reply(api, prepared, encoder, self._config, record))
         try:
             response = await generation.run(self._upstream.transport, sent)

@@ -20,11 +20,14 @@ def engine_url(text: str) -> str:
         port = url.port
     except ValueError:
         raise ValueError(f"{text!r} has an invalid host or port") from None
-    if url.scheme not in ("http", "https"):
-        raise ValueError(f"{url.scheme}:// is not supported; use http:// or https://")
-    if not url.hostname or port == 0:
-        raise ValueError(f"{text!r} needs a host and a port, as in http://127.0.0.1:30000")
-    return f"{url.scheme}://{url.netloc}{_API_SUFFIX.sub('', url.path, count=1)}"
+    if url.scheme not in ("http", "https", "grpc", "grpcs"):
+        raise ValueError(f"{url.scheme}:// is not supported; use http://, https://, grpc:// or grpcs://")
+    is_grpc, path = url.scheme.startswith("grpc"), _API_SUFFIX.sub("", url.path, count=1)
+    if not url.hostname or port == 0 or (is_grpc and port is None):
+        raise ValueError(f"{text!r} needs a host and a port, as in {url.scheme}://127.0.0.1:30000")
+    if is_grpc and path:
+        raise ValueError(f"{text!r} has a path, which gRPC does not take")
+    return f"{url.scheme}://{url.netloc}{path}"
 
 
 def host_and_port(text: str) -> str:
@@ -34,6 +37,11 @@ def host_and_port(text: str) -> str:
         raise ValueError(f"{text!r} is not HOST:PORT, as in 0.0.0.0:8000 or [::1]:8000")
     host = "127.0.0.1" if match[1] is None else match[1] or "0.0.0.0"
     return f"{host}:{int(match[2])}"
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
 
 
 def route_path(text: str) -> str:

@@ -10,6 +10,7 @@ from proxy.config import Config
 from proxy.engines.collect import collect
 from proxy.engines.discovery import discover
 from proxy.engines.http.call import Call
+from proxy.engines.http.counting import count_prompt_tokens
 from proxy.engines.http.pool import Pool
 from proxy.engines.target import Target
 from proxy.engines.transport import EngineRequest, Flow, Headers, Receiver
@@ -64,6 +65,14 @@ class HttpTransport:
             if status not in (401, 403, 404, 405):
                 return status == 200
         return status in (401, 403)  # it is up, and has no check that works without a key
+
+    async def count_tokens(self, request: EngineRequest, target: Target) -> int:
+        assert request.prepared
+
+        async def ask(path: str, body: JsonObject) -> tuple[int, bytes]:
+            return await collect(self, EngineRequest("POST", path, request.headers, jsonio.dumps(body)))
+
+        return await count_prompt_tokens(ask, target, request.prepared.body)
 
     async def close(self) -> None:
         self._pool.close()

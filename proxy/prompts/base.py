@@ -1,0 +1,69 @@
+"""What the gRPC transports need from a model's files. Requests and threads share all but a Detokenizer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from proxy.jsonio import JsonObject
+from proxy.turn import Turn
+
+# "files": each image's bytes and one placeholder. "tensors": preprocessed patches and N placeholders.
+ImageForm = Literal["files", "tensors"]
+
+
+class Detokenizer(Protocol):
+    """The text of one choice. A character comes out once its last byte has."""
+
+    def push(self, token: int) -> str: ...
+
+    def flush(self) -> str:
+        """U+FFFD for a character that never ended."""
+
+
+class Tokenizer(Protocol):
+    vocabulary_size: int
+    eos_ids: tuple[int, ...]
+
+    def encode(self, text: str, add_bos: bool = False) -> list[int]:
+        """Special tokens become single ids. `add_bos` adds what the tokenizer adds to a bare completion."""
+
+    def detokenizer(self, skip_special: bool, mark_spelled: bool = False) -> Detokenizer:
+        """With `mark_spelled`, a "<" from an ordinary token comes out as `turn.SPELLED_BRACKET`."""
+
+    def token_bytes(self, token: int) -> bytes:
+        """For logprobs. Empty for an id that the vocabulary lacks."""
+
+
+@dataclass(slots=True)
+class Tensor:
+    data: bytes  # little-endian, row by row
+    shape: tuple[int, ...]
+    dtype: str  # numpy's name
+
+
+@dataclass(slots=True)
+class ImageTensors:
+    pixel_values: Tensor
+    extras: dict[str, Tensor]  # such as grid_thws
+    placeholder_id: int
+    ranges: list[tuple[int, int]]  # each image's offset and length in the prompt
+
+
+@dataclass(slots=True)
+class Prompt:
+    ids: list[int]
+    tail: str  # the last characters, for `Turn.prompt_tail`
+    image_files: Sequence[bytes] = ()
+    image_tensors: ImageTensors | None = None
+    stop_ids: Sequence[int] = field(default_factory=tuple)  # the format's own, such as Harmony's
+
+
+class Prompter(Protocol):
+    tokenizer: Tokenizer
+    marks_spelled: bool  # whether this model's markers must be told from text that spells them
+
+    def image_urls(self, body: JsonObject) -> list[str]:
+        """In prompt order. Raises ApiError for any other media, or if the model takes no images."""
+
+    def render(self, body: JsonObject, turn: Turn, images: Sequence[bytes], form: ImageForm) -> Prompt:
+        """A rewritten Chat request as token ids. Raises ApiError. It may be slow, so call it in a thread."""
