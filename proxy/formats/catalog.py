@@ -31,12 +31,45 @@ _KIMI_K2 = Family(
     call_ids="kimi",
     names_tool_results=True,
 )
-_KIMI_K25 = replace(_KIMI_K2, name="kimi-k2.5", reasoning=THINK_TAGS, prefilled=True)
+_KIMI_K25 = replace(_KIMI_K2, name="kimi-k2.5", reasoning=THINK_TAGS, prefilled=True, prompt="kimi-k2.5")
 # It writes the opening tag itself; starting inside reasoning is right whether or not the tag comes.
-_KIMI_K2_THINKING = replace(_KIMI_K25, name="kimi-k2-thinking", thinks="always")
+_KIMI_K2_THINKING = replace(_KIMI_K25, name="kimi-k2-thinking", thinks="always", prompt="template")
+_QWEN3 = Family("qwen3", THINK_TAGS, switch="enable_thinking")
+_DEEPSEEK_V3 = Family("deepseek-v3", THINK_TAGS, "if_on")
+_DEEPSEEK_V32 = replace(_DEEPSEEK_V3, name="deepseek-v3.2", prefilled=True, prompt="deepseek-v3.2")
 
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (GENERIC, _KIMI_K2, _KIMI_K25, _KIMI_K2_THINKING)
+    family.name: family
+    for family in (
+        GENERIC,
+        _KIMI_K2,
+        _KIMI_K25,
+        _KIMI_K2_THINKING,
+        Family(
+            "kimi-k3", Span("<|open|>think<|sep|>", "<|close|>think<|sep|>"), prefilled=True, prompt="kimi-k3"
+        ),
+        Family("gpt-oss", prompt="harmony"),
+        _QWEN3,
+        replace(_QWEN3, name="qwen3-thinking", thinks="always", prefilled=True),
+        replace(_QWEN3, name="qwen3-instruct"),
+        replace(_QWEN3, name="qwen3-coder"),
+        replace(_QWEN3, name="qwen3.5", prefilled=True),
+        _DEEPSEEK_V3,
+        replace(_DEEPSEEK_V3, name="deepseek-r1", thinks="always", prefilled=True),
+        replace(_DEEPSEEK_V3, name="deepseek-v3.1", prefilled=True),
+        _DEEPSEEK_V32,
+        replace(_DEEPSEEK_V32, name="deepseek-v4"),
+        replace(_DEEPSEEK_V32, name="deepseek-v4.1"),
+        replace(_QWEN3, name="glm-4.5"),
+        replace(_QWEN3, name="glm-4.7", prefilled=True),
+        replace(_QWEN3, name="glm-5", prefilled=True),
+        replace(_QWEN3, name="glm-5.3", thinks="always", prefilled=True),
+        Family("minimax-m2", THINK_TAGS, "always", prefilled=True),
+        Family("llama3"),
+        Family("llama4"),
+        Family("mistral", Span("[THINK]", "[/THINK]"), call_ids="mistral"),
+        Family("gemma4", Span("<|channel>thought\n", "<channel|>"), "if_on", switch="enable_thinking"),
+    )
 }
 
 # Most specific first. Names are matched in lower case, with "_" and " " read as "-".

@@ -23,6 +23,9 @@ class Family:
     # "kimi" is functions.NAME:N, counted over the conversation; "mistral" is nine letters or digits.
     call_ids: Literal["opaque", "kimi", "mistral"] = "opaque"
     names_tool_results: bool = False  # the template reads `name` from tool messages
+    switch: str = "thinking"  # the kwarg by which the template turns reasoning on and off
+    # How the proxy renders the prompt for an engine that takes token ids.
+    prompt: Literal["template", "kimi-k2.5", "kimi-k3", "deepseek-v3.2", "harmony"] = "template"
 
     @property
     def has_markers(self) -> bool:
