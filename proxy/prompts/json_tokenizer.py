@@ -1,0 +1,114 @@
+"""tokenizer.json, through the `tokenizers` library."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import tokenizers
+
+from proxy import jsonio
+from proxy.prompts.base import Detokenizer
+from proxy.prompts.detokenizing import Vocabulary, WindowDetokenizer
+from proxy.prompts.tokenizer_config import TokenizerConfig
+
+# Byte-level vocabularies write a printable byte as itself, and the others as U+0100 onwards.
+_UNPRINTABLE = [*range(33), *range(127, 161), 173]
+_AS_LATIN_1 = {256 + position: byte for position, byte in enumerate(_UNPRINTABLE)}
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_ADDED_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+class JsonTokenizer(Vocabulary):
+    def __init__(self, path: Path, config: TokenizerConfig, eos_ids: tuple[int, ...]) -> None:
+        # A batch is one prompt, so a pool with a thread for each of the node's cores would only idle.
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        try:
+            inner = self._inner = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # the library raises nothing narrower
+            raise ValueError(f"{path} is not a tokenizer: {error}") from None
+        inner.no_truncation()
+        inner.no_padding()
+        for _, token in sorted(config.added.items()):  # some checkpoints list their newest tokens only here
+            if inner.token_to_id(token["content"]) is None:
+                flags = {flag: bool(token.get(flag)) for flag in _ADDED_TOKEN_FLAGS}
+                inner.add_tokens([tokenizers.AddedToken(token["content"], **flags)])
+        added = inner.get_added_tokens_decoder()
+        super().__init__(
+            special={key for key, token in added.items() if token.special or token.content in config.special},
+            added=added.keys(),
+        )
+        self._added_bytes: dict[int, bytes] = {key: token.content.encode() for key, token in added.items()}
+        self._to_bytes = _byte_reader(inner)
+        self.vocabulary_size: int = max(inner.get_vocab_size(False), max(added, default=-1) + 1)
+        own_eos = self.token_id(config.named.get("eos_token", ""))
+        self.eos_ids = tuple(dict.fromkeys(eos_ids if own_eos is None else (*eos_ids, own_eos)))
+
+    def token_id(self, text: str) -> int | None:
+        token: int | None = self._inner.token_to_id(text)
+        return token
+
+    def encode(self, text: str, add_bos: bool = False) -> list[int]:
+        # Unlike `encode`, the batch call releases the GIL.
+        (encoding,) = self._inner.encode_batch_fast([_well_formed(text)], add_special_tokens=add_bos)
+        ids: list[int] = encoding.ids
+        return ids
+
+    def token_bytes(self, token: int) -> bytes:
+        if token in self._added_bytes:
+            return self._added_bytes[token]
+        piece = self._inner.id_to_token(token) if 0 <= token < 2**32 else None
+        if piece is None:
+            return b""
+        return self._to_bytes(piece) if self._to_bytes else (self._inner.decode([token]) or piece).encode()
+
+    def detokenizer(self, skip_special: bool, mark_spelled: bool = False) -> Detokenizer:
+        if self._to_bytes:
+            return super().detokenizer(skip_special, mark_spelled)
+        decode = partial(self._inner.decode, skip_special_tokens=False)
+        return WindowDetokenizer(self, decode, skip_special, mark_spelled)
+
+
+def _well_formed(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which the library refuses."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def _byte_reader(tokenizer: tokenizers.Tokenizer) -> Callable[[str], bytes] | None:
+    """How to read a token's bytes from its name, if they do not depend on its neighbours."""
+    if tokenizer.decoder is None:
+        return None
+    decoder = jsonio.loads(tokenizer.decoder.__getstate__())
+    steps = decoder.get("decoders", [decoder])
+    kinds = [step["type"] for step in steps]
+    if kinds == ["ByteLevel"]:
+        return _byte_level_bytes
+    # SentencePiece drops the space that starts a text. A reply continues its prompt, so there it stays.
+    if kinds[-2:] == ["Fuse", "Strip"] and not steps[-1]["stop"]:
+        kinds.pop()
+    if kinds[1:] not in ([], ["Fuse"], ["ByteFallback"], ["ByteFallback", "Fuse"]) or not kinds:
+        return None
+    first = steps[0]
+    if kinds[0] == "Metaspace":
+        return partial(_sentencepiece_bytes, first["replacement"], "ByteFallback" in kinds)
+    if kinds[0] == "Replace" and first["content"] == " " and "String" in first["pattern"]:
+        return partial(_sentencepiece_bytes, first["pattern"]["String"], "ByteFallback" in kinds)
+    return None
+
+
+def _byte_level_bytes(piece: str) -> bytes:
+    try:
+        return piece.translate(_AS_LATIN_1).encode("latin-1")
+    except UnicodeEncodeError:  # a marker that sits in the vocabulary as plain text
+        return piece.encode()
+
+
+def _sentencepiece_bytes(space: str, has_byte_tokens: bool, piece: str) -> bytes:
+    if has_byte_tokens and (byte := _BYTE_TOKEN.fullmatch(piece)):
+        return bytes.fromhex(byte[1])
+    return piece.replace(space, " ").encode()
