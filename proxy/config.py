@@ -158,7 +158,7 @@ class Config:
         int, About(_LIMITS, "The largest event in an engine's stream.", at_least=1)
     ] = 64 << 20
     max_concurrent_requests: Annotated[
-        int, About(_LIMITS, "Requests beyond this get a 429. Workers each take an equal share.", at_least=1)
+        int, About(_LIMITS, "Requests beyond this, over all workers, get a 429.", at_least=1)
     ] = 8192
     header_timeout_secs: Annotated[
         float, About(_LIMITS, "How long a client may take to send a request's headers.", at_least=0.001)
@@ -192,7 +192,7 @@ class Config:
         str | None,
         About(
             _LOGS,
-            "A second address for /metrics, with no key and no TLS.",
+            "A second address that serves only /metrics, without TLS.",
             placeholder="HOST:PORT",
             check=host_and_port,
         ),

@@ -19,6 +19,7 @@ class ApiError(Exception):
         self.param = param
         self.code = code
         self.from_engine = from_engine  # then the text is for the caller alone: it may quote the request
+        self.headers: list[tuple[str, str]] = []  # the engine's, such as retry-after
 
 
 def bad_field(param: str, problem: str) -> ApiError:

@@ -12,6 +12,8 @@ import orjson
 
 JsonObject = dict[str, Any]
 
+MOST_DEPTH = 254  # what orjson writes
+
 _DIGITS_AS_ZERO = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
 _LONG_NUMBER = b"0" * 19
 _SAMPLE_STEP = 6  # 19 digits in a row hold at least three samples in a row
@@ -54,6 +56,19 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value)
     except TypeError:
         return _dumps_exactly(value)
+
+
+def dumps_shallow(value: Any) -> bytes:
+    """Raises ValueError beyond MOST_DEPTH, so that no later walk of the value runs out of stack."""
+    try:
+        return orjson.dumps(value)
+    except TypeError:
+        level = [value]
+        for _ in range(MOST_DEPTH):
+            groups = [each.values() if isinstance(each, dict) else each for each in level]
+            if not (level := [item for group in groups for item in group if isinstance(item, dict | list)]):
+                return _dumps_exactly(value)
+        raise ValueError(f"nested more than {MOST_DEPTH} levels deep") from None
 
 
 def dumps_text(value: Any) -> str:

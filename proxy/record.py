@@ -38,6 +38,8 @@ class Record:
     usage: JsonObject | None = None
     finish_reasons: list[str] = field(default_factory=list)
     status: int | None = None  # None when the client left before it got one
+    observed: bool = False  # the rewrites and repairs were only counted
+    answered: bool = False  # SDKs hang up as soon as they have the last event, and that is not leaving
     client_left: bool = False
     error: ApiError | None = None
 
@@ -47,4 +49,9 @@ class Record:
     def tokens(self, kind: str) -> int | None:
         """A count from the engine's usage, such as "prompt_tokens"."""
         count = self.usage.get(kind) if self.usage else None
+        return count if type(count) is int and count >= 0 else None
+
+    def cached_tokens(self) -> int | None:
+        details = self.usage.get("prompt_tokens_details") if self.usage else None
+        count = details.get("cached_tokens") if isinstance(details, dict) else None
         return count if type(count) is int and count >= 0 else None

@@ -22,6 +22,12 @@ class EngineRequest:
     body: bytes | None = None  # None: write `prepared.body`
     prepared: Prepared | None = None  # for a generation that the proxy has read
 
+    def let_go(self) -> None:
+        """Frees the prompt, once the engine has begun its reply."""
+        self.body = None
+        if self.prepared:
+            self.prepared.body = {}
+
 
 class Flow(Protocol):
     """A reply on its way."""

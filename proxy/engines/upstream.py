@@ -10,6 +10,7 @@ from proxy.engines.http.transport import HttpTransport
 from proxy.engines.target import Target
 from proxy.engines.transport import Transport
 from proxy.errors import ApiError
+from proxy.settings.credentials import engine_key
 
 log = structlog.get_logger()
 
@@ -20,6 +21,8 @@ class Upstream:
     def __init__(self, config: Config) -> None:
         self.transport: Transport = _transport_for(config)
         self.target: Target | None = None
+        key = engine_key(config)
+        self._authorization = key and f"Bearer {key}"
         self._discovering = asyncio.Lock()
         self._waiting_for: str | None = None
 
@@ -27,7 +30,7 @@ class Upstream:
         """An engine that guards its info routes is asked with the key of the first request that has one."""
         async with self._discovering:
             if self.target is None:
-                self.target = await self.transport.discover(authorization)
+                self.target = await self.transport.discover(self._authorization or authorization)
                 self._waiting_for = None
                 _announce(self.target)
             return self.target

@@ -15,7 +15,6 @@ from proxy.relay.fast_lane import FastLane
 from proxy.rewrites import Prepared
 
 _MOST_SKIPPED = 128
-_MOST_EVENT_BYTES = 64 << 20
 _HEADER_KEYS = ("id", "object", "created", "model")
 
 
@@ -58,7 +57,7 @@ class Reply:
         out = b"".join([self._event(event) for event in self._splitter.feed(data)])
         if self._splitter.partial:
             self._lane = None
-            if len(self._splitter.partial) > _MOST_EVENT_BYTES:
+            if len(self._splitter.partial) > self._config.max_event_bytes:
                 self._splitter.flush()
                 out += self.close(engine_errors.broken_reply("has an event that is too large"))
         return out

@@ -1,32 +1,50 @@
-"""Reads request bodies, and writes the proxy's own JSON responses."""
+"""Reads request bodies within their limits, and writes the proxy's own JSON responses."""
+
+import asyncio
 
 from aiohttp import HttpVersion11, web
 
-from proxy import jsonio
+from proxy.config import Config
 from proxy.errors import ApiError
-from proxy.jsonio import JsonObject
 
 
-async def read_body(request: web.BaseRequest) -> bytes:
-    if request.headers.get("Expect", "").lower() == "100-continue" and request.version >= HttpVersion11:
-        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+async def read_body(request: web.BaseRequest, config: Config) -> bytes:
+    content, limit = request.content, config.max_body_bytes
     try:
-        return await request.content.read()
+        body = content.read_nowait() if content.is_eof() else await _read_as_it_comes(request, config)
     except web.RequestPayloadError:
-        raise ApiError(
-            400, "The request body is cut short or wrongly encoded.", code="invalid_body"
-        ) from None
-
-
-def parse_object(raw: bytes) -> JsonObject:
-    try:
-        body = jsonio.loads(raw)
-    except ValueError as error:
-        raise ApiError(400, f"The request body is not valid JSON: {error}.", code="invalid_json") from None
-    if not isinstance(body, dict):
-        raise ApiError(400, "The request body must be a JSON object.", code="invalid_json")
+        message = "The request body is cut short or wrongly encoded."
+        raise ApiError(400, message, code="invalid_body") from None
+    except TimeoutError:
+        message = f"The request body did not arrive within {config.body_timeout_secs:g} s."
+        raise ApiError(408, message, code="request_timeout") from None
+    if len(body) > limit:
+        raise _too_large(limit)
     return body
 
 
 def json_response(status: int, body: bytes) -> web.Response:
     return web.Response(status=status, body=body, content_type="application/json")
+
+
+async def _read_as_it_comes(request: web.BaseRequest, config: Config) -> bytes:
+    limit = config.max_body_bytes
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit)
+    if request.headers.get("Expect", "").lower() == "100-continue" and request.version >= HttpVersion11:
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    compressed = "Content-Encoding" in request.headers
+    pieces, size = [], 0
+    async with asyncio.timeout(config.body_timeout_secs):
+        while piece := await request.content.readany():
+            size += len(piece)
+            if size > limit:
+                raise _too_large(limit)
+            pieces.append(piece)
+            if compressed:  # the next piece is ready at once, so other streams would get no turn
+                await asyncio.sleep(0)
+    return b"".join(pieces)
+
+
+def _too_large(limit: int) -> ApiError:
+    return ApiError(413, f"The request body is larger than {limit} bytes.", code="request_too_large")

@@ -11,6 +11,7 @@ _HOP_BY_HOP = frozenset(
 # aiohttp has already decompressed the request's body.
 RELAYED_REQUEST = _HOP_BY_HOP | {"host", "content-length", "content-encoding", "expect"}
 READ_REQUEST = RELAYED_REQUEST | {"content-type", "accept-encoding", "x-request-id"}
+KEYS = frozenset({"authorization", "x-api-key"})
 RELAYED_RESPONSE = _HOP_BY_HOP | {"content-length"}
 READ_RESPONSE = RELAYED_RESPONSE | {"content-type", "content-encoding", "x-request-id"}
 

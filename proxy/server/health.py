@@ -1,27 +1,108 @@
-"""Health routes. Their replies reveal no address, model or engine error."""
+"""Health routes. Their replies reveal no address, model or engine error: those go to the log."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+import re
+from collections.abc import Callable, Coroutine
+from typing import Any
 
+import structlog
 from aiohttp import web
 
+from proxy import engine_errors, jsonio
+from proxy.config import Config
+from proxy.engines.collect import collect
+from proxy.engines.transport import EngineRequest
 from proxy.engines.upstream import Upstream
+from proxy.errors import ApiError
+from proxy.rewrites import prepare_chat
+from proxy.server.access import Access
+from proxy.server.activity import Activity
 from proxy.server.bodies import json_response
 
-Probe = Callable[[], Awaitable[web.Response]]
+log = structlog.get_logger()
+
+_PATIENCE_SECS = 0.5  # under the kubelet's default timeout
+_BUSY = re.compile(r"queue is full|overloaded|too many requests", re.IGNORECASE)
 
 
 class Health:
-    def __init__(self, upstream: Upstream) -> None:
+    def __init__(self, config: Config, upstream: Upstream, access: Access, activity: Activity) -> None:
+        self._config = config
         self._upstream = upstream
+        self._access = access
+        self._activity = activity
+        self._running: dict[str, asyncio.Task[bool]] = {}
 
-    def routes(self) -> dict[str, Probe]:
-        return {"/livez": self.live, "/health": self.ready, "/readyz": self.ready}
-
-    async def live(self) -> web.Response:
+    async def live(self, _: web.BaseRequest) -> web.Response:
         return _answer(ok=True)
 
-    async def ready(self) -> web.Response:
-        return _answer(await self._upstream.healthy())
+    async def ready(self, _: web.BaseRequest) -> web.Response:
+        return _answer(not self._activity.draining and await self.engine_is_up())
+
+    async def generating(self, request: web.BaseRequest) -> web.Response:
+        recent = self._activity.relayed_token_recently
+        if recent():
+            return _answer(ok=True)
+        authorization = self._access.for_engine(request)
+        probe = self._shared(f"probe {authorization}", lambda: self._probe(authorization))
+        # A probe queues behind other requests, whose tokens prove as much.
+        while not probe.done() and not recent():
+            await asyncio.wait([probe], timeout=_PATIENCE_SECS)
+        return _answer(recent() or probe.result())
+
+    async def engine_is_up(self) -> bool:
+        check = self._shared("check", self._upstream.healthy)
+        await asyncio.wait([check], timeout=_PATIENCE_SECS)
+        if not check.done() and self._activity.relayed_token_recently():
+            return True  # too busy to answer
+        return await asyncio.shield(check)
+
+    def close(self) -> None:
+        for task in self._running.values():
+            task.cancel()
+
+    def _shared(self, name: str, start: Callable[[], Coroutine[Any, Any, bool]]) -> asyncio.Task[bool]:
+        if name not in self._running:
+            self._running[name] = asyncio.create_task(start())
+            self._running[name].add_done_callback(lambda _: self._running.pop(name))
+        return self._running[name]
+
+    async def _probe(self, authorization: str | None) -> bool:
+        timeout_secs = self._config.health_generate_timeout_secs
+        try:
+            async with asyncio.timeout(timeout_secs):
+                await self._generate_one_token(authorization)
+        except TimeoutError:
+            log.warning("health_probe_failed", cause=f"No token within {timeout_secs:g} s.")
+            return False
+        except ApiError as error:
+            if error.status == 429 or (error.from_engine and _BUSY.search(error.message)):
+                return True
+            # The prompt is our own, so only a refusal of the key could quote a secret.
+            cause = "The engine wants a valid API key." if error.status in (401, 403) else error.message
+            log.warning("health_probe_failed", status=error.status, cause=cause)
+            return False
+        return True
+
+    async def _generate_one_token(self, authorization: str | None) -> None:
+        target = await self._upstream.discover(authorization)
+        question = {"model": target.model or "default", "messages": [{"role": "user", "content": "Hi"}]}
+        prepared = prepare_chat({**question, "max_tokens": 1}, target, self._config, None)
+        headers = [("content-type", "application/json")]
+        if authorization:
+            headers.append(("authorization", authorization))
+        request = EngineRequest("POST", "/v1/chat/completions", headers, prepared=prepared)
+        status, body = await collect(self._upstream.transport, request)
+        if status != 200 or not _has_choice(body):
+            raise engine_errors.from_body(502 if status == 200 else status, body)
+
+
+def _has_choice(body: bytes) -> bool:
+    try:
+        reply = jsonio.loads(body)
+    except ValueError:
+        return False
+    return isinstance(reply, dict) and bool(reply.get("choices"))
 
 
 def _answer(ok: bool) -> web.Response:

@@ -1,95 +1,95 @@
-"""A streamed response that callbacks write to, with no task between them and the client's socket."""
+"""A response that callbacks write to, with no task between them and the client's socket."""
 
 import asyncio
-from collections.abc import Callable
+from http import HTTPStatus
 
 from aiohttp import HttpVersion11, web
 
-from proxy.engines.transport import Flow
+from proxy.engines.transport import Headers
+from proxy.trace import Transcript
 
-_PAUSE_ABOVE_BYTES = 256 << 10
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_NO_BODY = (204, 304)
+
+
+class _Written(web.StreamResponse):
+    """Tells aiohttp that the response is out, and whether the connection can take another request."""
+
+    def __init__(self, reusable: bool) -> None:
+        super().__init__()
+        self._reusable = reusable
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._reusable
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+_WRITTEN = {reusable: _Written(reusable) for reusable in (True, False)}
 
 
 class Outlet:
-    """The handler sleeps in `run`, and wakes only to send the head, to wait for a slow client, or to end."""
-
-    def __init__(self, request: web.BaseRequest) -> None:
-        self._request = request
+    def __init__(self, request: web.BaseRequest, last: bool) -> None:
+        """`last` closes the connection after this response."""
+        socket = request.transport
+        if socket is None:
+            raise ConnectionResetError
+        self._socket: asyncio.Transport = socket
         self._chunked = request.version >= HttpVersion11
-        self._socket: asyncio.Transport | None = None  # once the head is out
-        self._early: list[bytes] = []
-        self._woken: asyncio.Future[None] | None = None
-        self._stalled = False
-        self._ended = False
-        self._flow: Flow | None = None
-        self.response: web.StreamResponse | None = None
-        self.quiet = True  # nothing was written since this was last set
+        self._reusable = self._chunked and request.keep_alive and not last
+        self._head_only = request.method == "HEAD"
+        self.opened = False
+        self.silent_ticks = 0
 
-    def open(self, response: web.StreamResponse) -> None:
-        self.response = response
-        self._wake()
+    @property
+    def response(self) -> web.StreamResponse:
+        """What the handler returns."""
+        return _WRITTEN[self._reusable]
+
+    def open(self, status: int, headers: Headers, length: int | None = None) -> None:
+        self.opened = True
+        lines = [f"{name}: {value}\r\n" for name, value in headers]
+        if length is not None:
+            lines.append(f"content-length: {length}\r\n")
+        self._chunked = self._chunked and length is None and not self._head_only and status not in _NO_BODY
+        if self._chunked:
+            lines.append("transfer-encoding: chunked\r\n")
+        if not self._reusable:
+            lines.append("connection: close\r\n")
+        head = f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\n{''.join(lines)}\r\n"
+        self._put(head.encode(errors="replace"))
 
     def write(self, data: bytes) -> None:
-        self.quiet = False
-        socket = self._socket
-        if socket is None:
-            self._early.append(data)
-            return
+        """`data` is not empty: an empty chunk would end the response."""
+        self.silent_ticks = 0
         try:
-            socket.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+            self._socket.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
         except RuntimeError:
             return  # the client has just left, and the handler is about to be cancelled
-        if socket.get_write_buffer_size() > _PAUSE_ABOVE_BYTES:
-            self._stall()
 
     def end(self) -> None:
-        self._ended = True
-        self._wake()
+        if self._chunked:
+            self._put(b"0\r\n\r\n")
 
     def cut(self) -> None:
         """Ends the response so that the client can tell that it is incomplete."""
-        if self._request.transport:
-            self._request.transport.close()
-        self.end()
+        self._reusable = False
 
-    @property
-    def stalled(self) -> bool:
-        return self._stalled
+    def _put(self, data: bytes) -> None:
+        if not self._socket.is_closing():
+            self._socket.write(data)
 
-    async def run(self, flow: Flow) -> None:
-        """Returns after `end`. A response that was opened is complete by then."""
-        self._flow = flow
-        await self._until(lambda: self.response is not None)
-        if self.response is None:
-            return
-        writer = await self.response.prepare(self._request)
-        if not self._ended and writer:
-            self._socket = self._request.transport
-            if early := self._take_early():
-                self.write(early)
-            while await self._until(lambda: self._stalled):
-                await writer.drain()
-                self._stalled = False
-                flow.resume()
-        await self.response.write_eof(self._take_early())
 
-    async def _until(self, happened: Callable[[], bool]) -> bool:
-        """False when the end came first."""
-        while not self._ended and not happened():
-            self._woken = asyncio.get_running_loop().create_future()
-            await self._woken
-        return not self._ended
+class TracedOutlet(Outlet):
+    def __init__(self, request: web.BaseRequest, last: bool, transcript: Transcript) -> None:
+        super().__init__(request, last)
+        self._transcript = transcript
 
-    def _take_early(self) -> bytes:
-        early, self._early = self._early, []
-        return b"".join(early)
-
-    def _stall(self) -> None:
-        if not self._stalled and self._flow:
-            self._stalled = True
-            self._flow.pause()
-            self._wake()
-
-    def _wake(self) -> None:
-        if self._woken and not self._woken.done():
-            self._woken.set_result(None)
+    def write(self, data: bytes) -> None:
+        self._transcript.add(data)
+        super().write(data)

@@ -7,11 +7,12 @@ from urllib.parse import quote, unquote
 
 _GENERATION = {
     *("/generate", "/encode", "/classify", "/pooling", "/score", "/rerank", "/v2/rerank"),
-    *("/tokenize", "/detokenize", "/_internal/tokenize", "/inference/v1/generate", "/health_generate"),
+    *("/tokenize", "/detokenize", "/_internal/tokenize", "/inference/v1/generate"),
 }
+LAUNCH_INFO = ("/server_info", "/get_server_info")
 _READ_ONLY = {
-    *("/model_info", "/get_model_info", "/server_info", "/get_server_info", "/version", "/props"),
-    *("/get_load", "/load", "/tokenizer_info", "/metrics", "/ping", "/ready"),
+    *("/model_info", "/get_model_info", *LAUNCH_INFO, "/version", "/props"),
+    *("/get_load", "/load", "/tokenizer_info", "/prometheus/metrics", "/ping", "/ready"),
 }
 # Engines keep a few admin routes under /v1 too, such as vLLM's /v1/load_lora_adapter.
 _ADMIN_UNDER_V1 = re.compile(

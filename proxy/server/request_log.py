@@ -30,6 +30,9 @@ def log_request(record: Record) -> None:
         "dropped_fields": record.dropped or None,
         "repairs": {f"{fixer}.{kind}": count for (fixer, kind), count in record.repairs.items()},
         "message_hashes": record.message_hashes,
+        "guidance": record.guidance,
+        "call_checks": record.call_checks or None,
+        "observed": record.observed or None,
         "client_left": record.client_left or None,
         "error": error and (f"The engine answered {error.status}." if error.from_engine else error.message),
     }

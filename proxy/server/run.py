@@ -1,50 +1,115 @@
-"""Starts and stops the server."""
+"""Starts and stops the server. SIGTERM drains it; SIGINT stops it at once."""
 
 import asyncio
+import gc
+import os
 import signal
+import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 import structlog
 import uvloop
-from aiohttp import web
 
 from proxy import __version__
 from proxy.config import Config
-from proxy.engines.upstream import Upstream
-from proxy.server.gateway import Gateway
+from proxy.metrics.board import Board
+from proxy.metrics.series import WORKER_RESTARTS
+from proxy.server import tracing
+from proxy.server.listeners import Listeners, listen
+from proxy.server.sidecar import Sidecar
+from proxy.server.supervisor import STOP_SIGNALS, Child, Supervisor
+from proxy.settings import credentials
+from proxy.settings.schema import SettingsError
 
 log = structlog.get_logger()
 
-_BACKLOG = 4096
+# Requests make few cycles, and by default a long history would start a collection every 700 objects.
+_GC_THRESHOLD = 50_000
 
 
 def serve(config: Config) -> int:
-    """Serves until SIGTERM or SIGINT. Raises OSError when it cannot listen."""
-    uvloop.run(_serve(config))
+    """Serves until it is told to stop. Raises OSError when it cannot listen, or SettingsError."""
+    _check(config)
+    listeners = listen(config, config.workers)
+    log.info("listening", url=listeners.url, version=__version__, workers=config.workers)
+    gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD)
+    if config.workers > 1:
+        return _supervise(config, listeners)
+    uvloop.run(_work(config, listeners, Board(), 0, None))
     return 0
 
 
 @asynccontextmanager
 async def running(config: Config) -> AsyncIterator[str]:
-    """The proxy on the current event loop. Yields its base URL."""
-    async with AsyncExitStack() as stack:
-        upstream = Upstream(config)
-        stack.push_async_callback(upstream.transport.close)
-        server = web.Server(Gateway(config, upstream).handle, handler_cancellation=True, access_log=None)
-        runner = web.ServerRunner(server)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, *config.listen_address, backlog=_BACKLOG).start()
-        stack.callback(asyncio.create_task(upstream.watch()).cancel)
-        host, port = runner.addresses[0][:2]
-        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    """The proxy on the current event loop, whatever `workers` says. Yields its base URL."""
+    _check(config)
+    async with tracing.keeping(config, None) as keep_trace:
+        sidecar = Sidecar(config, Board(), 0, keep_trace)
+        listeners = listen(config, workers=1)
+        async with sidecar.serving(listeners):
+            yield listeners.url
 
 
-async def _serve(config: Config) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with running(config) as url:
-        log.info("listening", url=url, version=__version__)
-        await stop.wait()
+def _check(config: Config) -> None:
+    """Mistakes show before anything is bound or forked."""
+    if config.observe and config.speaks_grpc:
+        raise SettingsError("observe needs an HTTP engine: over gRPC there is no unchanged reply to pass on")
+    credentials.serving_tls(config)
+    credentials.engine_tls(config)
+    open_to_others = not credentials.client_keys(config) and config.listen_address[0] in ("0.0.0.0", "::")
+    if credentials.engine_key(config) and open_to_others:
+        log.warning("no_client_key", detail="Whoever reaches this port uses the engine's key. Set --api-key.")
+
+
+async def _work(
+    config: Config, listeners: Listeners, board: Board, worker: int, pipe: socket.socket | None
+) -> None:
+    draining, stopped = asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, draining.set)
+    loop.add_signal_handler(signal.SIGINT, stopped.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    async def drain() -> None:
+        await draining.wait()
+        await sidecar.drain()
+        stopped.set()
+
+    async def watch_supervisor(parent: int) -> None:
+        while os.getppid() == parent:  # noqa: ASYNC110
+            await asyncio.sleep(1)
+        draining.set()
+
+    async with tracing.keeping(config, pipe) as keep_trace:
+        sidecar = Sidecar(config, board, worker, keep_trace)
+        async with sidecar.serving(listeners):
+            chores = [drain(), *([watch_supervisor(os.getppid())] if config.workers > 1 else [])]
+            tasks = [asyncio.create_task(chore) for chore in chores]
+            await stopped.wait()
+            for task in tasks:
+                task.cancel()
+
+
+def _supervise(config: Config, listeners: Listeners) -> int:
+    board = Board(config.workers)
+    pipes = [socket.socketpair() for _ in listeners.main] if tracing.wants_traces(config) else []
+    shared = [listeners.metrics] if listeners.metrics else []
+
+    def worker(number: int) -> Child:
+        pipe = pipes[number][0] if pipes else None
+
+        def died() -> None:
+            sheet = board.sheet(number)
+            sheet.set_in_flight(0)
+            sheet.add((WORKER_RESTARTS.name,))
+
+        sockets = [listeners.main[number], *shared, *([pipe] if pipe else [])]
+        return Child(lambda: uvloop.run(_work(config, listeners, board, number, pipe)), sockets, died)
+
+    children = [worker(number) for number in range(config.workers)]
+    if ends := [end for _, end in pipes]:
+        # It keeps the stop signals blocked, and ends after the last worker.
+        children.append(Child(lambda: uvloop.run(tracing.record_from(ends, config)), ends))
+    return Supervisor(children).run()

@@ -1,7 +1,6 @@
 """Requests, discovery and health over HTTP."""
 
 import asyncio
-import ssl
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +15,7 @@ from proxy.engines.target import Target
 from proxy.engines.transport import EngineRequest, Flow, Headers, Receiver
 from proxy.errors import ApiError
 from proxy.jsonio import JsonObject
+from proxy.settings.credentials import engine_tls
 
 _HEALTH_PATHS = ("/ready", "/health", "/v1/models")  # for an engine that is not yet known
 _ASK_SECS = 10.0
@@ -24,7 +24,7 @@ _ASK_SECS = 10.0
 class HttpTransport:
     def __init__(self, config: Config) -> None:
         url = urlsplit(config.upstream)
-        tls = ssl.create_default_context() if url.scheme == "https" else None
+        tls = engine_tls(config)
         self._config = config
         self._host = url.netloc.rpartition("@")[2]
         self._base_path = url.path.rstrip("/")

@@ -1,0 +1,1 @@
+"""Prometheus metrics. They are counted once per request, never per token."""

@@ -1,0 +1,69 @@
+"""The requests that are running: how many there may be, their keep-alives, and when a token last went by."""
+
+import time
+
+from proxy.config import Config
+from proxy.errors import ApiError
+from proxy.metrics.board import Board
+from proxy.metrics.series import count_request
+from proxy.record import Record
+from proxy.server.exchange import Exchange
+
+_LONGEST_TICK_SECS = 0.5
+_RECENT_SECS = 10.0
+
+
+class Activity:
+    def __init__(self, config: Config, board: Board, worker: int) -> None:
+        self.board = board
+        self.sheet = board.sheet(worker)
+        self.draining = False
+        self.exchanges: dict[Exchange, int] = {}  # each with its token events at the last look
+        self.tick_secs = min(_LONGEST_TICK_SECS, config.keep_alive_secs / 4, config.header_timeout_secs / 4)
+        self._most_silent_ticks = int(config.keep_alive_secs / self.tick_secs)
+        self._most_requests = config.max_concurrent_requests
+        self._requests = 0
+        self._looked_at = time.monotonic()
+
+    def begin(self) -> None:
+        self._requests += 1
+        self.sheet.set_in_flight(self._requests)
+
+    def check_capacity(self) -> None:
+        if self.board.in_flight() > self._most_requests:
+            message = f"The proxy is at its limit of {self._most_requests} concurrent requests."
+            raise ApiError(429, message, code="too_many_requests")
+
+    def end(self, record: Record) -> None:
+        self._requests -= 1
+        self.sheet.set_in_flight(self._requests)
+        count_request(self.sheet, record)
+
+    def forget(self, exchange: Exchange) -> None:
+        exchange.record.token_events = events = exchange.token_events
+        if events > self.exchanges.pop(exchange):
+            self.sheet.note_token(self._looked_at)
+
+    def tick(self) -> None:
+        self._look_for_tokens()
+        for exchange in list(self.exchanges):
+            exchange.tick(self._most_silent_ticks)
+
+    def relayed_token_recently(self) -> bool:
+        """In any worker."""
+        self._look_for_tokens()
+        last = self.board.last_token_at()
+        return last > 0 and time.monotonic() - last <= _RECENT_SECS
+
+    def interrupt(self) -> None:
+        """Gives each running exchange a well-formed end."""
+        for exchange in list(self.exchanges):
+            exchange.on_end(ApiError(503, "The server is shutting down.", code="shutting_down"))
+
+    def _look_for_tokens(self) -> None:
+        """Comparing counts now and then spares each token a look at the clock."""
+        counts = {exchange: exchange.token_events for exchange in self.exchanges}
+        if counts != self.exchanges:
+            self.sheet.note_token(self._looked_at)
+            self.exchanges = counts
+        self._looked_at = time.monotonic()

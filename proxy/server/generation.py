@@ -1,0 +1,112 @@
+"""An exchange whose reply goes through the fixers."""
+
+import structlog
+
+from proxy import engine_errors
+from proxy.engines.transport import EngineRequest, Headers
+from proxy.errors import ApiError
+from proxy.record import Record
+from proxy.relay.reply import Reply
+from proxy.server import headers as header_rules
+from proxy.server.exchange import Exchange
+from proxy.server.outlet import Outlet
+
+log = structlog.get_logger()
+
+# Without the second, an nginx ingress would hold tokens back.
+_STREAM_HEADERS = [("content-type", "text/event-stream; charset=utf-8"), ("x-accel-buffering", "no")]
+_JSON_HEADERS = [("content-type", "application/json")]
+
+
+class Generation(Exchange):
+    """Until the first event or keep-alive is out, an error is still an HTTP status."""
+
+    def __init__(self, outlet: Outlet, record: Record, reply: Reply, request: EngineRequest | None) -> None:
+        """`request` is emptied once the reply has begun, so that a stream does not keep its prompt."""
+        super().__init__(outlet, record)
+        self._reply = reply
+        self._request = request
+        self._status = 0
+        self._body: list[bytes] | None = []  # None once it is known to be an event stream
+        self._flowing = False  # an event stream whose head is out
+
+    @property
+    def complete(self) -> bool:
+        return self._reply.ended or super().complete
+
+    @property
+    def token_events(self) -> int:
+        return self._reply.token_events
+
+    def tick(self, most_silent_ticks: int) -> None:
+        if self._request and self._reply.began:
+            self._request.let_go()
+            self._request = None
+        self.outlet.silent_ticks += 1
+        if self.record.stream and self.outlet.silent_ticks >= most_silent_ticks:
+            if self._reply.ended:  # the engine has said [DONE], and does not end its response
+                self.on_end(None)
+            else:
+                self._send(self._reply.keep_alive())
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        self._status = status
+        self.headers = header_rules.crossing(headers, header_rules.READ_RESPONSE)
+        if status == 200 and self.record.stream and "json" not in dict(headers).get("content-type", ""):
+            self._body = None
+
+    def on_body(self, data: bytes) -> None:
+        if self._flowing:
+            if out := self._reply.feed(data):
+                self.outlet.write(out)
+        elif self._body is None:
+            self._send(self._reply.feed(data))
+            self._flowing = self.outlet.opened
+        else:
+            self._body.append(data)
+        if self._reply.ended and self.record.error:
+            self.on_end(None)
+
+    def on_end(self, error: ApiError | None) -> None:
+        if self._ended.done():
+            return
+        try:
+            self._finish(error)
+        except Exception:
+            log.exception("relay_failed", request_id=self.record.request_id)
+            super().on_end(ApiError(500, "The proxy failed while relaying the reply."))
+            return
+        if self.outlet.opened:
+            self.outlet.end()
+        self._ended.set_result(None)
+
+    def _finish(self, error: ApiError | None) -> None:
+        if self._body is not None and error is None:
+            try:
+                return self._send_whole(b"".join(self._body))
+            except ApiError as failure:
+                error = failure
+        return self._send(self._reply.close(error))
+
+    def _send_whole(self, body: bytes) -> None:
+        if self._status != 200:
+            raise engine_errors.from_body(self._status, body)
+        if self.record.stream:
+            self._send(self._reply.whole_as_stream(body))
+        else:
+            body = self._reply.whole(body)
+            self._open(_JSON_HEADERS, len(body))
+            self.outlet.write(body)
+
+    def _send(self, out: bytes) -> None:
+        if not out:
+            return
+        if not self.outlet.opened:
+            if self.record.error and not (self.record.stream and self._reply.began):
+                return  # `run` raises it
+            self._open(_STREAM_HEADERS)
+        self.outlet.write(out)
+
+    def _open(self, own: Headers, length: int | None = None) -> None:
+        self.record.status = 200
+        self.outlet.open(200, [*self.headers, *own, ("x-request-id", self.record.request_id)], length)
