@@ -1,0 +1,132 @@
+{{/*
+The public templates. Each takes this chart's scope: {{ include "tokenmend-sidecar.container" .Subcharts.NAME }}.
+*/}}
+
+{{/* One container. It goes in initContainers when `native` is true, and in containers otherwise. */}}
+{{- define "tokenmend-sidecar.container" -}}
+{{- include "tokenmend-sidecar._check" . -}}
+name: tokenmend
+image: {{ include "tokenmend-sidecar.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- if .Values.native }}
+restartPolicy: Always
+{{- end }}
+args: [serve]
+env:
+  {{- /* First, so that a setting can refer to one as $(NAME). */}}
+  {{- with .Values.env }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- include "tokenmend-sidecar._settings" . | trim | nindent 2 }}
+  {{- with .Values.profiles }}
+  {{- /* Profiles are read once, so a change must roll the pods. */}}
+  - name: PROFILES_CHECKSUM
+    value: {{ toJson . | sha256sum | quote }}
+  {{- end }}
+ports:
+  - name: tokenmend
+    containerPort: {{ int .Values.port }}
+  - name: tokenmend-stats
+    containerPort: {{ int .Values.metricsPort }}
+{{- range $probe, $path := dict "startupProbe" "/livez" "livenessProbe" "/livez" "readinessProbe" "/readyz" }}
+{{- with get $.Values $probe }}
+{{ $probe }}:
+  httpGet:
+    path: {{ $path }}
+    port: {{ int $.Values.port }}
+    scheme: {{ $.Values.tls.secretName | empty | ternary "HTTP" "HTTPS" }}
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+lifecycle:
+  preStop:
+    exec:
+      command:
+        - sh
+        - -c
+        {{- /*
+        The kubelet signals a native sidecar only once the engine has gone, too late to drain, but it starts this
+        hook at once. So the hook sends the signal, unless a shared process namespace makes another program PID 1.
+        */}}
+        - sleep {{ int .Values.drain.delaySeconds }}
+          {{- if .Values.native }}; if grep -q bin/tokenmend /proc/1/cmdline; then kill 1; fi{{ end }}
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+securityContext:
+  {{- toYaml .Values.securityContext | nindent 2 }}
+volumeMounts:
+  - name: tokenmend-tmp
+    mountPath: /tmp
+  {{- range $folder, $_ := include "tokenmend-sidecar._folders" . | fromYaml }}
+  - name: tokenmend-{{ $folder }}
+    mountPath: /etc/tokenmend/{{ $folder }}
+    readOnly: true
+  {{- end }}
+  {{- with .Values.model.volumeName }}
+  - name: {{ quote . }}
+    mountPath: {{ quote $.Values.model.mountPath }}
+    {{- with $.Values.model.subPath }}
+    subPath: {{ quote . }}
+    {{- end }}
+    readOnly: true
+  {{- end }}
+  {{- with .Values.volumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{/* Items for the pod's volumes. The model's volume is the pod's own. */}}
+{{- define "tokenmend-sidecar.volumes" -}}
+{{- include "tokenmend-sidecar._check" . -}}
+{{- /* No sizeLimit: passing one evicts the whole pod. */ -}}
+- name: tokenmend-tmp
+  emptyDir: {}
+{{- range $folder, $source := include "tokenmend-sidecar._folders" . | fromYaml }}
+- name: tokenmend-{{ $folder }}
+  {{- toYaml $source | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The ConfigMap that holds `profiles`, or nothing. */}}
+{{- define "tokenmend-sidecar.configMap" -}}
+{{- include "tokenmend-sidecar._check" . -}}
+{{- with .Values.profiles -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "tokenmend-sidecar._configMapName" $ }}
+  namespace: {{ quote $.Release.Namespace }}
+data:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/*
+The engine container's lifecycle. It holds back the engine's SIGTERM until the proxy has drained and closed its port,
+so an idle pod gives up its GPUs in seconds. It needs bash in the engine's image.
+*/}}
+{{- define "tokenmend-sidecar.engineLifecycle" -}}
+{{- include "tokenmend-sidecar._check" . -}}
+{{- $limit := add .Values.drain.delaySeconds .Values.drain.timeoutSeconds 2 -}}
+{{- $loopback := eq .Values.host "::" | ternary "::1" "127.0.0.1" -}}
+preStop:
+  exec:
+    command:
+      - bash
+      - -c
+      - while ((SECONDS < {{ $limit }})) && (true <>/dev/tcp/{{ $loopback }}/{{ int .Values.port }}) 2>/dev/null; do sleep 1; done
+{{- end }}
+
+{{/* The pod's terminationGracePeriodSeconds. */}}
+{{- define "tokenmend-sidecar.gracePeriod" -}}
+{{- include "tokenmend-sidecar._check" . -}}
+{{- add .Values.drain.delaySeconds .Values.drain.timeoutSeconds .Values.drain.engineExitSeconds -}}
+{{- end }}
+
+{{/* The image's full name. */}}
+{{- define "tokenmend-sidecar.image" -}}
+{{- include "tokenmend-sidecar._check" . -}}
+{{- $advice := "no tokenmend image is published, so build the Dockerfile and push it to your registry" -}}
+{{- required (printf "%s.image.repository is required: %s" .Chart.Name $advice) .Values.image.repository -}}
+{{- with .Values.image.digest }}@{{ . }}{{ else }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ end -}}
+{{- end }}

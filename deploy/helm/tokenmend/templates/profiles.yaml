@@ -1,0 +1,1 @@
+{{ include "tokenmend-sidecar.configMap" .Subcharts.sidecar }}

@@ -1,0 +1,86 @@
+# Start from a file in examples/, which fills in the engine.
+
+# The values of charts/tokenmend-sidecar. sidecar.image.repository is required.
+sidecar:
+  model:
+    volumeName: model
+
+# The volume source that holds the model, such as {persistentVolumeClaim: {claimName: kimi}}. Both containers mount
+# it read-only at sidecar.model.mountPath. To mount nothing, set sidecar.model.volumeName to "".
+modelVolume: {}
+
+engine:
+  # Required.
+  image: ""
+  imagePullPolicy: IfNotPresent
+  # Both may use $(MODEL_DIR), and $(ENGINE_PORT), the port in sidecar.upstream.
+  command: []
+  args: []
+  # Added after args, so that a second values file need not repeat them.
+  extraArgs: []
+  env: []
+  envFrom: []
+  resources: {}
+  securityContext: {}
+  volumeMounts: []
+  # The size of /dev/shm, which tensor parallelism needs. Empty keeps the runtime's own.
+  sharedMemory: 16Gi
+  # Never aim these at the proxy's port: a fault in the proxy would restart the engine.
+  startupProbe: {}
+  livenessProbe: {}
+  # Replaces the hook that waits for the drain, for an image without bash.
+  lifecycle: {}
+
+# null leaves the count to an autoscaler.
+replicaCount: 1
+# Starts a new pod before it stops an old one, so it needs spare GPUs for one pod.
+strategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxSurge: 1
+    maxUnavailable: 0
+# Long enough to pull an engine's image and load a large model.
+progressDeadlineSeconds: 3600
+
+# The name of the Deployment and the Service. The default is the release's.
+fullnameOverride: ""
+imagePullSecrets: []
+serviceAccountName: ""
+runtimeClassName: ""
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+podSecurityContext: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+# These run before the sidecar starts, so one can fetch the model.
+initContainers: []
+volumes: []
+
+service:
+  type: ClusterIP
+  port: 8000
+  annotations: {}
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# These two need the Prometheus Operator. The alerts select the series that the ServiceMonitor scrapes.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # The names of alerts to leave out.
+  disabledAlerts: []
+
+# A ConfigMap for Grafana's dashboard loader.
+grafanaDashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
