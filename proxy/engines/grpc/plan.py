@@ -1,0 +1,162 @@
+"""A request as calls of Generate, and what is left for the proxy to do to their output."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from proxy.config import Config
+from proxy.engine_errors import CONTEXT_LENGTH_EXCEEDED
+from proxy.engines.grpc.guides import read_guide
+from proxy.engines.grpc.images import load_images
+from proxy.engines.grpc.model import Model
+from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_sampling
+from proxy.engines.grpc.services.base import Job
+from proxy.engines.grpc.stops import read_stops
+from proxy.errors import ApiError, bad_field
+from proxy.jsonio import JsonObject
+from proxy.prompts.base import Prompt
+from proxy.rewrites import Prepared
+from proxy.rewrites.fields import optional
+from proxy.rewrites.ids import new_engine_id
+
+_MOST_CHOICES = 1024  # of all the prompts in a batch
+# An engine's HTTP server acts on these. Its gRPC service has no field for them.
+_NOT_CARRIED = (
+    *("best_of", "use_beam_search", "length_penalty", "bad_words", "allowed_token_ids", "prompt_logprobs"),
+    *("truncate_prompt_tokens", "lora_path", "lora_request", "cache_salt", "priority", "custom_params"),
+    *("custom_logit_processor", "thinking_token_budget", "stop_regex", "guided_json", "chat_template"),
+)
+
+
+@dataclass(slots=True)
+class Call:
+    id: str
+    request: bytes
+    prompt_ids: list[int]
+    echo: str  # what each of its choices starts with
+
+
+@dataclass(slots=True)
+class Plan:
+    calls: list[Call]
+    sampling: Sampling
+    engine_streams: bool
+    stop_ids: frozenset[int]
+    stops: list[str]
+    keep_stop: bool
+    skip_special: bool
+    mark_spelled: bool
+
+
+async def make_plan(model: Model, prepared: Prepared, chat: bool, config: Config) -> Plan:
+    """Raises ApiError. The work that grows with the prompt is done in a thread."""
+    images = await _images(model, prepared, config) if chat else []
+    return await asyncio.to_thread(_plan, model, prepared, chat, images)
+
+
+async def count_tokens(model: Model, prepared: Prepared, config: Config) -> int:
+    return len(
+        (await asyncio.to_thread(_render, model, prepared, await _images(model, prepared, config))).ids
+    )
+
+
+async def _images(model: Model, prepared: Prepared, config: Config) -> list[bytes]:
+    urls = model.prompter.image_urls(prepared.body)
+    return await load_images(urls, config) if urls else []
+
+
+def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes]) -> Plan:
+    body, turn, service = prepared.body, prepared.turn, model.identity.service
+    sampling = read_sampling(body, chat, model.sampling_defaults, model.vocabulary_size)
+    guide, stops = read_guide(body, turn.regex), read_stops(body)
+    prompts = [_render(model, prepared, images)] if chat else _completion_prompts(model, body, sampling)
+    stop_ids = _stop_ids(model, body, sampling, prompts[0])
+    # One message for a whole reply saves both sides much CPU. SGLang's would not say which choice it is.
+    engine_streams = prepared.stream or bool(stops) or sampling.n > 1
+    reasons = turn.starts_in_reasoning or (turn.family.reasons(turn.thinking) and not turn.thinking_off)
+    # A structural tag describes the whole output, reasoning included.
+    reasons_first = chat and reasons and guide is not None and guide.kind != "structural_tag"
+    echo = not chat and optional(body, "echo", bool)
+
+    engine_id, calls = prepared.engine_id or new_engine_id(""), []
+    for number, prompt in enumerate(prompts):
+        job = Job(
+            id=f"{engine_id}/{number}/" if len(prompts) > 1 else engine_id,
+            prompt=prompt,
+            images=images,
+            sampling=sampling,
+            stop_ids=stop_ids,
+            guide=guide,
+            stream=engine_streams,
+            reasons_first=reasons_first,
+            room=_room(model, prompt, "messages" if chat else "prompt"),
+            vocabulary_size=model.vocabulary_size,
+        )
+        request = service.generate_request(job).SerializeToString()
+        calls.append(Call(job.id, request, prompt.ids, _text_of(model, prompt) if echo else ""))
+
+    prepared.dropped += [key for key in _NOT_CARRIED if body.get(key)]
+    if sampling.seed is not None and not service.takes_seed:
+        prepared.dropped.append("seed")
+    return Plan(
+        calls,
+        sampling,
+        engine_streams,
+        frozenset(stop_ids),
+        stops,
+        keep_stop=any(optional(body, key, bool) for key in ("include_stop_str_in_output", "no_stop_trim")),
+        skip_special=optional(body, "skip_special_tokens", bool) is not False,
+        mark_spelled=turn.marks_spelled_brackets,
+    )
+
+
+def _render(model: Model, prepared: Prepared, images: Sequence[bytes]) -> Prompt:
+    turn = prepared.turn
+    prompt = model.prompter.render(prepared.body, turn, images, model.identity.service.image_form)
+    turn.prompt_tail, turn.marks_spelled_brackets = prompt.tail, model.prompter.marks_spelled
+    return prompt
+
+
+def _completion_prompts(model: Model, body: JsonObject, sampling: Sampling) -> list[Prompt]:
+    if body.get("suffix"):
+        raise bad_field("suffix", "is not supported for a gRPC engine")
+    if body.get("echo") and sampling.top_logprobs is not None:
+        raise bad_field("echo", "cannot be used with `logprobs` for a gRPC engine")
+    given = body.get("prompt")
+    batch = given if isinstance(given, list) and given and isinstance(given[0], str | list) else [given]
+    if len(batch) * sampling.n > _MOST_CHOICES:
+        raise bad_field("prompt", f"times `n` must make at most {_MOST_CHOICES} choices")
+    add_bos = optional(body, "add_special_tokens", bool) is not False
+    return [_completion_prompt(model, entry, add_bos) for entry in batch]
+
+
+def _completion_prompt(model: Model, given: Any, add_bos: bool) -> Prompt:
+    if isinstance(given, str):
+        return Prompt(model.prompter.tokenizer.encode(given, add_bos), tail=given)
+    if isinstance(given, list):
+        return Prompt(check_token_ids(given, "prompt", model.vocabulary_size), tail="")
+    raise bad_field("prompt", "must be a string, an array of token ids, or an array of either")
+
+
+def _text_of(model: Model, prompt: Prompt) -> str:
+    detokenizer = model.prompter.tokenizer.detokenizer(skip_special=False)
+    return prompt.tail or "".join(map(detokenizer.push, prompt.ids)) + detokenizer.flush()
+
+
+def _stop_ids(model: Model, body: JsonObject, sampling: Sampling, prompt: Prompt) -> list[int]:
+    """Without the merged EOS ids, TensorRT-LLM lets Kimi K2.5 run past the end of its turn."""
+    known = [*model.target.eos_ids, *prompt.stop_ids]
+    given = optional(body, "stop_token_ids", list) or []
+    check_token_ids([token for token in given if token not in known], "stop_token_ids", model.vocabulary_size)
+    return list(dict.fromkeys(map(int, given if sampling.ignore_eos else [*given, *known])))
+
+
+def _room(model: Model, prompt: Prompt, param: str) -> int:
+    length, context = len(prompt.ids), model.context_length
+    if not length:
+        raise bad_field(param, "must make at least one token")
+    if length >= context:
+        message = f"The prompt has {length} tokens, and the model's maximum context length is {context}."
+        raise ApiError(400, message, param=param, code=CONTEXT_LENGTH_EXCEEDED)
+    return context - length

@@ -1,0 +1,106 @@
+"""The messages of one Generate call as the bytes of a reply. It does no I/O."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from proxy import engine_errors
+from proxy.engines.grpc.model import Model
+from proxy.engines.grpc.output import Output
+from proxy.engines.grpc.plan import Call, Plan
+from proxy.engines.grpc.writer import Writer
+from proxy.errors import ApiError
+
+_FINISH_REASONS = {"length": "length", "repetition": "length"}  # any other that is no failure is a stop
+_FAILURES = {"abort": 502, "cancelled": 502, "error": 500, "timeout": 504}
+
+
+class Reader:
+    def __init__(self, model: Model, plan: Plan, number: int, writer: Writer) -> None:
+        """`number` is the call's place in the plan."""
+        self._service = model.identity.service
+        self._parse = self._service.stubs.GenerateResponse.FromString
+        self._index_of = self._service.index_of
+        self._plan, self._writer = plan, writer
+        count = plan.sampling.n
+        self._first_index = number * count
+        self._outputs = [Output(plan, model.prompter.tokenizer) for _ in range(count)]
+        self._envelopes: list[bytes | None] = [None] * count  # None: the choice takes the general path
+        self._began: set[int] = set()
+        self.call: Call = plan.calls[number]
+        self.prompt_tokens = len(self.call.prompt_ids)
+        self.cached_tokens = 0
+        self.wasting = False  # every choice has ended, and the engine does not know
+
+    @property
+    def finished(self) -> bool:
+        return all(output.finish_reason for output in self._outputs)
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(output.tokens for output in self._outputs)
+
+    def feed(self, data: bytes) -> bytes:
+        """Raises ApiError or DecodeError."""
+        message = self._parse(data)
+        chunk = message.chunk
+        if not (ids := chunk.token_ids[:]):
+            return self._complete(message.complete) if message.HasField("complete") else b""
+        at = self._index_of(chunk)
+        if at >= len(self._envelopes) or (envelope := self._envelopes[at]) is None:
+            return self._read(chunk, ids)
+        output = self._outputs[at]
+        text = output.push(ids)
+        if output.finish_reason:
+            return self._write(at, text)
+        return envelope % orjson.dumps(text) if text else b""
+
+    def flush(self) -> bytes:
+        """The text that is still held when the call has failed."""
+        unfinished = [at for at in sorted(self._began) if not self._outputs[at].finish_reason]
+        return b"".join([self._write(at, self._outputs[at].finish(None)) for at in unfinished])
+
+    def _complete(self, part: Any) -> bytes:
+        # In a stream, its ids are ones that have already come.
+        ids = [] if self._plan.engine_streams else self._service.output_ids(part)[:]
+        out = self._read(part, ids)
+        at, reason = self._index_of(part), part.finish_reason
+        if self._outputs[at].finish_reason:
+            return out
+        if reason in _FAILURES:
+            message = f"The engine ended the generation early ({reason})."
+            raise ApiError(_FAILURES[reason], message, code="engine_reply_broken")
+        return out + self._write(at, self._outputs[at].finish(_FINISH_REASONS.get(reason, "stop")))
+
+    def _read(self, part: Any, ids: Sequence[int]) -> bytes:
+        at = self._index_of(part)
+        if at >= len(self._outputs):
+            raise engine_errors.broken_reply("has a choice that was not asked for")
+        self.prompt_tokens = part.prompt_tokens or self.prompt_tokens  # the engine may have expanded images
+        if at == 0:  # later choices find the first one's prompt in the cache
+            self.cached_tokens = part.cached_tokens or self.cached_tokens
+        out, output = b"" if at in self._began else self._begin(at), self._outputs[at]
+        if output.finish_reason or not ids:
+            self.wasting = bool(ids) and self.finished
+            return out
+        before = output.tokens
+        text = output.push(ids)
+        if self._plan.sampling.top_logprobs is None:
+            return out + self._write(at, text)
+        shown = output.tokens - before - (output.ends_in_stop_token and not self._plan.keep_stop)
+        return out + self._write(at, text, self._service.logprobs(part)[-len(ids) :][:shown])
+
+    def _begin(self, at: int) -> bytes:
+        self._began.add(at)
+        self._envelopes[at] = self._writer.envelope(self._first_index + at)
+        return self._writer.begin(self._first_index + at, self.call.echo)
+
+    def _write(self, at: int, text: str, logprobs: Sequence[Any] = ()) -> bytes:
+        output = self._outputs[at]
+        if output.finish_reason:
+            self._envelopes[at] = None
+            # The engine ends a choice at a stop token by itself, but knows nothing of stop strings.
+            strings_matched = any(other.stopped_by_string for other in self._outputs)
+            self.wasting = strings_matched and self.finished
+        return self._writer.piece(self._first_index + at, text, logprobs, output.finish_reason)

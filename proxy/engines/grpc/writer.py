@@ -1,0 +1,147 @@
+"""Text, logprobs and usage in the shapes that an OpenAI-compatible server sends."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from proxy import jsonio, sse
+from proxy.engines.grpc.model import Model
+from proxy.engines.grpc.plan import Plan
+from proxy.engines.grpc.services.base import Logprob
+from proxy.engines.transport import Headers
+from proxy.jsonio import JsonObject
+from proxy.rewrites import Prepared
+from proxy.rewrites.fields import optional
+
+_LOWEST_LOGPROB = -9999.0  # JSON has no -Infinity
+_SLOT = "\0"
+
+
+class Writer:
+    """For a reply that is not streamed, every method but `end` only takes note, and returns nothing."""
+
+    def __init__(self, model: Model, prepared: Prepared, plan: Plan, chat: bool) -> None:
+        body = prepared.body
+        self._chat, self._stream = chat, prepared.stream
+        self._token_bytes = model.prompter.tokenizer.token_bytes
+        self._top_count = plan.sampling.top_logprobs
+        options = optional(body, "stream_options", dict) or {}
+        self._with_usage = optional(options, "include_usage", bool, "stream_options.")
+        kind = "chat.completion.chunk" if self._stream else "chat.completion"
+        self._header = {
+            "id": f"{'chatcmpl' if chat else 'cmpl'}-{os.urandom(12).hex()}",
+            "object": kind if chat else "text_completion",
+            "created": int(time.time()),
+            "model": optional(body, "model", str) or model.identity.info.name,
+        }
+        wants_ids = "token_ids" in prepared.nvext_fields
+        self._extras = {"nvext": {"token_ids": plan.calls[0].prompt_ids}} if wants_ids else {}
+        self._texts: dict[int, list[str]] = defaultdict(list)
+        self._logprobs: dict[int, list[Logprob]] = defaultdict(list)
+        self._offsets: dict[int, int] = defaultdict(int)
+        self._finished: dict[int, JsonObject] = {}
+
+    @property
+    def headers(self) -> Headers:
+        return [("content-type", "text/event-stream" if self._stream else "application/json")]
+
+    def envelope(self, index: int) -> bytes | None:
+        """What `piece` gives for nothing but text, with %b for that text as JSON. None if it needs more."""
+        if not self._stream or self._top_count is not None:
+            return None
+        head, _, tail = self.piece(index, _SLOT).replace(b"%", b"%%").rpartition(jsonio.dumps(_SLOT))
+        return head + b"%b" + tail
+
+    def begin(self, index: int, echo: str) -> bytes:
+        if not self._stream:
+            return self.piece(index, echo)
+        choice = self._choice(index, echo, None, None)
+        if self._chat:
+            choice["delta"] = {"role": "assistant", "content": ""}
+        elif not echo and not self._extras:
+            return b""
+        extras, self._extras = self._extras, {}
+        return self._event([choice], **extras)
+
+    def piece(
+        self, index: int, text: str, logprobs: Sequence[Logprob] = (), finish: str | None = None
+    ) -> bytes:
+        if self._stream:
+            out = (
+                self._event([self._choice(index, text, logprobs or None, None)]) if text or logprobs else b""
+            )
+            return out + self._event([self._choice(index, "", None, finish)]) if finish else out
+        self._texts[index].append(text)
+        self._logprobs[index] += logprobs
+        if finish:
+            whole = None if self._top_count is None else self._logprobs[index]
+            self._finished[index] = self._choice(index, "".join(self._texts[index]), whole, finish)
+        return b""
+
+    def end(self, prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> bytes:
+        usage = {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt_tokens + completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": cached_tokens},
+        }
+        if self._stream:
+            return self._event([], usage=usage) + sse.DONE if self._with_usage else sse.DONE
+        choices = [self._finished[index] for index in sorted(self._finished)]
+        return jsonio.dumps({**self._header, "choices": choices, "usage": usage, **self._extras})
+
+    def _event(self, choices: list[JsonObject], **extras: object) -> bytes:
+        return sse.encode(jsonio.dumps({**self._header, "choices": choices, **extras}))
+
+    def _choice(
+        self, index: int, text: str, logprobs: Sequence[Logprob] | None, finish: str | None
+    ) -> JsonObject:
+        choice: JsonObject = {"index": index}
+        if not self._chat:
+            choice["text"] = text
+        elif self._stream:
+            choice["delta"] = {"content": text} if text else {}
+        else:
+            choice["message"] = {"role": "assistant", "content": text}
+        if logprobs is None:
+            choice["logprobs"] = None
+        else:
+            choice["logprobs"] = (
+                self._chat_logprobs(logprobs) if self._chat else self._columns(index, logprobs)
+            )
+        choice["finish_reason"] = finish
+        return choice
+
+    def _chat_logprobs(self, logprobs: Sequence[Logprob]) -> JsonObject:
+        return {
+            "content": [
+                {**self._scored(entry.token, entry.value), "top_logprobs": self._top(entry)}
+                for entry in logprobs
+            ]
+        }
+
+    def _columns(self, index: int, logprobs: Sequence[Logprob]) -> JsonObject:
+        """The Completions API's logprobs."""
+        scored, offsets = [self._scored(entry.token, entry.value) for entry in logprobs], []
+        for token in scored:
+            offsets.append(self._offsets[index])
+            self._offsets[index] += len(token["token"])
+        return {
+            "tokens": [token["token"] for token in scored],
+            "token_logprobs": [token["logprob"] for token in scored],
+            "top_logprobs": [
+                {top["token"]: top["logprob"] for top in self._top(entry)} for entry in logprobs
+            ],
+            "text_offset": offsets,
+        }
+
+    def _top(self, entry: Logprob) -> list[JsonObject]:
+        """vLLM puts the sampled token first, whatever its rank."""
+        ranked = sorted(entry.top, key=lambda pair: -pair[1])
+        return [self._scored(*pair) for pair in ranked[: self._top_count]]
+
+    def _scored(self, token: int, logprob: float) -> JsonObject:
+        data = self._token_bytes(token)
+        value = logprob if logprob > _LOWEST_LOGPROB else _LOWEST_LOGPROB
+        return {"token": data.decode(errors="replace"), "logprob": value, "bytes": list(data)}
