@@ -2,5 +2,14 @@
 
 from proxy.apis.base import Api
 from proxy.apis.chat import CHAT, COMPLETIONS
+from proxy.apis.messages import COUNT_TOKENS, MESSAGES
+from proxy.apis.responses import INPUT_TOKENS, RESPONSES
 
-APIS: dict[str, Api] = {"/v1/chat/completions": CHAT, "/v1/completions": COMPLETIONS}
+APIS: dict[str, Api] = {
+    "/v1/chat/completions": CHAT,
+    "/v1/completions": COMPLETIONS,
+    "/v1/messages": MESSAGES,
+    "/v1/messages/count_tokens": COUNT_TOKENS,
+    "/v1/responses": RESPONSES,
+    "/v1/responses/input_tokens": INPUT_TOKENS,
+}

@@ -1,6 +1,7 @@
-"""Asks an engine how long a prompt is."""
+"""Asks an engine how long a prompt is. The number is always the engine's own."""
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from proxy import engine_errors, jsonio
 from proxy.engines.target import Target
@@ -8,9 +9,38 @@ from proxy.jsonio import JsonObject
 
 Ask = Callable[[str, JsonObject], Awaitable[tuple[int, bytes]]]  # a POST: its status and body
 
+_STREAM_FIELDS = ("stream", "stream_options")
+
 
 async def count_prompt_tokens(ask: Ask, target: Target, body: JsonObject) -> int:
-    status, reply = await ask("/v1/chat/completions", {**body, "max_tokens": 1, "stream": False})
+    """By /tokenize where that renders the same prompt, else from the usage of a one-token reply."""
+    body = {key: value for key, value in body.items() if key not in _STREAM_FIELDS}
+    if _tokenize_is_exact(target, body):
+        status, reply = await ask("/tokenize", body)
+        # Older versions take no messages there. Any other fault shows again below.
+        if status == 200 and (count := _number(reply, "count")):
+            return count
+    status, reply = await ask("/v1/chat/completions", {**body, "max_tokens": 1})
     if status != 200:
         raise engine_errors.from_body(status, reply)
-    return int(jsonio.loads(reply)["usage"]["prompt_tokens"])
+    if count := _number(reply, "usage", "prompt_tokens"):
+        return count
+    raise engine_errors.broken_reply("has no count of the prompt's tokens")
+
+
+def _tokenize_is_exact(target: Target, body: JsonObject) -> bool:
+    if any(isinstance(message.get("content"), list) for message in body["messages"]):
+        return False  # an image becomes tokens only on its way to the model
+    if target.dialect.name == "vllm":  # there it reads the template's inputs, and no other field
+        return target.family.prompt != "harmony" and "reasoning_effort" not in body
+    return target.dialect.name == "sglang"
+
+
+def _number(reply: bytes, *path: str) -> int | None:
+    try:
+        value: Any = jsonio.loads(reply)
+        for key in path:
+            value = value[key]
+    except (ValueError, KeyError, TypeError):
+        return None
+    return value if type(value) is int and value > 0 else None

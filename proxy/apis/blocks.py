@@ -1,0 +1,169 @@
+"""What Messages and Responses share: a reply is a row of blocks, each opened, filled and closed in turn."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Protocol
+
+from proxy import engine_errors, jsonio, sse
+from proxy.apis.base import Shortcut
+from proxy.apis.ordering import InOrder
+from proxy.errors import ApiError
+from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Reasoning, Text
+from proxy.frames import Frame, Part
+from proxy.jsonio import JsonObject
+from proxy.record import Record
+
+Head = Text | Reasoning | CallStart  # the event that begins a block
+
+_ABORTED = ("abort", "error")
+_EARLY_ENDS = ("length", "content_filter", None, *_ABORTED)
+
+
+class Block(Protocol):
+    """Each method gives the client's events."""
+
+    @property
+    def shortcut(self) -> Shortcut | None:
+        """What `write` does, for text that is still JSON-escaped."""
+
+    def open(self) -> bytes: ...
+
+    def write(self, text: str) -> bytes: ...
+
+    def close(self, cut: bool) -> bytes:
+        """`cut`: the reply ended before the block did."""
+
+
+class Usage(NamedTuple):
+    prompt: int  # cached tokens included
+    cached: int
+    completion: int
+    reasoning: int
+
+
+class BlockEncoder(ABC):
+    """Encodes the one choice of a reply. A reply that is not streamed takes the same steps."""
+
+    def __init__(self, record: Record, shows_reasoning: bool = True) -> None:
+        self._record = record
+        self._shows_reasoning = shows_reasoning
+        self._order = InOrder()
+        self._started = False
+        self._block: Block | None = None
+        self._fills_with: type = Text  # the type of event that the open block takes
+        self._call_index = 0
+        self._last_choice: JsonObject = {}  # the engine's, on the finishing frame
+        self._finish_reason: str | None = None
+        self._ended_early = False
+
+    @abstractmethod
+    def _start(self) -> bytes: ...
+
+    @abstractmethod
+    def _new_block(self, head: Head) -> Block: ...
+
+    @abstractmethod
+    def _ping(self) -> bytes: ...
+
+    @abstractmethod
+    def _stop(self, error: ApiError | None) -> bytes: ...
+
+    @abstractmethod
+    def _body(self) -> JsonObject: ...
+
+    def frame(self, frame: Frame) -> bytes:
+        if not frame.parts:
+            return b""
+        out = [self._start_once()]
+        for part in frame.parts:
+            out += map(self._event, self._order.feed(self._read(part)))
+        return b"".join(out)
+
+    def shortcut(self, sample: Frame) -> Shortcut | None:
+        (event,) = sample.parts[0].fixed
+        if self._block is None or type(event) is not self._fills_with:
+            return None
+        return None if type(event) is CallArgs and event.index != self._call_index else self._block.shortcut
+
+    def keep_alive(self) -> bytes:
+        return self._start_once() + self._ping()
+
+    def end(self, error: ApiError | None) -> bytes:
+        out = [self._start_once(), *map(self._event, self._order.feed([Finish(None)]))]
+        if error is None and self._finish_reason in _ABORTED:
+            error = self._record.error = engine_errors.broken_reply()
+        return b"".join(out) + self._stop(error)
+
+    def whole(self, frame: Frame) -> bytes:
+        if not frame.parts:
+            raise engine_errors.broken_reply("has no choices")
+        self.frame(frame)
+        if self._finish_reason in _ABORTED:
+            raise engine_errors.broken_reply()
+        return jsonio.dumps(self._body())
+
+    def _usage(self) -> Usage:
+        usage = self._record.usage
+        prompt = _count(usage, "prompt_tokens")
+        return Usage(
+            prompt,
+            min(_count(usage, "prompt_tokens_details", "cached_tokens"), prompt),
+            _count(usage, "completion_tokens"),
+            _count(usage, "completion_tokens_details", "reasoning_tokens")
+            or _count(usage, "reasoning_tokens"),
+        )
+
+    def _start_once(self) -> bytes:
+        if self._started:
+            return b""
+        self._started = True
+        return self._start()
+
+    def _read(self, part: Part) -> list[Event]:
+        events = part.fixed
+        if events and type(last := events[-1]) is Finish:
+            self._last_choice, self._finish_reason = part.choice, last.reason
+            # A whole reply is complete even if it gives no reason.
+            self._ended_early = last.reason in _EARLY_ENDS and not (last.reason is None and part.sent)
+        return events if self._shows_reasoning else [e for e in events if type(e) is not Reasoning]
+
+    def _event(self, event: Event) -> bytes:
+        if isinstance(event, Text | Reasoning | CallArgs):
+            if self._block is not None and type(event) is self._fills_with:
+                return self._block.write(event.text)
+            return self._switch(Text(event.text) if isinstance(event, CallArgs) else event)
+        if isinstance(event, CallStart):
+            return self._switch(event)
+        return self._close(cut=self._ended_early and type(event) is not CallEnd)
+
+    def _switch(self, head: Head) -> bytes:
+        out = self._close(cut=self._ended_early and self._fills_with is CallArgs)
+        block = self._block = self._new_block(head)
+        if isinstance(head, CallStart):
+            self._fills_with, self._call_index = CallArgs, head.index
+            return out + block.open()
+        self._fills_with = type(head)
+        return out + block.open() + block.write(head.text)
+
+    def _close(self, cut: bool) -> bytes:
+        block, self._block = self._block, None
+        return block.close(cut) if block else b""
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def named_event(kind: str, **fields: object) -> bytes:
+    return sse.encode(jsonio.dumps({"type": kind, **fields}), kind)
+
+
+def escaped(text: str) -> bytes:
+    """The text as it stands inside a JSON string."""
+    return jsonio.dumps(text)[1:-1]
+
+
+def _count(usage: object, *path: str) -> int:
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return usage if type(usage) is int and usage > 0 else 0

@@ -1,0 +1,33 @@
+"""Anthropic's Messages API."""
+
+from functools import partial
+
+from proxy import jsonio
+from proxy.apis.base import Api, Encoder
+from proxy.apis.messages import request
+from proxy.apis.messages.encoder import MessagesEncoder
+from proxy.apis.messages.errors import error_body
+from proxy.apis.translation import Translation
+from proxy.config import Config
+from proxy.engines.target import Target
+from proxy.jsonio import JsonObject
+from proxy.record import Record
+from proxy.rewrites import Prepared
+
+
+def _begin(
+    body: JsonObject, header_id: str | None, target: Target, config: Config, record: Record, *, counting: bool
+) -> tuple[Prepared, Encoder]:
+    translation = Translation(body, request.OWN_FIELDS)
+    fill = partial(request.read, body, translation, target, counting)
+    prepared = translation.prepare(fill, target, config, header_id)
+    return prepared, MessagesEncoder(prepared, record, shows_reasoning=bool(request.wants_thinking(body)))
+
+
+MESSAGES = Api("messages", partial(_begin, counting=False), error_body)
+COUNT_TOKENS = Api(
+    "count_tokens",
+    partial(_begin, counting=True),
+    error_body,
+    count_body=lambda count: jsonio.dumps({"input_tokens": count}),
+)

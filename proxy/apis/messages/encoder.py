@@ -1,0 +1,172 @@
+"""Repaired events as a Messages reply."""
+
+import re
+
+from proxy import jsonio, sse
+from proxy.apis.base import PLACEHOLDER, Shortcut, fill_in
+from proxy.apis.blocks import Block, BlockEncoder, Head, escaped, named_event, new_id
+from proxy.apis.messages.errors import error_body
+from proxy.errors import ApiError
+from proxy.events import CallStart, Reasoning
+from proxy.formats.json_scanner import JsonScanner
+from proxy.jsonio import JsonObject
+from proxy.record import Record
+from proxy.rewrites import Prepared
+
+_TOOL_USE_ID = re.compile(r"[a-zA-Z0-9_-]+")
+# Clients drop a thinking block that has no signature. The proxy never checks it.
+_SIGNATURE = "dW5zaWduZWQ="
+_EARLY_STOPS = {"length": "max_tokens", "content_filter": "refusal"}
+
+
+class _Text:
+    kind, delta_kind, delta_key = "text", "text_delta", "text"
+
+    def __init__(self, index: int, streamed: bool) -> None:
+        self._index = index
+        self._kept: list[str] = []  # what is not streamed
+        self.shortcut: Shortcut | None = self._deltas() if streamed else None
+
+    def open(self) -> bytes:
+        return named_event("content_block_start", index=self._index, content_block=self._empty())
+
+    def write(self, text: str) -> bytes:
+        if self.shortcut:
+            return self.shortcut(escaped(text))
+        self._kept.append(text)
+        return b""
+
+    def close(self, cut: bool) -> bytes:
+        return named_event("content_block_stop", index=self._index)
+
+    def whole(self) -> JsonObject:
+        return {"type": self.kind, self.delta_key: "".join(self._kept)}
+
+    def _empty(self) -> JsonObject:
+        return {"type": self.kind, self.delta_key: ""}
+
+    def _delta(self, kind: str, key: str, text: str) -> bytes:
+        return named_event("content_block_delta", index=self._index, delta={"type": kind, key: text})
+
+    def _deltas(self) -> Shortcut:
+        return fill_in(self._delta(self.delta_kind, self.delta_key, PLACEHOLDER))
+
+
+class _Thinking(_Text):
+    kind, delta_kind, delta_key = "thinking", "thinking_delta", "thinking"
+
+    def close(self, cut: bool) -> bytes:
+        return self._delta("signature_delta", "signature", _SIGNATURE) + super().close(cut)
+
+    def whole(self) -> JsonObject:
+        return super().whole() | {"signature": _SIGNATURE}
+
+    def _empty(self) -> JsonObject:
+        return super()._empty() | {"signature": ""}
+
+
+class _ToolUse(_Text):
+    """`input` has to be an object, so arguments stream only once they have begun as one."""
+
+    kind, delta_kind, delta_key = "tool_use", "input_json_delta", "partial_json"
+
+    def __init__(self, index: int, streamed: bool, call: CallStart) -> None:
+        super().__init__(index, streamed=False)
+        self._streamed = streamed
+        # Kimi's ids do not fit. The call_ids rewrite gives history the family's form, whatever the id.
+        self._id = call.id if _TOOL_USE_ID.fullmatch(call.id) else new_id("toolu")
+        self._name = call.name
+
+    def write(self, text: str) -> bytes:
+        if not self.shortcut and not self._kept:
+            text = text.lstrip()  # the SDK cannot parse a blank start
+            if not text:
+                return b""
+            if self._streamed and text[0] == "{":
+                self.shortcut = self._deltas()
+        return super().write(text)
+
+    def close(self, cut: bool) -> bytes:
+        if not self._streamed or not self._kept:
+            return super().close(cut)
+        return self._deltas()(escaped(jsonio.dumps_text(self._input()))) + super().close(cut)
+
+    def whole(self) -> JsonObject:
+        return self._empty() | {"input": self._input()}
+
+    def _empty(self) -> JsonObject:
+        return {"type": self.kind, "id": self._id, "name": self._name, "input": {}}
+
+    def _input(self) -> object:
+        """What is no JSON object is kept as text, where no tool will take it for its arguments."""
+        text, scanner = "".join(self._kept), JsonScanner()
+        scanner.scan(text)  # the parser below would let NaN through
+        try:
+            if scanner.complete and text[0] == "{":
+                return jsonio.loads_text(text)
+        except ValueError:
+            pass
+        return {"raw_arguments": text} if text else {}
+
+
+class MessagesEncoder(BlockEncoder):
+    def __init__(self, prepared: Prepared, record: Record, shows_reasoning: bool) -> None:
+        super().__init__(record, shows_reasoning)
+        self._id = record.response_id = prepared.response_id or new_id("msg")
+        self._model = prepared.body.get("model") or ""
+        self._stops = prepared.body.get("stop")
+        self._streamed = prepared.stream
+        self._blocks: list[_Text] = []
+
+    def _start(self) -> bytes:
+        return named_event("message_start", message=self._message([], None, None))
+
+    def _new_block(self, head: Head) -> Block:
+        index, block = len(self._blocks), _Thinking if isinstance(head, Reasoning) else _Text
+        if isinstance(head, CallStart):
+            self._blocks.append(_ToolUse(index, self._streamed, head))
+        else:
+            self._blocks.append(block(index, self._streamed))
+        return self._blocks[-1]
+
+    def _ping(self) -> bytes:
+        return named_event("ping")
+
+    def _stop(self, error: ApiError | None) -> bytes:
+        if error:
+            return sse.encode(error_body(error), "error")
+        reason, sequence = self._why_it_stopped()
+        delta = {"stop_reason": reason, "stop_sequence": sequence}
+        return named_event("message_delta", delta=delta, usage=self._tokens()) + named_event("message_stop")
+
+    def _body(self) -> JsonObject:
+        return self._message([block.whole() for block in self._blocks], *self._why_it_stopped())
+
+    def _message(self, content: list[JsonObject], reason: str | None, sequence: str | None) -> JsonObject:
+        return {
+            "id": self._id,
+            "type": "message",
+            "role": "assistant",
+            "model": self._model,
+            "content": content,
+            "stop_reason": reason,
+            "stop_sequence": sequence,
+            "usage": self._tokens(),
+        }
+
+    def _why_it_stopped(self) -> tuple[str, str | None]:
+        if self._finish_reason in _EARLY_STOPS:
+            return _EARLY_STOPS[self._finish_reason], None
+        matched = self._last_choice.get("matched_stop") or self._last_choice.get("stop_reason")
+        if isinstance(self._stops, list) and matched in self._stops:
+            return "stop_sequence", matched
+        return "tool_use" if any(isinstance(block, _ToolUse) for block in self._blocks) else "end_turn", None
+
+    def _tokens(self) -> JsonObject:
+        usage = self._usage()
+        return {
+            "input_tokens": usage.prompt - usage.cached,  # Anthropic's counts add up to the prompt
+            "cache_creation_input_tokens": 0,
+            "cache_read_input_tokens": usage.cached,
+            "output_tokens": usage.completion,
+        }

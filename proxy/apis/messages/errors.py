@@ -1,0 +1,52 @@
+"""Errors in Anthropic's shape."""
+
+import re
+
+from proxy import jsonio
+from proxy.engine_errors import CONTEXT_LENGTH_EXCEEDED
+from proxy.errors import ApiError
+
+_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+# Where the engines put each number when they refuse a long prompt.
+_LIMIT = re.compile(
+    r"(?:(?:context|allowed|model) (?:length|size)|max_(?:seq|input)_len|max_num_tokens)(?: is| of)? \(?(\d+)"
+)
+_PROMPT = re.compile(
+    r"(\d+) (?:input tokens|tokens from the input|in the messages)"
+    r"|(?:input|prompt|request)(?: length)? \((?:length )?(\d+)|(?:resulted in|prompt has) (\d+)",
+    re.IGNORECASE,
+)
+_OUTPUT = re.compile(r"(\d+) (?:output tokens|(?:tokens for|in) the completion)|too large: (\d+)")
+
+
+def error_body(error: ApiError) -> bytes:
+    kind = _TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+    message = _too_long(error.message) if error.code == CONTEXT_LENGTH_EXCEEDED else error.message
+    return jsonio.dumps({"type": "error", "error": {"type": kind, "message": message}})
+
+
+def _too_long(message: str) -> str:
+    """Agents know these words, and read from the numbers how far to compact or to lower `max_tokens`."""
+    limit, prompt, output = (_number(pattern, message) for pattern in (_LIMIT, _PROMPT, _OUTPUT))
+    if prompt > limit > 0:
+        message = f"{prompt} tokens > {limit} maximum"
+    elif prompt and prompt + output > limit > 0:
+        message = f"input length and `max_tokens` exceed context limit: {prompt} + {output} > {limit}"
+    return message if message.startswith("prompt is too long") else f"prompt is too long: {message}"
+
+
+def _number(pattern: re.Pattern[str], message: str) -> int:
+    match = pattern.search(message)
+    return int(match[match.lastindex or 0]) if match else 0

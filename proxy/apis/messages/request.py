@@ -1,0 +1,99 @@
+"""A Messages request as a Chat one."""
+
+from proxy.apis.messages.history import read_messages, read_system
+from proxy.apis.translation import Translation, objects
+from proxy.engines.target import Target
+from proxy.errors import bad_field
+from proxy.jsonio import JsonObject
+from proxy.rewrites.fields import optional, required
+
+# The first row is translated. The second concerns only Anthropic's own service.
+OWN_FIELDS = frozenset(
+    """
+    system max_tokens stop_sequences tools tool_choice thinking output_config output_format mcp_servers
+    metadata cache_control service_tier speed inference_geo container context_management diagnostics betas
+    """.split()  # noqa: SIM905
+)
+_MODES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
+_THINKING = {"enabled": True, "adaptive": True, "between_tools": True, "disabled": False}
+
+
+def read(body: JsonObject, out: Translation, target: Target, counting: bool) -> None:
+    if body.get("system") is not None:
+        read_system(body["system"], "system", out)
+    read_messages(required(body, "messages", list), out)
+    _read_tools(body, out)
+    if counting:
+        out.chat.pop("stream", None)
+    else:
+        out.limit(required(body, "max_tokens", int), "max_tokens")
+    if stops := optional(body, "stop_sequences", list):
+        if not all(type(stop) is str and stop for stop in stops):
+            raise bad_field("stop_sequences", "must be an array of non-empty strings")
+        out.chat["stop"] = stops
+    config = optional(body, "output_config", dict) or {}
+    if output_format := optional(config, "format", dict, "output_config."):
+        out.constrain(output_format, "output_config.format.")
+    elif output_format := optional(body, "output_format", dict):  # its name during the beta
+        out.constrain(output_format, "output_format.")
+
+    thinking = wants_thinking(body)
+    if _continue_prefill(out, target) and thinking is None:
+        thinking = False  # the answer has begun, so the output cannot start in reasoning
+    if thinking is not None:
+        budget = (body.get("thinking") or {}).get("budget_tokens")
+        out.chat["thinking"] = {"type": "enabled" if thinking else "disabled", "budget_tokens": budget}
+    # On Chat an effort turns reasoning on, which here is for `thinking` alone to do.
+    effort = optional(config, "effort", str, "output_config.")
+    if effort and (thinking or target.family.reasons(thinking)):
+        out.chat["reasoning_effort"] = effort
+
+
+def wants_thinking(body: JsonObject) -> bool | None:
+    """None leaves it to the model's template."""
+    thinking = optional(body, "thinking", dict)
+    if thinking is None:
+        return None
+    kind = required(thinking, "type", str, "thinking.")
+    if kind not in _THINKING:
+        raise bad_field("thinking.type", 'must be "enabled", "adaptive" or "disabled"')
+    return _THINKING[kind]
+
+
+def _read_tools(body: JsonObject, out: Translation) -> None:
+    for tool, path in objects(optional(body, "tools", list) or [], "tools"):
+        kind = optional(tool, "type", str, path) or "custom"
+        if kind != "custom":  # only Anthropic knows its schema
+            out.leave_out(f"tools.{kind}")
+            continue
+        out.offer(
+            required(tool, "name", str, path),
+            optional(tool, "description", str, path),
+            optional(tool, "input_schema", dict, path),
+            optional(tool, "strict", bool, path),
+        )
+    if body.get("mcp_servers"):
+        out.leave_out("mcp_servers")
+    if (choice := optional(body, "tool_choice", dict)) is None:
+        return
+    kind = required(choice, "type", str, "tool_choice.")
+    if kind not in _MODES:
+        raise bad_field("tool_choice.type", 'must be "auto", "any", "tool" or "none"')
+    out.choose(_MODES[kind], required(choice, "name", str, "tool_choice.") if kind == "tool" else None)
+    if optional(choice, "disable_parallel_tool_use", bool, "tool_choice.") and out.tools:
+        out.chat["parallel_tool_calls"] = False
+
+
+def _continue_prefill(out: Translation, target: Target) -> bool:
+    """A last message from the assistant is the start of the answer."""
+    last = out.messages[-1]
+    if last["role"] != "assistant" or "tool_calls" in last:
+        return False
+    if not last["content"] and len(out.messages) > 1:
+        out.messages.pop()
+        return False
+    out.chat["continue_final_message"] = True
+    # A strict engine loses the field above, and then needs a new turn to write in.
+    if target.dialect.accepted is None:
+        out.chat["add_generation_prompt"] = False
+    return True

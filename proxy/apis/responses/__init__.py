@@ -1,0 +1,35 @@
+"""OpenAI's Responses API, without stored state."""
+
+from functools import partial
+
+from proxy import jsonio
+from proxy.apis.base import Api, Encoder
+from proxy.apis.chat import error_body
+from proxy.apis.responses import request
+from proxy.apis.responses.encoder import ResponsesEncoder
+from proxy.apis.responses.tools import Toolbox
+from proxy.apis.translation import Translation
+from proxy.config import Config
+from proxy.engines.target import Target
+from proxy.jsonio import JsonObject
+from proxy.record import Record
+from proxy.rewrites import Prepared
+
+
+def _begin(
+    body: JsonObject, header_id: str | None, target: Target, config: Config, record: Record
+) -> tuple[Prepared, Encoder]:
+    translation = Translation(body, request.OWN_FIELDS)
+    toolbox = Toolbox(translation)
+    fill = partial(request.read, body, translation, toolbox)
+    prepared = translation.prepare(fill, target, config, header_id)
+    return prepared, ResponsesEncoder(body, toolbox, prepared, record)
+
+
+RESPONSES = Api("responses", _begin, error_body)
+INPUT_TOKENS = Api(
+    "input_tokens",
+    _begin,
+    error_body,
+    count_body=lambda count: jsonio.dumps({"object": "response.input_tokens", "input_tokens": count}),
+)

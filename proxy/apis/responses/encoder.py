@@ -1,0 +1,116 @@
+"""Repaired events as a response."""
+
+from itertools import count
+
+from proxy import sse
+from proxy.apis.blocks import Block, BlockEncoder, Head, named_event, new_id
+from proxy.apis.responses.items import CustomCall, FunctionCall, Item, Message, Thought
+from proxy.apis.responses.tools import Toolbox
+from proxy.engine_errors import CONTEXT_LENGTH_EXCEEDED
+from proxy.errors import ApiError
+from proxy.events import CallStart, Reasoning
+from proxy.jsonio import JsonObject
+from proxy.record import Record
+from proxy.rewrites import Prepared
+
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+# The request's fields that a response repeats, and their defaults.
+_ECHOED: JsonObject = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "reasoning": None,
+    "temperature": None,
+    "text": {"format": {"type": "text"}},
+    "tool_choice": "auto",
+    "top_p": None,
+}
+_STATELESS = {"background": False, "previous_response_id": None, "store": False, "truncation": "disabled"}
+
+
+class ResponsesEncoder(BlockEncoder):
+    def __init__(self, request: JsonObject, toolbox: Toolbox, prepared: Prepared, record: Record) -> None:
+        super().__init__(record)
+        record.response_id = prepared.response_id or new_id("resp")
+        self._header = {
+            "id": record.response_id,
+            "object": "response",
+            "created_at": int(record.received_at),
+            "model": prepared.body.get("model") or "",
+        }
+        self._settings = {
+            **{
+                key: default if request.get(key) is None else request[key] for key, default in _ECHOED.items()
+            },
+            **_STATELESS,
+            "tools": toolbox.declared,
+        }
+        self._toolbox = toolbox
+        self._seals = "reasoning.encrypted_content" in (request.get("include") or ())
+        self._numbers = count()
+        self._items: list[Item] = []
+
+    def _start(self) -> bytes:
+        response = self._response("in_progress")
+        return self._lifecycle("created", response) + self._lifecycle("in_progress", response)
+
+    def _new_block(self, head: Head) -> Block:
+        place = len(self._items), self._numbers
+        if isinstance(head, CallStart):
+            tool = self._toolbox.find(head.name)
+            self._items.append((CustomCall if tool.custom else FunctionCall)(*place, head.id, tool))
+        else:
+            self._items.append(
+                Thought(*place, self._seals) if isinstance(head, Reasoning) else Message(*place)
+            )
+        return self._items[-1]
+
+    def _ping(self) -> bytes:
+        return sse.KEEP_ALIVE
+
+    def _stop(self, error: ApiError | None) -> bytes:
+        response = self._body()
+        if error:
+            cause = {"code": _failure_code(error), "message": error.message}
+            response |= {"status": "failed", "error": cause, "incomplete_details": None, "completed_at": None}
+        return self._lifecycle(response["status"], response)
+
+    def _body(self) -> JsonObject:
+        if reason := _INCOMPLETE.get(self._finish_reason or ""):
+            outcome = self._response("incomplete") | {"incomplete_details": {"reason": reason}}
+        else:
+            now = self._record.received_at + self._record.elapsed()
+            outcome = self._response("completed") | {"completed_at": int(now)}
+        return outcome | {"usage": self._tokens() if self._record.usage else None}
+
+    def _lifecycle(self, step: str, response: JsonObject) -> bytes:
+        return named_event(f"response.{step}", sequence_number=next(self._numbers), response=response)
+
+    def _response(self, status: str) -> JsonObject:
+        return {
+            **self._header,
+            "status": status,
+            "output": [item.value for item in self._items],
+            **dict.fromkeys(("error", "incomplete_details", "completed_at", "usage")),
+            **self._settings,
+        }
+
+    def _tokens(self) -> JsonObject:
+        usage = self._usage()
+        return {
+            "input_tokens": usage.prompt,
+            "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
+            "output_tokens": usage.completion,
+            "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+            "total_tokens": usage.prompt + usage.completion,
+        }
+
+
+def _failure_code(error: ApiError) -> str:
+    """Clients decide by it whether to compact, wait, give up or retry."""
+    if error.code == CONTEXT_LENGTH_EXCEEDED:
+        return CONTEXT_LENGTH_EXCEEDED
+    if error.status == 429:
+        return "rate_limit_exceeded"
+    return "invalid_prompt" if error.status in (400, 413, 422) else "server_error"

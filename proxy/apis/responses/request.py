@@ -1,0 +1,49 @@
+"""A Responses request as a Chat one."""
+
+from proxy.apis.responses.history import read_input
+from proxy.apis.responses.tools import Toolbox
+from proxy.apis.translation import Translation, text_part
+from proxy.errors import ApiError
+from proxy.jsonio import JsonObject
+from proxy.rewrites.fields import optional
+
+_RESEND = "This server stores nothing: send the whole conversation, with earlier output items, in `input`."
+_STATEFUL = {
+    "previous_response_id": _RESEND,
+    "conversation": _RESEND,
+    "background": "This server stores nothing: leave it out, and set `stream` to follow a long response.",
+    "prompt": "This server stores no prompts: send the text in `instructions`.",
+}
+_LEFT_OUT = ("top_logprobs", "max_tool_calls", "context_management", "moderation")
+# The first row is translated. The others concern only OpenAI's own service.
+OWN_FIELDS = frozenset(
+    """
+    input instructions max_output_tokens tools tool_choice parallel_tool_calls text reasoning include
+    store metadata client_metadata truncation service_tier safety_identifier
+    prompt_cache_key prompt_cache_retention prompt_cache_options
+    """.split()  # noqa: SIM905
+).union(_STATEFUL, _LEFT_OUT)
+
+
+def read(body: JsonObject, out: Translation, toolbox: Toolbox) -> None:
+    for key, advice in _STATEFUL.items():
+        if body.get(key):
+            raise ApiError(
+                400, f"`{key}` is not supported. {advice}", param=key, code="unsupported_parameter"
+            )
+    for key in _LEFT_OUT:
+        if body.get(key):
+            out.leave_out(key)
+    if instructions := optional(body, "instructions", str):
+        out.instruct([text_part(instructions)])
+    toolbox.add(optional(body, "tools", list) or [], "tools")
+    read_input(body.get("input"), out, toolbox)
+    toolbox.choose(body.get("tool_choice"))
+    if optional(body, "parallel_tool_calls", bool) is False and out.tools:
+        out.chat["parallel_tool_calls"] = False
+    out.limit(optional(body, "max_output_tokens", int), "max_output_tokens")
+    if text_format := optional(optional(body, "text", dict) or {}, "format", dict, "text."):
+        out.constrain(text_format, "text.format.")
+    if effort := optional(optional(body, "reasoning", dict) or {}, "effort", str, "reasoning."):
+        out.chat["reasoning_effort"] = effort
+    optional(body, "include", list)
