@@ -7,24 +7,24 @@ from dataclasses import replace
 import pytest
 
 from proxy.cli.demo import CONFIG
-from proxy.debug.demo import Reply, play
+from proxy.debug.answers import Answer, Call
+from proxy.debug.demo import play
 from proxy.fixers.chain import FIXER_NAMES
 
 
 async def test_every_scene_is_repaired():
     leak, markup, shape, fence = (repaired for _, _, repaired in await play(CONFIG))
-    assert leak == Reply("The table says 14:05.", "High tide is at 14:05.", finish="stop")
-    assert markup == Reply(
-        "I need the table.", "", "tide_table", "functions.tide_table:0", '{"port": "Oban"}', "tool_calls"
-    )
-    assert json.loads(shape.arguments) == {"port": "372", "days": 2}
-    assert (shape.id, shape.finish) == ("functions.tide_table:0", "tool_calls")
+    assert leak == Answer("The table says 14:05.", "High tide is at 14:05.", finish="stop")
+    call = Call("functions.tide_table:0", "tide_table", '{"port": "Oban"}')
+    assert markup == Answer("I need the table.", "", [call], "tool_calls")
+    assert json.loads(shape.calls[0].arguments) == {"port": "372", "days": 2}
+    assert (shape.calls[0].id, shape.finish) == ("functions.tide_table:0", "tool_calls")
     assert json.loads(fence.content) == {"high": "14:05"}
 
 
 async def test_the_repairs_come_from_the_fixers():
     for _, broken, unrepaired in await play(replace(CONFIG, disable_fixer=tuple(FIXER_NAMES))):
-        assert (unrepaired.content, unrepaired.arguments) == (broken.content, broken.arguments)
+        assert unrepaired.without_ids() == broken.without_ids()
 
 
 @pytest.mark.parametrize("width", [80, 120])

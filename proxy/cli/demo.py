@@ -2,8 +2,6 @@
 
 import argparse
 import asyncio
-import shutil
-import sys
 
 from proxy import logs
 from proxy.config import Config
@@ -18,7 +16,6 @@ CONFIG = Config(
     engine_parsers="off",
     log_level="error",
 )
-_NARROWEST, _WIDEST = 40, 120
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +26,5 @@ def run(arguments: argparse.Namespace) -> int:
     logs.configure(CONFIG)
     from proxy.debug.demo import play, render
 
-    width = min(max(shutil.get_terminal_size().columns, _NARROWEST), _WIDEST)
-    print(render(asyncio.run(play(CONFIG)), Columns(width, colours=logs.takes_colour(sys.stdout))))
+    print(render(asyncio.run(play(CONFIG)), Columns.for_stdout()))
     return 0

@@ -58,7 +58,7 @@ def entry_of(trace: Trace, config: Config) -> bytes:
 
 def bytes_of(body: JsonObject | None) -> bytes:
     """What one of an entry's four bodies holds."""
-    return str(body["text"]).encode("utf-8", "surrogateescape") if body else b""
+    return str(body.get("text", "")).encode("utf-8", "surrogateescape") if body else b""
 
 
 def _outcome(record: Record) -> JsonObject:

@@ -5,8 +5,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
+import structlog
+
 from proxy.config import Config
 from proxy.debug.capture_file import CaptureFile
+from proxy.debug.ring import Ring
+
+log = structlog.get_logger()
 
 _FLUSH_SECS = 3.0
 
@@ -31,4 +36,11 @@ async def recording(config: Config) -> AsyncIterator[Recorder]:
             file = CaptureFile(config.capture_file, config.capture_max_bytes, only_repaired)
             stack.push_async_callback(asyncio.to_thread, file.close, _FLUSH_SECS)
             recorder.sinks.append(file.add)
+        if config.debug_port is not None:
+            from proxy.debug.inspector.server import inspecting
+
+            ring = Ring(config.debug_requests)
+            recorder.inspector_url = await stack.enter_async_context(inspecting(config, ring))
+            recorder.sinks.append(ring.add)
+            log.info("inspector_listening", url=recorder.inspector_url)
         yield recorder

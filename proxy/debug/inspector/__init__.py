@@ -1,0 +1,1 @@
+"""A page that shows recent requests. It works from capture lines alone."""
