@@ -78,3 +78,9 @@ def fold(body, index=0):
                     answer.calls.append([name, ""])
                 answer.calls[call.get("index", -1)][1] += call["function"].get("arguments") or ""
     return answer
+
+
+def error_of(body):
+    """The error event of a stream that must still have ended properly."""
+    assert body.endswith(DONE)
+    return documents(body)[-1]["error"]
