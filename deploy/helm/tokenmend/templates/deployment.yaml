@@ -23,6 +23,8 @@ spec:
       {{- end }}
     spec:
       terminationGracePeriodSeconds: {{ include "tokenmend-sidecar.gracePeriod" $sidecar }}
+      {{- /* Always named: the API server would keep an old name in the deprecated serviceAccount field. */}}
+      serviceAccountName: {{ .Values.serviceAccountName | default "default" | quote }}
       automountServiceAccountToken: {{ not (empty .Values.serviceAccountName) }}
       {{- /* A Service named sglang would inject SGLANG_PORT, which that engine reads as its own setting. */}}
       enableServiceLinks: false
@@ -31,7 +33,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- $placement := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
-      {{- with include "tokenmend._given" (concat (list .Values "imagePullSecrets" "serviceAccountName" "runtimeClassName") $placement) }}
+      {{- with include "tokenmend._given" (concat (list .Values "imagePullSecrets" "runtimeClassName") $placement) }}
       {{- trim . | nindent 6 }}
       {{- end }}
       initContainers:

@@ -12,7 +12,7 @@ native: true
 
 # The engine: http://, https://, grpc:// or grpcs://.
 upstream: http://127.0.0.1:30000
-# "::" in an IPv6 cluster.
+# "::" takes IPv6 as well.
 host: 0.0.0.0
 port: 8000
 # Serves /metrics with no key and no TLS.

@@ -108,13 +108,12 @@ so an idle pod gives up its GPUs in seconds. It needs bash in the engine's image
 {{- define "tokenmend-sidecar.engineLifecycle" -}}
 {{- include "tokenmend-sidecar._check" . -}}
 {{- $limit := add .Values.drain.delaySeconds .Values.drain.timeoutSeconds 2 -}}
-{{- $loopback := eq .Values.host "::" | ternary "::1" "127.0.0.1" -}}
 preStop:
   exec:
     command:
       - bash
       - -c
-      - while ((SECONDS < {{ $limit }})) && (true <>/dev/tcp/{{ $loopback }}/{{ int .Values.port }}) 2>/dev/null; do sleep 1; done
+      - while ((SECONDS < {{ $limit }})) && (true <>/dev/tcp/127.0.0.1/{{ int .Values.port }}) 2>/dev/null; do sleep 1; done
 {{- end }}
 
 {{/* The pod's terminationGracePeriodSeconds. */}}

@@ -1,0 +1,222 @@
+"""What the charts render, and what they refuse."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from deploy.generate import CHART, LIBRARY
+from deploy.generate.__main__ import files
+from proxy import __version__
+from proxy.config import Config
+from proxy.settings.sources import load
+from tests.deploy.charts import (
+    EVERYTHING,
+    EXAMPLES,
+    PROFILE,
+    Refused,
+    container,
+    environment,
+    helm,
+    objects,
+    pod_of,
+    render,
+    run,
+)
+
+
+def pod_with(values=None, *flags, **options):
+    return pod_of(render(values, *flags, **options)["Deployment/demo"])
+
+
+def config_of(pod):
+    return load(Config, {}, environment(container(pod, "tokenmend")))
+
+
+def test_generated_files_are_current():
+    stale = [path.name for path, text in files().items() if path.read_text() != text]
+    assert not stale, "run `python -m deploy.generate`, with helm on the path"
+
+
+@pytest.mark.parametrize("chart", [CHART, LIBRARY], ids=lambda path: path.name)
+def test_the_default_tag_is_the_package_version(chart):
+    assert yaml.safe_load((chart / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def test_lint():
+    assert "0 chart(s) failed" in run("helm", "lint", "--strict", LIBRARY)
+    assert "0 chart(s) failed" in helm("lint", "--strict", values=EVERYTHING)
+
+
+@pytest.mark.parametrize("example", [path.stem for path in EXAMPLES])
+def test_an_example_points_the_proxy_at_its_engine(example):
+    pod = pod_with(example=example)
+    config, engine = config_of(pod), container(pod, "engine")
+    name, scheme = example.split("-")
+    assert (config.engine, config.upstream) == (name, f"{scheme}://127.0.0.1:30000")
+    assert environment(engine) == {"ENGINE_PORT": "30000", "MODEL_DIR": str(config.model_dir)}
+    assert any("grpc" in argument for argument in engine["args"]) == config.speaks_grpc
+
+
+def test_settings_of_every_type_reach_the_proxy_unchanged():
+    settings = {
+        "max-body-bytes": 134217729,
+        "keep-alive-secs": 0.5,
+        "worker-id": str(2**64 - 1),
+        "engine-parsers": False,
+        "observe": True,
+        "enable-message-hash": False,
+        "forward-route": ["/a", "/b"],
+        "capture-file": '/tmp/a "b": c',
+        "profile-file": ["/mine.toml"],
+        "model-dir": "/model/kimi",
+        "engine": None,
+    }
+    sidecar = {"settings": settings, "profiles": {"acme.toml": PROFILE}, "drain": {"timeoutSeconds": 0}}
+    assert dataclasses.asdict(config_of(pod_with({"sidecar": sidecar}))) == dataclasses.asdict(
+        Config(
+            upstream="http://127.0.0.1:30000",
+            listen="0.0.0.0:8000",
+            metrics_listen="0.0.0.0:9090",
+            drain_timeout_secs=0,
+            max_body_bytes=134217729,
+            keep_alive_secs=0.5,
+            worker_id=2**64 - 1,
+            engine_parsers="off",
+            observe=True,
+            forward_route=("/a", "/b"),
+            capture_file=Path('/tmp/a "b": c'),
+            profile_file=(Path("/mine.toml"), Path("/etc/tokenmend/profiles/acme.toml")),
+            model_dir=Path("/model/kimi"),
+        )
+    )
+
+
+def test_the_engine_gets_large_numbers_in_full():
+    assert container(pod_with(EVERYTHING), "engine")["args"][-4:] == [
+        "--tp",
+        "8",
+        "--max-total-tokens",
+        "4000000",
+    ]
+
+
+def test_the_sidecar_starts_after_other_init_containers_or_is_a_plain_container():
+    native, plain = pod_with(EVERYTHING), pod_with(EVERYTHING, "--set=sidecar.native=false")
+    assert [each["name"] for each in native["initContainers"]] == ["fetch", "tokenmend"]
+    assert container(native, "tokenmend")["restartPolicy"] == "Always"
+    assert [each["name"] for each in plain["containers"]] == ["engine", "tokenmend"]
+    assert "restartPolicy" not in container(plain, "tokenmend")
+
+
+def test_ports_and_times_follow_their_values():
+    drain = {"delaySeconds": 7, "timeoutSeconds": 1000000, "engineExitSeconds": 20}
+    made = render({"sidecar": {"port": 8443, "host": "::", "drain": drain}})
+    pod = pod_of(made["Deployment/demo"])
+    assert made["Service/demo"]["spec"]["ports"][0]["targetPort"] == 8443
+    assert config_of(pod).listen_address == ("::", 8443)
+    assert pod["terminationGracePeriodSeconds"] == 1000027
+    wait = container(pod, "engine")["lifecycle"]["preStop"]["exec"]["command"][-1]
+    assert "SECONDS < 1000009" in wait
+    assert "/dev/tcp/127.0.0.1/8443" in wait
+
+
+def test_a_changed_profile_rolls_the_pods():
+    one, other = (pod_with({"sidecar": {"profiles": {"acme.toml": PROFILE + end}}}) for end in ("", "#"))
+    assert one != other
+
+
+def test_a_digest_replaces_the_tag():
+    digest = "sha256:" + "0" * 64
+    pod = pod_with({"sidecar": {"image": {"digest": digest, "tag": "1"}}})
+    assert container(pod, "tokenmend")["image"] == f"registry.example.com/tokenmend@{digest}"
+
+
+def test_selectors_take_the_server_pods_alone():
+    made = render(EVERYTHING | {"podLabels": {"app.kubernetes.io/component": "mine"}})
+    server = made["Deployment/demo"]["spec"]["template"]["metadata"]["labels"]
+    for selector in (
+        made["Service/demo"]["spec"]["selector"],
+        made["Service/demo-metrics"]["spec"]["selector"],
+        made["PodDisruptionBudget/demo"]["spec"]["selector"]["matchLabels"],
+    ):
+        assert selector.items() <= server.items()
+        assert not selector.items() <= made["Pod/demo-test"]["metadata"]["labels"].items()
+    scraped = made["ServiceMonitor/demo-metrics"]["spec"]["selector"]["matchLabels"]
+    services = [name for name in made if name.startswith("Service/")]
+    assert [name for name in services if scraped.items() <= made[name]["metadata"]["labels"].items()] == [
+        "Service/demo-metrics"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("assignment", "named"),
+    [
+        ("replicas=2", "replicas"),
+        ("engine.arg[0]=x", "'arg'"),
+        ("engine.resources.limit.cpu=1", "'limit'"),
+        ("sidecar.natve=false", "natve"),
+        ("sidecar.enabled=false", "enabled"),
+        ("sidecar.drain.timeout=1", "'timeout'"),
+        ("sidecar.settings.profil=kimi-k2", "profil"),
+        ("sidecar.settings.log-level=verbose", "log-level"),
+        ("sidecar.settings.workers=0", "workers"),
+        ("sidecar.settings.workers=many", "workers"),
+        ("sidecar.settings.api-key[0]=in-the-clear", "api-key"),
+        ("sidecar.settings.listen=:1", "listen"),
+        ("sidecar.profiles.acme=x", "acme"),
+        ("sidecar.upstream=127.0.0.1:30000", "upstream"),
+        ("sidecar.upstream=http://localhost:8000", "must all differ"),
+        ("sidecar.settings.debug-port=9090", "must all differ"),
+        ("engine.image=", "engine.image is required"),
+        ("prometheusRule.enabled=true", "needs serviceMonitor.enabled"),
+        ("prometheusRule.disabledAlerts[0]=TokenmendDwn", "disabledAlerts"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(assignment, named):
+    with pytest.raises(Refused, match=named):
+        render(None, f"--set={assignment}")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("modelVolume.nfs.server=x", "no tokenmend image is published"),
+        ("sidecar.image.repository=x", "modelVolume is required"),
+        ("modelVolume.nfs.server=x,sidecar.image.repository=localhost:5000/tokenmend:1", "repository"),
+    ],
+)
+def test_required_values_are_asked_for(given, message):
+    with pytest.raises(Refused, match=message):
+        run("helm", "template", CHART, f"--values={EXAMPLES[0]}", f"--set={given}")
+
+
+@pytest.fixture
+def own_chart(tmp_path):
+    """The chart that docs/deployment.md shows, made from its code blocks."""
+    page = (CHART.parents[2] / "docs/deployment.md").read_text()
+    for block in page.split("```yaml\n# mine/")[1:]:
+        name, _, text = block.partition("```")[0].partition("\n")
+        (tmp_path / "mine" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "mine" / name).write_text(text)
+    shutil.copytree(LIBRARY, tmp_path / "tokenmend" / LIBRARY.relative_to(CHART.parents[2]))
+    run("helm", "dependency", "build", "--skip-refresh", tmp_path / "mine")
+    return tmp_path / "mine"
+
+
+def test_another_chart_gets_the_same_container(own_chart):
+    theirs = pod_of(objects(run("helm", "template", "demo", own_chart))["Deployment/demo"])
+    ours = pod_with({"sidecar": {"settings": {"engine": None}}})
+    assert container(theirs, "tokenmend") == container(ours, "tokenmend")
+    assert container(theirs, "engine")["lifecycle"] == container(ours, "engine")["lifecycle"]
+    assert theirs["terminationGracePeriodSeconds"] == ours["terminationGracePeriodSeconds"]
+    with pytest.raises(Refused, match="natve"):
+        run("helm", "template", own_chart, "--set=tokenmend.natve=false")
+
+
+def test_the_parents_scope_is_refused(own_chart):
+    (own_chart / "templates/wrong.yaml").write_text('{{ include "tokenmend-sidecar.container" . }}')
+    with pytest.raises(Refused, match=r"pass \.Subcharts\.NAME"):
+        run("helm", "template", own_chart)

@@ -1,0 +1,135 @@
+"""The charts and the patch against a real Kubernetes API server."""
+
+import json
+
+import pytest
+
+from deploy.generate import DEPLOY
+from tests.deploy.charts import EVERYTHING, EXAMPLES, Refused, container, helm, pod_of, render, run
+from tests.deploy.cluster import api_server
+
+KINDS = "deployments,services,configmaps,poddisruptionbudgets,servicemonitors,prometheusrules"
+
+
+def kubectl(*words, document=None):
+    return run("kubectl", *words, stdin=json.dumps(document))
+
+
+def get(*words):
+    return json.loads(kubectl("get", "--output=json", *words))
+
+
+def names_in(release):
+    found = get(KINDS, f"--selector=app.kubernetes.io/instance={release}")["items"]
+    return {f"{each['kind']}/{each['metadata']['name']}" for each in found}
+
+
+def operator_kind(kind):
+    """Stands in for one of the Prometheus Operator's definitions, and accepts any fields."""
+    plural, group = f"{kind.lower()}s", "monitoring.coreos.com"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with api_server(folder) as kubeconfig, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(kubeconfig))
+        patch.setenv("KUBECACHEDIR", str(folder / "cache"))
+        for kind in ("ServiceMonitor", "PrometheusRule"):
+            kubectl("create", "--filename=-", document=operator_kind(kind))
+        kubectl("wait", "--for=condition=established", "crd", "--all")
+        yield
+
+
+def test_install_upgrade_roll_back_and_uninstall():
+    notes = helm("install", "demo")
+    assert "kubectl --namespace default port-forward service/demo 8000:8000" in notes
+    basic = {"Deployment/demo", "Service/demo", "PodDisruptionBudget/demo"}
+    assert names_in("demo") == basic
+    first = pod_of(get("deployment/demo"))
+
+    notes = helm("upgrade", "demo", "--set=sidecar.native=false", values=EVERYTHING)
+    assert "port-forward deployment/demo 8001" in notes
+    monitoring = {"Service/demo-metrics", "ServiceMonitor/demo-metrics", "PrometheusRule/demo-alerts"}
+    assert names_in("demo") == basic | monitoring | {"ConfigMap/demo-grafana"}
+    pod = pod_of(get("deployment/demo"))
+    assert [each["name"] for each in pod["containers"]] == ["engine", "tokenmend"]
+    (profiles,) = (volume["configMap"]["name"] for volume in pod["volumes"] if "configMap" in volume)
+    assert get("configmap", profiles)["data"] == EVERYTHING["sidecar"]["profiles"]
+
+    run("helm", "rollback", "demo")
+    assert (names_in("demo"), pod_of(get("deployment/demo"))) == (basic, first)
+
+    run("helm", "uninstall", "demo")
+    assert names_in("demo") == set()
+
+
+@pytest.mark.parametrize("example", [path.stem for path in EXAMPLES])
+def test_an_example_installs(example):
+    helm("install", example, example=example)
+    assert container(pod_of(get("deployment", example)), "tokenmend")["restartPolicy"] == "Always"
+
+
+@pytest.mark.parametrize("release", ["2.5-kimi", "k" * 53], ids=["digit and dot", "longest"])
+def test_any_release_name_installs(release):
+    helm("install", release, values=EVERYTHING)
+    assert len(names_in(release)) == 7
+
+
+def test_a_bare_pod_with_no_model_and_an_autoscaler_installs():
+    values = {
+        "replicaCount": None,
+        "strategy": {"type": "Recreate"},
+        "sidecar": {"native": False, "model": {"volumeName": ""}},
+        "engine": {"sharedMemory": ""},
+    }
+    helm("install", "bare", values=values)
+    kubectl("scale", "deployment/bare", "--replicas=3")
+    helm("upgrade", "bare", values=values)
+    assert get("deployment/bare")["spec"]["replicas"] == 3
+
+
+def test_the_sidecar_and_the_test_pod_meet_the_restricted_standard():
+    kubectl("create", "namespace", "strict")
+    kubectl("label", "namespace", "strict", "pod-security.kubernetes.io/enforce=restricted")
+    made = render(EVERYTHING, "--namespace=strict")
+    kubectl("create", "--filename=-", document=made["Pod/demo-test"])
+
+    spec = pod_of(made["Deployment/demo"]) | {
+        "initContainers": [container(pod_of(made["Deployment/demo"]), "tokenmend")]
+    }
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "strict"}, "spec": spec}
+    with pytest.raises(Refused, match=r'violates PodSecurity.*container "engine"'):
+        kubectl("create", "--filename=-", document=pod)
+    spec["containers"][0]["securityContext"] = spec["initContainers"][0]["securityContext"]
+    kubectl("create", "--filename=-", document=pod)
+
+
+def test_the_patch_adds_the_sidecar_and_keeps_the_rest():
+    patch = (DEPLOY / "sidecar-patch.yaml").read_text()
+    kubectl("create", "deployment", "mine", "--image=sglang", "--", "serve", "--port=30000")
+    before = container(pod_of(get("deployment/mine")), "sglang")
+    with pytest.raises(Refused, match="image: Required value"):
+        kubectl("patch", "deployment/mine", f"--patch={patch}")
+
+    renamed = f"--patch={patch.replace('name: engine', 'name: sglang')}"
+    kubectl("patch", "deployment/mine", renamed)
+    pod = pod_of(get("deployment/mine"))
+    (engine,) = pod["containers"]
+    assert "preStop" in engine.pop("lifecycle")
+    assert engine == before
+    assert container(pod, "tokenmend")["restartPolicy"] == "Always"
+    assert pod["terminationGracePeriodSeconds"] == 340
+    assert "no change" in kubectl("patch", "deployment/mine", renamed)
