@@ -1,11 +1,13 @@
 """A Chat request as every prompt format reads it. The rewrites have already checked the messages' types."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from proxy import jsonio
-from proxy.errors import bad_field
+from proxy.errors import ApiError, bad_field
 from proxy.jsonio import JsonObject
 from proxy.rewrites.fields import optional, required
 from proxy.turn import Turn
@@ -26,6 +28,11 @@ class Conversation:
     turn: Turn
     opens_reply: bool  # add_generation_prompt
     continues: bool  # the last message is the start of the reply
+    image_sizes: Sequence[tuple[int, int]] = ()  # width and height, in prompt order
+
+    @property
+    def reasons(self) -> bool:
+        return self.turn.family.reasons(self.turn.thinking)
 
     @property
     def callable_tools(self) -> list[JsonObject]:
@@ -83,6 +90,53 @@ def arguments_object(call: JsonObject) -> JsonObject:
     if not isinstance(arguments, dict):
         raise bad_field("messages", "holds a tool call whose `arguments` are not a JSON object")
     return arguments
+
+
+def response_schema(response_format: JsonObject) -> Any:
+    """None if any JSON will do."""
+    if response_format.get("type") == "json_object":
+        return None
+    wrapper = optional(response_format, "json_schema", dict, "response_format.")
+    return wrapper.get("schema", wrapper) if wrapper else response_format.get("schema")
+
+
+def spaced_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def sorted_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: sorted_keys(value[key]) for key in sorted(value)}
+    return [sorted_keys(item) for item in value] if isinstance(value, list) else value
+
+
+def with_results_matched(messages: list[JsonObject]) -> Iterator[JsonObject]:
+    """For formats without call ids: each run of results in the order of its calls, and under their names.
+
+    A run in which any id is unknown stays as it is.
+    """
+    calls: dict[str, tuple[int, str]] = {}
+    for is_result, group in groupby(messages, lambda message: message["role"] == "tool"):
+        run = list(group)
+        if not is_result:
+            for message in run:
+                if message["role"] == "assistant":
+                    calls = _calls_by_id(message)
+        elif all(result.get("tool_call_id") in calls for result in run):
+            run.sort(key=lambda result: calls[result["tool_call_id"]][0])
+            run = [result | {"tool": calls[result["tool_call_id"]][1]} for result in run]
+        yield from run
+
+
+def _calls_by_id(message: JsonObject) -> dict[str, tuple[int, str]]:
+    """Each call's position and name. Empty if an id is missing or shared, since then only order tells."""
+    calls = message.get("tool_calls", ())
+    found = {call["id"]: (at, call["function"]["name"]) for at, call in enumerate(calls) if call.get("id")}
+    return found if len(found) == len(calls) else {}
+
+
+def unknown_role() -> ApiError:
+    return bad_field("messages", "may hold only the roles system, developer, user, assistant and tool")
 
 
 def _read_message(original: JsonObject, index: int) -> JsonObject:

@@ -10,9 +10,22 @@ from proxy.turn import SPELLED_BRACKET
 _REPLACEMENT = "\ufffd"
 _LONGEST_CHARACTER = 4  # in bytes, so at most as many tokens
 
+# Byte-level vocabularies write a printable byte as itself, and the others as U+0100 onwards.
+_UNPRINTABLE = [*range(33), *range(127, 161), 173]
+_AS_LATIN_1 = {256 + position: byte for position, byte in enumerate(_UNPRINTABLE)}
+
+
+def byte_level_bytes(piece: str) -> bytes:
+    try:
+        return piece.translate(_AS_LATIN_1).encode("latin-1")
+    except UnicodeEncodeError:  # a marker that sits in the vocabulary as plain text
+        return piece.encode()
+
 
 class Vocabulary(ABC):
     """The decoding half of a tokenizer."""
+
+    eos_ids: tuple[int, ...] = ()
 
     def __init__(self, special: Container[int], added: Container[int]) -> None:
         self.special = special

@@ -56,7 +56,7 @@ def _unpack(archive: zipfile.ZipFile, folder: Path) -> None:
     # Paths to write come from our own list, never from the archive.
     entries = {PurePosixPath(entry.filename).as_posix(): entry for entry in archive.infolist()}
     wanted = {name: entries[name] for name in _DATA_FILES if name in entries}
-    # zipfile inflates in small steps, and no further than the declared size. Other methods have no such limit.
+    # zipfile inflates in small steps, up to the declared size. Other methods have no such limit.
     if any(
         entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in wanted.values()
     ):

@@ -10,18 +10,16 @@ import tokenizers
 
 from proxy import jsonio
 from proxy.prompts.base import Detokenizer
-from proxy.prompts.detokenizing import Vocabulary, WindowDetokenizer
+from proxy.prompts.codec import well_formed
+from proxy.prompts.detokenizing import Vocabulary, WindowDetokenizer, byte_level_bytes
 from proxy.prompts.tokenizer_config import TokenizerConfig
 
-# Byte-level vocabularies write a printable byte as itself, and the others as U+0100 onwards.
-_UNPRINTABLE = [*range(33), *range(127, 161), 173]
-_AS_LATIN_1 = {256 + position: byte for position, byte in enumerate(_UNPRINTABLE)}
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _ADDED_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 class JsonTokenizer(Vocabulary):
-    def __init__(self, path: Path, config: TokenizerConfig, eos_ids: tuple[int, ...]) -> None:
+    def __init__(self, path: Path, config: TokenizerConfig) -> None:
         # A batch is one prompt, so a pool with a thread for each of the node's cores would only idle.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         try:
@@ -40,20 +38,20 @@ class JsonTokenizer(Vocabulary):
             added=added.keys(),
         )
         self._added_bytes: dict[int, bytes] = {key: token.content.encode() for key, token in added.items()}
+        self._plain = tokenizers.Tokenizer(inner.model)  # it shares the model, and has no added tokens
+        self._plain.normalizer, self._plain.pre_tokenizer = inner.normalizer, inner.pre_tokenizer
         self._to_bytes = _byte_reader(inner)
         self.vocabulary_size: int = max(inner.get_vocab_size(False), max(added, default=-1) + 1)
-        own_eos = self.token_id(config.named.get("eos_token", ""))
-        self.eos_ids = tuple(dict.fromkeys(eos_ids if own_eos is None else (*eos_ids, own_eos)))
 
     def token_id(self, text: str) -> int | None:
         token: int | None = self._inner.token_to_id(text)
         return token
 
     def encode(self, text: str, add_bos: bool = False) -> list[int]:
-        # Unlike `encode`, the batch call releases the GIL.
-        (encoding,) = self._inner.encode_batch_fast([_well_formed(text)], add_special_tokens=add_bos)
-        ids: list[int] = encoding.ids
-        return ids
+        return _encode(self._inner, text, add_bos)
+
+    def encode_plain(self, text: str) -> list[int]:
+        return _encode(self._plain, text, False)
 
     def token_bytes(self, token: int) -> bytes:
         if token in self._added_bytes:
@@ -70,13 +68,11 @@ class JsonTokenizer(Vocabulary):
         return WindowDetokenizer(self, decode, skip_special, mark_spelled)
 
 
-def _well_formed(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which the library refuses."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text
+def _encode(tokenizer: tokenizers.Tokenizer, text: str, add_bos: bool) -> list[int]:
+    # Unlike `encode`, the batch call releases the GIL.
+    (encoding,) = tokenizer.encode_batch_fast([well_formed(text)], add_special_tokens=add_bos)
+    ids: list[int] = encoding.ids
+    return ids
 
 
 def _byte_reader(tokenizer: tokenizers.Tokenizer) -> Callable[[str], bytes] | None:
@@ -87,7 +83,7 @@ def _byte_reader(tokenizer: tokenizers.Tokenizer) -> Callable[[str], bytes] | No
     steps = decoder.get("decoders", [decoder])
     kinds = [step["type"] for step in steps]
     if kinds == ["ByteLevel"]:
-        return _byte_level_bytes
+        return byte_level_bytes
     # SentencePiece drops the space that starts a text. A reply continues its prompt, so there it stays.
     if kinds[-2:] == ["Fuse", "Strip"] and not steps[-1]["stop"]:
         kinds.pop()
@@ -99,13 +95,6 @@ def _byte_reader(tokenizer: tokenizers.Tokenizer) -> Callable[[str], bytes] | No
     if kinds[0] == "Replace" and first["content"] == " " and "String" in first["pattern"]:
         return partial(_sentencepiece_bytes, first["pattern"]["String"], "ByteFallback" in kinds)
     return None
-
-
-def _byte_level_bytes(piece: str) -> bytes:
-    try:
-        return piece.translate(_AS_LATIN_1).encode("latin-1")
-    except UnicodeEncodeError:  # a marker that sits in the vocabulary as plain text
-        return piece.encode()
 
 
 def _sentencepiece_bytes(space: str, has_byte_tokens: bool, piece: str) -> bytes:

@@ -1,29 +1,40 @@
 """One model's prompts: its format turns a conversation into ids, and its images take their places."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from proxy.errors import ApiError, bad_field
 from proxy.jsonio import JsonObject
 from proxy.prompts.base import ImageForm, Prompt, Tokenizer
-from proxy.prompts.conversation import image_parts, read_conversation
-from proxy.prompts.templates import ChatTemplate
+from proxy.prompts.conversation import Conversation, image_parts, read_conversation
+from proxy.prompts.vision import Vision
 from proxy.turn import Turn
+
+Format = Callable[[Conversation], Prompt]
 
 
 class ModelPrompter:
-    marks_spelled = False
-
-    def __init__(self, tokenizer: Tokenizer, templates: dict[str, ChatTemplate]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, prompt_format: Format, vision: Vision | None, marks_spelled: bool
+    ) -> None:
         self.tokenizer = tokenizer
-        self._templates = templates
+        self.marks_spelled = marks_spelled
+        self._format = prompt_format
+        self._vision = vision
 
     def image_urls(self, body: JsonObject) -> list[str]:
-        for path, _ in image_parts(body["messages"]):
-            raise bad_field(path, "is an image, which this model cannot be sent over gRPC")
-        return []
+        images = list(image_parts(body["messages"]))
+        if images and self._vision is None:
+            raise bad_field(images[0][0], "is an image, and over gRPC only Kimi's vision models take images")
+        return [url for _, url in images]
 
     def render(self, body: JsonObject, turn: Turn, images: Sequence[bytes], form: ImageForm) -> Prompt:
-        if "default" not in self._templates:
-            raise ApiError(400, "This model has no chat template.")
-        text = self._templates["default"].render(read_conversation(body, turn), {})
-        return Prompt(self.tokenizer.encode(text), text[-256:])
+        if len(self.image_urls(body)) != len(images):
+            raise ValueError("`images` must hold one file for each of image_urls(body)")
+        try:
+            conversation = read_conversation(body, turn)
+            if not (images and self._vision):
+                return self._format(conversation)
+            conversation.image_sizes = self._vision.measure(images)
+            return self._vision.attach(self._format(conversation), images, form)
+        except RecursionError:
+            raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None

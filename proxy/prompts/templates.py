@@ -5,13 +5,11 @@ print nonsense for the wrong one rather than fail, so each is tried on a small c
 """
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from proxy.errors import ApiError, bad_field
 from proxy.jsonio import JsonObject
 from proxy.prompts.conversation import Conversation, arguments_object, arguments_text, texts_of
-from proxy.prompts.files import read_object, read_text
 from proxy.prompts.jinja import Refusal, compile_template
 
 _ROLES = ("system", "user", "assistant", "tool")
@@ -125,25 +123,3 @@ class ChatTemplate:
 
 def _as_parts(text: str) -> list[JsonObject]:
     return [{"type": "text", "text": text}]
-
-
-def read_templates(folder: Path, override: Path | None, tokens: Mapping[str, str]) -> dict[str, ChatTemplate]:
-    """The templates named "default" and "tool_use", as far as they exist. Raises ValueError."""
-    if override is not None:
-        if (source := read_text(override)) is None:
-            raise ValueError(f"--chat-template: {override} does not exist")
-        return {"default": ChatTemplate(source, str(override), tokens)}
-    found: dict[str, tuple[str, Path]] = {}
-    for path in (folder / "chat_template.json", folder / "tokenizer_config.json"):  # later files win
-        entry = read_object(path).get("chat_template")
-        for variant in entry if isinstance(entry, list) else [{"name": "default", "template": entry}]:
-            if isinstance(variant, dict) and isinstance(variant.get("template"), str):
-                found[str(variant.get("name"))] = variant["template"], path
-    for name, file in (("default", "chat_template"), ("tool_use", "additional_chat_templates/tool_use")):
-        if source := read_text(path := folder / f"{file}.jinja"):
-            found[name] = source, path
-    return {
-        name: ChatTemplate(source, str(path), tokens)
-        for name, (source, path) in found.items()
-        if name in ("default", "tool_use")
-    }

@@ -1,0 +1,119 @@
+"""gpt-oss's tokenizer, through openai-harmony."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Set
+from pathlib import Path
+
+import openai_harmony
+from openai_harmony import HarmonyEncoding
+
+from proxy.prompts.detokenizing import Vocabulary, byte_level_bytes
+from proxy.prompts.files import TOKENIZER_JSON, read_text
+
+_VOCABULARY_FILE = "o200k_base.tiktoken"
+_VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
+_FOLDER_VARIABLE = "TIKTOKEN_ENCODINGS_BASE"
+_SPECIAL_IDS = range(199_998, 201_088)
+
+# The library holds the GIL, so it gets a long text in pieces. They are cut where no token can straddle:
+# after a letter or digit, before a space or punctuation other than an apostrophe.
+_PIECE_CHARS = 4096
+_LONGEST_PIECE = 32_768
+_WORD_END = re.compile(r"[^\W_](?=[\s\"(),.:;=，。])")
+
+
+class HarmonyTokenizer(Vocabulary):
+    vocabulary_size = _SPECIAL_IDS.stop
+
+    def __init__(self, folder: Path, vocabulary: Path | None) -> None:
+        super().__init__(special=_SPECIAL_IDS, added=_SPECIAL_IDS)
+        self.encoding = _load(_given_vocabulary(vocabulary) if vocabulary else _model_vocabulary(folder))
+        self._special_names = self.encoding.special_tokens_set
+
+    def token_id(self, text: str) -> int | None:
+        return self.encode(text)[0] if text in self._special_names else None
+
+    def encode(self, text: str, add_bos: bool = False) -> list[int]:
+        """gpt-oss adds nothing to a bare completion."""
+        return self._encode(text, self._special_names)
+
+    def encode_plain(self, text: str) -> list[int]:
+        return self._encode(text, frozenset())
+
+    def token_bytes(self, token: int) -> bytes:
+        if not 0 <= token < self.vocabulary_size:
+            return b""
+        return self.encoding.decode([token], "surrogateescape").encode(errors="surrogateescape")
+
+    def _encode(self, text: str, special: Set[str]) -> list[int]:
+        ids: list[int] = []
+        for piece in _pieces(text):
+            ids += self.encoding.encode(piece, allowed_special=special, disallowed_special=())
+        return ids
+
+
+def _pieces(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        word_end = _WORD_END.search(text, start + _PIECE_CHARS, start + _LONGEST_PIECE)
+        end = word_end.end() if word_end else start + _LONGEST_PIECE
+        yield text[start:end]
+        start = end
+
+
+def _given_vocabulary(path: Path) -> bytes:
+    text = read_text(path)
+    if text is None:
+        raise ValueError(f"--harmony-vocabulary: {path} does not exist")
+    if not _is_vocabulary(data := text.encode()):
+        raise ValueError(f"--harmony-vocabulary: {path} is not {_VOCABULARY_FILE}")
+    return data
+
+
+def _model_vocabulary(folder: Path) -> bytes | None:
+    """gpt-oss's tokenizer.json has the same ranks, which saves a download."""
+    text = read_text(folder / TOKENIZER_JSON) or ""
+    start = re.search(r'"vocab"\s*:\s*(?=\{)', text)
+    if not start:
+        return None
+    try:
+        ranks, _ = json.JSONDecoder().raw_decode(text, start.end())  # the merges are most of the file
+        data = b"".join(
+            b"%b %d\n" % (base64.b64encode(byte_level_bytes(piece)), ranks[piece])
+            for piece in sorted(ranks, key=ranks.get)[: _SPECIAL_IDS.start]
+        )
+    except (ValueError, TypeError):
+        return None
+    return data if _is_vocabulary(data) else None
+
+
+def _is_vocabulary(data: bytes) -> bool:
+    return hashlib.sha256(data).hexdigest() == _VOCABULARY_SHA256
+
+
+def _load(vocabulary: bytes | None) -> HarmonyEncoding:
+    """The library reads a file of one name from a folder named in the environment, or downloads it."""
+    name = openai_harmony.HarmonyEncodingName.HARMONY_GPT_OSS
+    before = os.environ.get(_FOLDER_VARIABLE)
+    try:
+        if vocabulary is None:
+            return openai_harmony.load_harmony_encoding(name)
+        with tempfile.TemporaryDirectory(prefix="tokenmend-") as folder:
+            Path(folder, _VOCABULARY_FILE).write_bytes(vocabulary)
+            os.environ[_FOLDER_VARIABLE] = folder
+            return openai_harmony.load_harmony_encoding(name)
+    except OSError:
+        raise ValueError("no temporary folder for Harmony's vocabulary: mount one") from None
+    except RuntimeError:
+        raise ValueError(
+            f"{_VOCABULARY_FILE} cannot be downloaded: give it with --harmony-vocabulary"
+        ) from None
+    finally:
+        os.environ.pop(_FOLDER_VARIABLE, None)
+        if before is not None:
+            os.environ[_FOLDER_VARIABLE] = before
