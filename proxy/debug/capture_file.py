@@ -3,6 +3,7 @@
 The newest lines are in FILE, and those before them in FILE.1. Each takes at most half of the limit.
 """
 
+import errno
 import os
 import stat
 import threading
@@ -13,6 +14,7 @@ from queue import SimpleQueue
 import structlog
 
 from proxy import jsonio
+from proxy.settings.schema import SettingsError
 
 log = structlog.get_logger()
 
@@ -29,6 +31,7 @@ class CaptureFile:
         # Each has one writer, so they need no lock.
         self._bytes_added = self._bytes_done = 0
         self._trouble: str | None = None
+        self._check_path()
         # A daemon, since a hung disk must not keep the process from ending.
         self._thread = threading.Thread(target=self._work, name="capture", daemon=True)
         self._thread.start()
@@ -45,8 +48,15 @@ class CaptureFile:
         self._lines.put(None)
         self._thread.join(timeout_secs)
 
+    def _check_path(self) -> None:
+        """A wrong path stops the start. A full disk does not: the pod must still come up."""
+        try:
+            self._append(b"")
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise SettingsError(f"capture-file: cannot write {self._path}: {error.strerror}") from None
+
     def _work(self) -> None:
-        self._write(b"")  # a wrong path shows at start-up, not with the first request
         while (line := self._lines.get()) is not None:
             if not self._only_repaired or jsonio.loads(line)["repairs"]:
                 self._write(line)

@@ -12,7 +12,7 @@ from proxy.turn import SPELLED_BRACKET, Turn
 
 def case_of(case_id: str, rerun: Rerun, index: int) -> JsonObject:
     """It expects what the fixers do now, and holds the request's tools and switches but no prompt."""
-    outcome, turn = rerun.run(), rerun.prepared().turn
+    outcome, turn = rerun.run(), rerun.prepared.turn
     raw = read_answers(rerun.reply)[index]
     engine: JsonObject = {"text": raw.content}
     if raw.reasoning or raw.calls:
@@ -34,7 +34,7 @@ def case_of(case_id: str, rerun: Rerun, index: int) -> JsonObject:
 
 def beyond_a_case(rerun: Rerun) -> list[str]:
     """What shaped this replay and has no key in a case."""
-    turn, config = rerun.prepared().turn, rerun.config
+    turn, config = rerun.prepared.turn, rerun.config
     found = {
         "--disable-fixer": config.disable_fixer,
         "--unknown-tools": config.unknown_tools != "auto",
@@ -55,7 +55,7 @@ def _request(turn: Turn) -> JsonObject:
         named = {"type": "function", "function": {"name": turn.named_tool}}
         request["tool_choice"] = named if turn.tool_choice == "named" else turn.tool_choice
     if turn.prior_calls:
-        request["messages"] = _history(turn.prior_calls)
+        request["messages"] = _history(turn)
     if turn.thinking is not None:
         request["chat_template_kwargs"] = {"thinking": turn.thinking}
     if turn.constraint in ("json", "regex"):
@@ -69,14 +69,15 @@ def _request(turn: Turn) -> JsonObject:
     return request | {name: False for name, on in switches.items() if not on}
 
 
-def _history(calls: int) -> list[JsonObject]:
-    """Only the number of past calls matters: Kimi's ids count on from it."""
+def _history(turn: Turn) -> list[JsonObject]:
+    """Only the number of past calls matters, and whether a result comes last."""
     function = {"name": "earlier", "arguments": "{}"}
-    made = [{"id": f"call_{at}", "type": "function", "function": function} for at in range(calls)]
+    made = [{"id": f"call_{at}", "type": "function", "function": function} for at in range(turn.prior_calls)]
     return [
         {"role": "user", "content": "Go."},
         {"role": "assistant", "content": "", "tool_calls": made},
         *({"role": "tool", "tool_call_id": call["id"], "content": "Done."} for call in made),
+        *([] if turn.after_results else [{"role": "user", "content": "Go on."}]),
     ]
 
 

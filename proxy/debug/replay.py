@@ -14,8 +14,8 @@ from proxy.debug.rerun import Rerun
 from proxy.debug.saved import UnreadableError
 from proxy.engines.dialects import DIALECTS, GENERIC
 from proxy.engines.target import Target
-from proxy.formats import catalog
 from proxy.formats.family import Family
+from proxy.formats.profiles import load_profiles
 from proxy.jsonio import JsonObject
 from proxy.settings.schema import settings_of
 
@@ -57,8 +57,10 @@ def from_reply(reply: bytes, given: Given, notes: list[str]) -> Rerun:
     config = offline_config(given.settings)
     answers = read_answers(reply).values()
     names = [doc.get("model") for doc in (given.request or {}, *documents(reply)[:1])]
-    found = catalog.detect([name for name in names if isinstance(name, str)], None, None)
-    family = _family(config, found[0].name if found else catalog.GENERIC.name)
+    found = load_profiles(config.profile_file).detect(
+        [name for name in names if type(name) is str], None, None
+    )
+    family = _family(config, found[0].name if found else "generic")
     if config.profile == "auto" and not found:
         notes.append("the model's family is not known, so its markup is not parsed; set --profile")
     splits, parses = any(each.reasoning for each in answers), any(each.calls for each in answers)
@@ -108,9 +110,10 @@ def _captured_settings(captured: JsonObject) -> dict[str, Any]:
 
 def _family(config: Config, otherwise: str) -> Family:
     name = otherwise if config.profile == "auto" else config.profile
-    if name not in catalog.FAMILIES:
+    families = load_profiles(config.profile_file).families
+    if name not in families:
         raise UnreadableError(f"its profile {name!r} is not built in; give --profile-file or --profile")
-    return catalog.FAMILIES[name]
+    return families[name]
 
 
 def _with_parsers(target: Target, config: Config) -> Target:

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from proxy.apis.base import Api
 from proxy.apis.chat import CHAT, ChatEncoder
@@ -42,6 +43,7 @@ class Rerun:
     api: Api = CHAT  # the request's
     turn: JsonObject = field(default_factory=dict)  # what the transport knew
 
+    @cached_property
     def prepared(self) -> Prepared:
         record = Record(self.api.name, "", "replay")
         prepared, _ = self.api.begin(copy.deepcopy(self.request), None, self.target, self.config, record)
@@ -52,9 +54,8 @@ class Rerun:
         config = replace(self.config, disable_fixer=(*self.config.disable_fixer, *without))
         repairs = _OrderedRepairs()
         record = Record(self.api.name, "", "replay", repairs=repairs)
-        prepared = self.prepared()
         # Every API encodes the same events, so Chat's encoding shows the repairs of all.
         api = self.api if self.api.native else CHAT
-        reply = Reply(api, prepared, ChatEncoder(prepared, config, record), config, record)
+        reply = Reply(api, self.prepared, ChatEncoder(self.prepared, config, record), config, record)
         out = reply.feed(self.reply) + reply.close() if is_stream(self.reply) else reply.whole(self.reply)
         return Outcome(read_answers(out), repairs.names)

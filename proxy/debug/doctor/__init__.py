@@ -1,0 +1,1 @@
+"""Probes for an OpenAI-compatible endpoint."""
