@@ -23,6 +23,7 @@ class Turn:
     named_tool: str | None = None
     parallel_calls: bool = True
     prior_calls: int = 0  # in the whole history; Kimi's ids count on from here
+    after_results: bool = False  # the last message is a tool's
 
     thinking: bool | None = None  # the template's switch; None leaves the family's default
     prompt_tail: str | None = None  # the end of the prompt, when the proxy rendered it
@@ -53,12 +54,12 @@ class Turn:
         tags = self.family.reasoning
         if tags and self.prompt_tail is not None:
             return self.prompt_tail.rstrip().endswith(tags.open)
-        return self.family.starts_in_reasoning(self.thinking)
+        return self.family.starts_in_reasoning(self.thinking, self.after_results)
 
     @property
     def thinking_off(self) -> bool:
-        """Whether a model that can reason was told not to."""
+        """Whether a model that can reason was told not to. An engine may have changed the default."""
         tags = self.family.reasoning
         if tags and self.prompt_tail is not None:
             return self.prompt_tail.rstrip().endswith(tags.close)
-        return tags is not None and not self.family.reasons(self.thinking)
+        return tags is not None and self.thinking is False and not self.family.reasons(False)

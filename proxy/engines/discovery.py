@@ -9,8 +9,9 @@ from proxy.engines import dialects
 from proxy.engines.dialects import Dialect
 from proxy.engines.model_files import ModelFiles, find_model_folder, read_model_files
 from proxy.engines.target import Target
-from proxy.formats import catalog
+from proxy.formats.catalog import GENERIC
 from proxy.formats.family import Family
+from proxy.formats.profiles import load_profiles
 from proxy.jsonio import JsonObject
 
 # GET when the body is None, else POST. It returns the JSON of a 200, else None, and raises when the engine
@@ -79,24 +80,26 @@ class _Discovery:
         return files
 
     def _choose_family(self, names: list[str], info: JsonObject, files: ModelFiles) -> Family:
-        found = catalog.detect(
+        profiles = load_profiles(self.config.profile_file)
+        found = profiles.detect(
             [*names, str(files.folder)] if files.folder else names,
             files.model_type or _text(info, "model_type"),
             files.template or _text(info, "chat_template"),
         )
         if self.config.profile != "auto":
-            chosen = catalog.FAMILIES[self.config.profile]
+            chosen = profiles.families[self.config.profile]
             self.reasons["profile"] = "set by --profile"
-            if found and chosen not in (found[0], catalog.GENERIC):
+            if found and profiles.contradicts(chosen, found[0]):
                 self.warnings.append(
                     f"--profile is {chosen.name}, but the model looks like {found[0].name} ({found[1]})."
+                    " Reasoning and tool calls may be lost or garbled: remove --profile, or correct it."
                 )
             return chosen
         if found is None:
             self.warnings.append(
                 "The model is of no known family, so its markup is not parsed. Set --profile."
             )
-        family, self.reasons["profile"] = found or (catalog.GENERIC, "no family matches the model")
+        family, self.reasons["profile"] = found or (GENERIC, "no family matches the model")
         return family
 
     async def _choose_parsers(

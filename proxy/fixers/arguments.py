@@ -12,14 +12,12 @@ from proxy.events import CallArgs, CallEnd, CallStart, Event, Lane
 from proxy.fixers.coercion import Coercer
 from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import Context, Fixer, narrowed
-from proxy.fixers.schema import Schema
-from proxy.formats.json_scanner import STRING_STOPS, JsonScanner, Token
+from proxy.formats.json_scanner import RAW_STOPS, JsonScanner, Token
 from proxy.formats.markers import markers_of
+from proxy.formats.schema import Schema
 
-_CONTROLS = "".join(map(chr, range(32)))
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")
-_STOPS = STRING_STOPS + _CONTROLS
 
 
 class Arguments(Fixer):
@@ -43,7 +41,7 @@ class Arguments(Fixer):
     def lane(self, lane: Lane) -> Lane | None:
         if lane.output is not CallArgs:
             return lane
-        return narrowed(lane, _STOPS, True) if self._calls[lane.call_index].streams_string else None
+        return narrowed(lane, RAW_STOPS, True) if self._calls[lane.call_index].streams_string else None
 
 
 class _CallText:
@@ -56,7 +54,7 @@ class _CallText:
         self._after_backslash = False
         schema = None if "coercion" in disabled else context.turn.tools.get(tool)
         self._coercer = Coercer(Schema.of_tool(schema), context.buffer(), self._count_coercion)
-        framing = () if "leaks" in disabled else family.leaks + (family.calls.closers if family.calls else ())
+        framing = () if "leaks" in disabled else family.leaks + family.closers
         self._rest = Edges(markers_of(*framing), context.buffer(), self._count_leak, trim_start=False)
 
     @property

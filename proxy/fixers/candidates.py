@@ -12,6 +12,7 @@ from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import Context
 from proxy.formats.json_document import JsonDocument
 from proxy.formats.markers import Markers, markers_of
+from proxy.turn import SPELLED_BRACKET
 
 if TYPE_CHECKING:
     import regex
@@ -89,7 +90,7 @@ class RegexCandidate(OpenCandidate):
         self._next_check = self._text.size * 5 // 4
         if self._pattern is None:
             return True
-        text = self._text.peek().rstrip()
+        text = self._text.peek().rstrip().replace(SPELLED_BRACKET, "<")
         try:
             return any(
                 self._pattern.fullmatch(form, partial=True, timeout=_REGEX_SECONDS)

@@ -10,6 +10,9 @@ from itertools import count
 from proxy.config import Config
 from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.arguments import Arguments
+from proxy.fixers.brackets import SpelledBrackets
+from proxy.fixers.channels import ChannelSplit
+from proxy.fixers.drafts import DraftedCalls
 from proxy.fixers.echoes import Echoes
 from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.forced import ForcedCalls
@@ -32,11 +35,16 @@ def build_chain(turn: Turn, config: Config, repairs: Counter[tuple[str, str]]) -
 
 def _text_fixers(context: Context) -> list[Fixer]:
     turn, family = context.turn, context.turn.family
-    fixers: list[Fixer] = [ReasoningSplit(context)]
-    if family.calls and turn.allows_calls:
-        fixers.append(MarkupCalls(context, family.calls))
+    fixers: list[Fixer] = [ChannelSplit(context, family.channels)] if family.channels else []
+    fixers.append(ReasoningSplit(context))
+    if turn.allows_calls and (markup := family.markup):
+        if family.reasoning and markup.drafts.stops:
+            fixers.append(DraftedCalls(context, markup))
+        fixers.append(MarkupCalls(context, markup))
     if family.leaks or family.reasoning:
         fixers.append(Leaks(context))
+    if turn.marks_spelled_brackets:
+        fixers.append(SpelledBrackets(context))
     if turn.forces_call:
         fixers.append(ForcedCalls(context))
     if turn.constraint == "json":

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from proxy import jsonio
-from proxy.fixers.schema import ANYTHING, Schema
 from proxy.formats.held import Held
-from proxy.formats.json_scanner import NUMBER, JsonScanner, Token, read_string
+from proxy.formats.json_scanner import NUMBER, JsonScanner, Token, read_string, type_of
+from proxy.formats.schema import ANYTHING, Schema
 
 
 @dataclass(slots=True)
@@ -76,7 +76,7 @@ class Coercer:
             return source
         coerced = self._converted(source, schema) or self._wrapped(source, schema)
         if coerced:
-            self._count(f"to_{_type_of(coerced)}")
+            self._count(f"to_{type_of(coerced)}")
         return coerced or source
 
     def _next_schema(self) -> Schema:
@@ -98,7 +98,7 @@ class Coercer:
         if spelled in ("true", "false") or _is_exact_number(spelled):
             return spelled if _fits(spelled, schema) else None
         spelled = spelled.strip(" \t\r\n")
-        if not spelled.startswith(("[", "{")) or _type_of(spelled) not in schema.types:
+        if not spelled.startswith(("[", "{")) or type_of(spelled) not in schema.types:
             return None
         tokens = _tokens_of(spelled)
         return Coercer(schema, self._held.sibling(), self._count).feed(tokens) if tokens else None
@@ -112,13 +112,8 @@ class Coercer:
         return f"[{fitted}]" if fitted else None
 
 
-def _type_of(source: str) -> str:
-    types = {'"': "string", "[": "array", "{": "object", "t": "boolean", "f": "boolean", "n": "null"}
-    return types.get(source[0]) or ("integer" if source.lstrip("-").isdigit() else "number")
-
-
 def _fits(source: str, schema: Schema) -> bool:
-    kind = _type_of(source)
+    kind = type_of(source)
     if kind == "string":
         value = read_string(source)
         return value is None or schema.takes_string(value)
@@ -127,11 +122,11 @@ def _fits(source: str, schema: Schema) -> bool:
 
 def _is_whole_float(source: str, schema: Schema) -> bool:
     """JSON Schema counts 2.0 as an integer."""
-    return "integer" in schema.types and _type_of(source) == "number" and float(source).is_integer()
+    return "integer" in schema.types and type_of(source) == "number" and float(source).is_integer()
 
 
 def _is_exact_number(text: str) -> bool:
-    return NUMBER.fullmatch(text) is not None and (_type_of(text) == "integer" or math.isfinite(float(text)))
+    return NUMBER.fullmatch(text) is not None and (type_of(text) == "integer" or math.isfinite(float(text)))
 
 
 def _tokens_of(text: str) -> list[Token] | None:

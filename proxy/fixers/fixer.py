@@ -1,19 +1,22 @@
 """What a fixer is, and what the fixers of one choice share."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
 from typing import ClassVar
 
 from proxy.config import Config
-from proxy.events import CallArgs, Event, Lane, Text
+from proxy.events import CallArgs, Event, Lane, Reasoning, Text
 from proxy.formats.held import Held
+from proxy.formats.tape import ParserContext
 from proxy.turn import Turn
 
 # The engine's reasons that mean the model ended the turn itself.
 NATURAL_ENDS = ("stop", "tool_calls")
+
+_Piece = Text | Reasoning | CallArgs
 
 
 @dataclass(slots=True)
@@ -26,6 +29,9 @@ class Context:
 
     def buffer(self) -> Held:
         return Held(self.config.max_held_chars)
+
+    def for_parser(self, count: Callable[[str], None]) -> ParserContext:
+        return ParserContext(self.turn.tools, self.parsed_indexes, self.config.max_held_chars, count)
 
 
 class Fixer:
@@ -62,6 +68,11 @@ def narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
     return Lane(lane.output, _union(lane.stops, stops), lane.call_index, passes_escapes)
 
 
+def continued(lane: Lane, own: Lane | None) -> Lane | None:
+    """The lane through a fixer that makes its own promise about what `lane` delivers."""
+    return narrowed(own, lane.stops, lane.passes_escapes) if own and lane.stops else own
+
+
 @cache
 def _union(first: str, second: str) -> str:
     return "".join(dict.fromkeys(first + second))
@@ -72,8 +83,8 @@ def joined(events: list[Event]) -> list[Event]:
     result: list[Event] = []
     for _, run in groupby(events, type):
         group = list(run)
-        if not isinstance(group[0], Text | CallArgs):
+        if not isinstance(group[0], _Piece):
             result += group
-        elif text := "".join([event.text for event in group if isinstance(event, Text | CallArgs)]):
+        elif text := "".join([event.text for event in group if isinstance(event, _Piece)]):
             result.append(replace(group[0], text=text))
     return result

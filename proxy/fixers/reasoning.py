@@ -8,8 +8,8 @@ from typing import Literal
 
 from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.candidates import Candidate, JsonCandidate, OpenCandidate, RegexCandidate
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
-from proxy.formats.catalog import THINK_TAGS
+from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued
+from proxy.formats.family import THINK_TAGS
 from proxy.formats.markers import markers_of
 
 _LONGEST_INDENT = 256  # whitespace before an opening tag
@@ -21,7 +21,7 @@ class ReasoningSplit(Fixer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         turn = self._turn = context.turn
-        self._tags = turn.family.reasoning
+        self._tags = None if turn.family.channels else turn.family.reasoning  # channels have been split
         self._state: Literal["start", "reasoning", "content"] = "start" if self._tags else "content"
         self._source: type[Text] | type[Reasoning] = Text  # the events in which the reasoning arrives
         self._tail = ""  # could still become a marker
@@ -29,7 +29,9 @@ class ReasoningSplit(Fixer):
         self._candidate: Candidate | None = None
         self._doubted = context.buffer()
         self._untouched = True  # no text has been filed yet
-        self._misfiled = turn.thinking_off  # what the engine calls reasoning is content
+        # What the engine calls reasoning is content.
+        self._misfiled = self._tags is not None and turn.thinking_off
+        self._after_tag = False  # where a padded family's newlines are framing
         self._owes_tag = False
 
     def feed(self, event: Event, out: list[Event]) -> None:
@@ -48,13 +50,15 @@ class ReasoningSplit(Fixer):
             out.append(event)
 
     def lane(self, lane: Lane) -> Lane | None:
+        if self._after_tag:
+            return None
         if self._state == "content":
-            if lane.output is Text:
+            if lane.output is not Reasoning:
                 return lane
             return Lane(Text) if self._misfiled and "misfiled" in self._counted else None
         if self._state == "start" or self._tail or self._candidate or self._untouched:
             return None
-        return Lane(Reasoning, self._enders.stops) if lane.output is self._source else None
+        return continued(lane, Lane(Reasoning, self._enders.stops)) if lane.output is self._source else None
 
     def _read_text(self, event: Text, out: list[Event]) -> None:
         if self._state == "start":
@@ -64,7 +68,15 @@ class ReasoningSplit(Fixer):
         else:
             if self._state == "reasoning":
                 self._leave(out)
-            out.append(event)
+            if not self._after_tag:
+                out.append(event)
+            elif text := self._unpadded(event.text):
+                out.append(Text(text))
+
+    def _unpadded(self, text: str) -> str:
+        text = text.lstrip("\n")
+        self._after_tag = not text
+        return text
 
     def _read_start(self, text: str, out: list[Event]) -> None:
         assert self._tags
@@ -92,9 +104,9 @@ class ReasoningSplit(Fixer):
 
     def _enter(self, source: type[Text] | type[Reasoning]) -> None:
         self._state, self._source = "reasoning", source
-        calls = self._turn.family.calls
+        markup = None if self._turn.family.channels else self._turn.family.markup
         parsed = self._turn.allows_calls and "calls" not in self._context.config.disable_fixer
-        openers = calls.ends_reasoning if calls and parsed else ()
+        openers = markup.ends_reasoning if markup and parsed else ()
         closer = (self._tags.close,) if self._tags and source is Text else ()
         self._enders = markers_of(*closer, *openers)
 
@@ -107,8 +119,10 @@ class ReasoningSplit(Fixer):
         self._enter(Reasoning)
         if not self._untouched:
             return
-        # Without tags of its own, the model was not meant to reason; only what follows can prove that it did.
-        unexpected = not self._tags and (self._turn.thinking is False or self._turn.family.has_markers)
+        # If the model was not meant to reason, only what follows can prove that it did.
+        turn, family = self._turn, self._turn.family
+        expected = family.channels or family.reasons(turn.thinking) or turn.starts_in_reasoning
+        unexpected = not expected and (turn.thinking is False or family.has_markers)
         self._candidate = OpenCandidate(self._enders) if unexpected else self._constrained_answer()
 
     def _constrained_answer(self) -> Candidate | None:
@@ -120,6 +134,8 @@ class ReasoningSplit(Fixer):
         return JsonCandidate(self._context, self._enders) if turn.constraint or turn.forces_call else None
 
     def _read_reasoning(self, text: str, out: list[Event]) -> None:
+        if self._after_tag and self._source is Text:
+            text = self._unpadded(text)
         if self._candidate is not None:
             if not self._doubted.add(text):
                 self._count("overflow")
@@ -140,7 +156,7 @@ class ReasoningSplit(Fixer):
             self._count_once("misfiled")
         self._leave(out)
         if start < len(text):
-            out.append(Text(text[start:]))
+            self._read_text(Text(text[start:]), out)
 
     def _settle(self, event: Event, out: list[Event]) -> None:
         """A call or the end has come, so nothing more can complete what is held."""
@@ -185,6 +201,7 @@ class ReasoningSplit(Fixer):
             out.append(Reasoning(tag))
         else:
             self._count_once("split")
+            self._after_tag = self._turn.family.padded
 
 
 class InlineReasoning(Fixer):

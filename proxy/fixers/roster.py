@@ -2,6 +2,7 @@
 
 from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
+from proxy.formats.harmony import Harmony
 from proxy.formats.names import new_call_id, read_kimi_id
 
 
@@ -60,7 +61,13 @@ class Roster(Fixer):
 
     def _refusal(self, call: CallStart) -> str | None:
         turn = self._context.turn
-        if self._context.config.unknown_tools == "drop" and call.name not in turn.tools:
+        policy, is_harmony = self._context.config.unknown_tools, isinstance(turn.family.channels, Harmony)
+        # Harmony's calls cannot stay text, and gpt-oss makes them unasked.
+        if is_harmony and (turn.tool_choice == "none" or turn.named_tool not in (None, call.name)):
+            return "tool_choice"
+        if policy == "auto" and is_harmony and turn.tools and not Harmony.is_built_in(call.name):
+            policy = "drop"
+        if policy == "drop" and call.name not in turn.tools:
             return "unknown_tool"
         return "extra_call" if self._total and not turn.parallel_calls else None
 

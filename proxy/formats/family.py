@@ -1,14 +1,21 @@
 """A model family: the markers it writes and what its template needs."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
+from proxy.formats.channels import Channels
+from proxy.formats.parser import Markup
 from proxy.formats.shape import CallShape
 
 
 class Span(NamedTuple):
     open: str
     close: str
+
+
+THINK_TAGS = Span("<think>", "</think>")
 
 
 @dataclass(frozen=True)
@@ -18,26 +25,45 @@ class Family:
     # Whether it reasons, given the template's thinking switch.
     thinks: Literal["always", "unless_off", "if_on"] = "unless_off"
     prefilled: bool = False  # when it reasons, the prompt has written the opening tag
+    prefilled_after_results: bool | None = None  # if that differs when the last message is a tool's
+    padded: bool = False  # newlines after either reasoning tag are framing
+    # The kwarg by which the template turns reasoning on and off, or "reasoning_effort" for that field.
+    switch: str = "thinking"
+    efforts: Mapping[str, str] = field(default_factory=dict, hash=False)  # a refused effort, and the nearest
+
+    channels: Channels | None = None  # frames the whole reply
     calls: CallShape | None = None
+    other_calls: CallShape | None = None  # a second form, which some of the family's models write instead
     leaks: tuple[str, ...] = ()  # tokens that are framing at the edges of a channel
     # "kimi" is functions.NAME:N, counted over the conversation; "mistral" is nine letters or digits.
     call_ids: Literal["opaque", "kimi", "mistral"] = "opaque"
     names_tool_results: bool = False  # the template reads `name` from tool messages
-    switch: str = "thinking"  # the kwarg by which the template turns reasoning on and off
     # How the proxy renders the prompt for an engine that takes token ids.
     prompt: Literal["template", "kimi-k2.5", "kimi-k3", "deepseek-v3.2", "harmony"] = "template"
+
+    @cached_property
+    def markup(self) -> Markup | None:
+        shapes = tuple(shape for shape in (self.calls, self.other_calls) if shape)
+        return Markup(shapes) if shapes else None
+
+    @cached_property
+    def closers(self) -> tuple[str, ...]:
+        """The markers that an engine's parser may leave at the end of a call's arguments."""
+        parts = (self.calls, self.other_calls, self.channels)
+        return tuple(marker for part in parts if part for marker in part.closers)
 
     @property
     def has_markers(self) -> bool:
         """Whether the detokenizer must keep special tokens for the output to be parsed."""
-        return bool(self.reasoning or self.calls)
+        return bool(self.reasoning or self.calls or self.channels)
 
     def reasons(self, thinking: bool | None) -> bool:
         """Whether the model is meant to reason, given the template's thinking switch (None: not set)."""
-        if self.reasoning is None:
+        if self.reasoning is None and self.channels is None:
             return False
         return self.thinks == "always" or (self.thinks == "unless_off" if thinking is None else thinking)
 
-    def starts_in_reasoning(self, thinking: bool | None) -> bool:
+    def starts_in_reasoning(self, thinking: bool | None, after_results: bool = False) -> bool:
         """Whether the template leaves reasoning open."""
-        return self.prefilled and self.reasons(thinking)
+        differs = after_results and self.prefilled_after_results is not None
+        return bool(self.prefilled_after_results if differs else self.prefilled) and self.reasons(thinking)

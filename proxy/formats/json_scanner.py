@@ -12,6 +12,7 @@ Kind = Literal[
 Token = tuple[Kind, str]
 
 STRING_STOPS: Final = '"\\'
+RAW_STOPS: Final = STRING_STOPS + "".join(map(chr, range(32)))  # all that a string must escape
 NUMBER: Final = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 
 _STRING_BODY = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
@@ -142,6 +143,12 @@ class JsonScanner:
 def _match_end(pattern: re.Pattern[str], text: str, at: int) -> int:
     match = pattern.match(text, at)
     return match.end() if match else at
+
+
+def type_of(source: str) -> str:
+    """JSON Schema's name for the type of a value, given its text."""
+    types = {'"': "string", "[": "array", "{": "object", "t": "boolean", "f": "boolean", "n": "null"}
+    return types.get(source[0]) or ("integer" if source.lstrip("-").isdigit() else "number")
 
 
 def read_string(literal: str) -> str | None:

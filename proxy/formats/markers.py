@@ -5,12 +5,12 @@ from functools import cache
 
 
 class Markers:
-    """A set of markers, none the start of another. It keeps no state, so all requests share it."""
+    """A set of markers. Where one is the start of another, the shorter wins. All requests share it."""
 
     def __init__(self, markers: tuple[str, ...]) -> None:
         self.stops = "".join(sorted({marker[0] for marker in markers}))
         self._stop = re.compile(f"[{re.escape(self.stops)}]" if markers else "(?!)")
-        self._whole = re.compile("|".join(map(re.escape, markers)))
+        self._whole = re.compile("|".join(map(re.escape, sorted(markers, key=len))) or "(?!)")
         self._prefixes = {marker[:size] for marker in markers for size in range(1, len(marker))}
         self.longest = max(map(len, markers), default=0)
 
@@ -28,6 +28,16 @@ class Markers:
             if text[tail.start() :] in self._prefixes:
                 return tail.start(), ""
         return len(text), ""
+
+    def match(self, text: str, at: int) -> str | None:
+        """The marker that starts at `at`: empty if none does, and None if that takes more text to tell."""
+        if whole := self._whole.match(text, at):
+            return whole[0]
+        rest = text[at : at + self.longest]
+        return None if not rest or rest in self._prefixes else ""
+
+    def removed_from(self, text: str) -> str:
+        return self._whole.sub("", text)
 
 
 @cache

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 _KIMI_ID = re.compile(r"(?:functions\.)+([\w.:/-]+):([0-9]{1,9})")
+_NAME = re.compile(r"[\w.:/-]+")
 _PUNCTUATION = re.compile(r"[\W_]+")
 _COUNTER = re.compile(r"[\W_]*[0-9]*")
 _PREFIX = re.compile(r"(?:functions?[\W_]*)?")
@@ -22,6 +23,17 @@ def read_kimi_id(text: str) -> tuple[str, int] | None:
     """The name and the number in `functions.NAME:N`."""
     match = _KIMI_ID.fullmatch(text)
     return (match[1], int(match[2])) if match else None
+
+
+def read_name(header: str, tools: Collection[str], framed: bool) -> tuple[str | None, bool]:
+    """The tool that a header names, and whether the call is well formed. Only then may it be unknown."""
+    header = header.strip()
+    if header in tools:
+        return header, framed
+    cleaned = header.partition("<")[0].strip("\"'`?!,;:= \t\n").removeprefix("functions.")
+    if cleaned in tools:
+        return cleaned, False
+    return (header, True) if framed and _NAME.fullmatch(header) else (None, False)
 
 
 def offered_tool(header: str, tools: Collection[str]) -> str | None:

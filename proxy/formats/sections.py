@@ -1,227 +1,74 @@
-"""Calls in a section, each a header and JSON arguments between control tokens, as Kimi writes them.
+"""Calls that are a name and then JSON arguments, as Kimi, DeepSeek V3 and Mistral write them.
 
-    SECTION_OPEN  CALL_OPEN header ARGUMENTS_OPEN {"json": 1} CALL_CLOSE  ...  SECTION_CLOSE
-
-Markup is held until its header names a tool. Then it was framing; otherwise it goes out as text.
+CALL_OPEN  NAME_PREFIX name[:number]  ARGUMENTS_OPEN {"json": 1} ARGUMENTS_CLOSE  CALL_CLOSE
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
-from proxy.events import CallArgs, CallEnd, CallStart, Event, Lane, Text
-from proxy.formats.held import Held
-from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
-from proxy.formats.markers import Markers
-from proxy.formats.names import offered_tool, read_kimi_id
-from proxy.formats.shape import ParserContext
-
-_Role = Literal["section_open", "section_close", "call_open", "arguments_open", "call_close"]
-_LONGEST_HEADER = 512
-_SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
+from proxy.formats.markers import Markers, markers_of
+from proxy.formats.names import offered_tool, read_kimi_id, read_name
+from proxy.formats.shape import CallShape, Place, Spellings
+from proxy.formats.tape import Mismatch, Reading, Tape
 
 
-@dataclass(frozen=True)
-class SectionCalls:
-    """Each field lists a marker's spellings, the proper one first."""
+@dataclass(frozen=True, kw_only=True)
+class SectionCalls(CallShape):
+    arguments_open: Spellings  # whitespace around it is as the model writes it, and optional
+    arguments_close: str = ""  # the same
+    name_prefix: str = ""
+    numbered: bool = False  # the header is Kimi's call id, functions.NAME:N
+    id_open: str = ""  # may follow the name, with an id of the model's own
 
-    section_open: tuple[str, ...]
-    call_open: tuple[str, ...]
-    arguments_open: tuple[str, ...]
-    call_close: tuple[str, ...]
-    section_close: tuple[str, ...]
-
-    @cached_property
-    def ends_reasoning(self) -> tuple[str, ...]:
+    @property
+    def ends_reasoning(self) -> Spellings:
+        if not (self.control_tokens and self.numbered):
+            return super().ends_reasoning
         # Without its section, a call's opener needs the start of a header to be more than a mention.
         return (*self.section_open, *(opener + "functions" for opener in self.call_open))
 
     @property
-    def closers(self) -> tuple[str, ...]:
-        return self.call_close + self.section_close
+    def structure(self) -> Spellings:
+        # A spelling with whitespace is ordinary text, such as a fence.
+        return super().structure + tuple(marker for marker in self.arguments_open if marker == marker.strip())
 
     @cached_property
-    def roles(self) -> dict[str, _Role]:
-        roles: tuple[_Role, ...] = (
-            "section_open",
-            "call_open",
-            "arguments_open",
-            "call_close",
-            "section_close",
-        )
-        return {marker: role for role in roles for marker in getattr(self, role)}
+    def _arguments_open(self) -> Spellings:
+        return tuple(marker.strip() or marker for marker in self.arguments_open)
 
     @cached_property
-    def markers(self) -> Markers:
-        return Markers(tuple(self.roles))
+    def _header_ends(self) -> Markers:
+        return Markers((*self.structure, *self._arguments_open, "{"))
 
-    def parser(self, context: ParserContext) -> "_Parser":
-        return _Parser(self, context)
-
-
-class _Parser:
-    def __init__(self, shape: SectionCalls, context: ParserContext) -> None:
-        self._shape = shape
-        self._context = context
-        self._state: Literal["text", "between", "header", "arguments"] = "text"
-        self._tail = ""  # could still become a marker
-        self._markup = Held(context.max_held_chars)
-        self._header = ""
-        self._refused = False  # the last header named no tool, so its call is text up to its closer
-        self._in_section = False
-        self._owed: set[_Role] = set()  # closers that belong to a call, and so are framing
-        self._engine_called_last = False
-        self._json = JsonScanner()
-        self._call: int | None = None  # None while the arguments of a refused header pass as text
-        self._has_arguments = False
-
-    def feed(self, text: str, out: list[Event]) -> None:
-        text, self._tail = self._tail + text, ""
-        at = 0
-        while at < len(text):
-            if self._state == "arguments" and not self._json.broken:
-                at = self._read_json(text, at, out)
-                continue
-            start, marker = self._shape.markers.find(text, at)
-            if self._state == "header" and (brace := text.find("{", at, start)) >= 0:
-                self._read_plain(text[at:brace], out)
-                if self._state == "header":
-                    self._end_header("", out)
-                at = brace
-                continue
-            if start > at:
-                self._read_plain(text[at:start], out)
-            if not marker:
-                self._tail = text[start:]
-                return
-            self._read_marker(marker, out)
-            at = start + len(marker)
-
-    def engine_called(self, out: list[Event]) -> None:
-        if self._state == "arguments":
-            return
-        header = self._header.strip() if self._state == "header" else ""
-        if header and not offered_tool(header, self._context.tools):
-            self._release(out)
-        stub, self._tail = self._tail, ""
-        if len(stub) < _SHORTEST_STUB:
-            _say(stub, out)
-            stub = ""
-        if self._markup.take() or stub:
-            self._context.count("residue")
-        self._state, self._owed = "text", {"call_close", "section_close"}
-        self._engine_called_last = True
-
-    def finish(self, out: list[Event]) -> None:
-        if self._state == "arguments":
-            self._write_arguments(self._tail, out)
-        else:
-            self._release(out)
-            _say(self._tail, out)
-
-    def lane(self) -> Lane | None:
-        if self._state == "text" and not self._tail:
-            return Lane(Text, self._shape.markers.stops)
-        if self._state == "arguments" and self._call is not None and self._json.in_string:
-            return Lane(CallArgs, STRING_STOPS, self._call, True)
-        return None
-
-    def _read_plain(self, text: str, out: list[Event]) -> None:
-        if self._state == "text":
-            out.append(Text(text))
-        elif self._state == "arguments":
-            self._write_arguments(text, out)
-        elif self._state == "header" and len(self._header) + len(text) <= _LONGEST_HEADER:
-            self._header += text
-            self._hold(text, out)
-        elif self._state == "between" and text.isspace():
-            self._hold(text, out)
-        else:
-            self._release(out)
-            out.append(Text(text))
-
-    def _read_marker(self, marker: str, out: list[Event]) -> None:
-        role = self._shape.roles[marker]
-        if self._state == "header":
-            if role == "arguments_open":
-                self._end_header(marker, out)
-                return
-            if role == "call_close":
-                self._end_header("", out)
-            else:
-                self._release(out)
-        if self._state == "arguments":
-            self._end_call(out)
-        if role in self._owed:
-            self._drop_closer(role)
-        elif role == "call_open":
-            self._state, self._header = "header", ""
-            self._hold(marker, out)
-        elif role == "call_close" and self._refused:
-            self._refused = False
-            _say(self._markup.take() + marker, out)
-        else:
-            self._state = "between"
-            self._hold(marker, out)
-        if role in ("section_open", "section_close"):
-            self._in_section = role == "section_open"
-
-    def _drop_closer(self, role: _Role) -> None:
-        self._markup.take()
-        if self._engine_called_last:
-            self._context.count("residue")
-        self._owed -= {role, "call_close"}
-        self._state = "between" if role == "call_close" else "text"
-
-    def _end_header(self, opener: str, out: list[Event]) -> None:
-        header, tools = self._header.strip(), self._context.tools
-        proper = read_kimi_id(header)
-        well_formed = bool(proper and opener and self._in_section)
-        if proper and (well_formed or proper[0] in tools):
-            name: str | None = proper[0]
-        else:
-            name = None if proper else offered_tool(header, tools)
-        self._refused = name is None
+    def read(self, tape: Tape, place: Place) -> Reading[None]:
+        header, marker = yield from tape.header(self._header_ends)
+        opened = marker in self._arguments_open
+        if opened:
+            tape.take(marker)
+        elif marker != "{" and marker not in self.call_close:
+            raise Mismatch
+        name, well_formed = self._name(header.strip(), tape.context.tools, opened and place.wraps(self))
         if name is None:
-            self._owed.discard("call_close")
-            _say(self._markup.take() + opener, out)
-        else:
-            self._markup.take()
-            self._owed, self._engine_called_last = {"call_close", "section_close"}, False
-            self._call = next(self._context.indexes)
-            self._context.count("markup" if well_formed else "malformed_markup")
-            out.append(CallStart(self._call, "", name))
-        self._state, self._json, self._has_arguments = "arguments", JsonScanner(), False
+            tape.release()
+            yield from tape.copy_json_answer(self.markers, tape.say)
+            yield from tape.span()
+            if (closer := (yield from tape.ahead(self.markers))) in self.call_close:
+                tape.take(closer)
+            raise Mismatch
+        tape.start_call(name, well_formed)
+        yield from self._copy_arguments(tape)
+        if closer := self.arguments_close.strip():
+            yield from tape.span()
+            tape.take((yield from tape.ahead(markers_of(closer))))
+            tape.drop()
 
-    def _read_json(self, text: str, at: int, out: list[Event]) -> int:
-        _, end = self._json.scan(text, at)
-        self._write_arguments(text[at:end], out)
-        if self._json.complete:
-            self._end_call(out)
-        return end
-
-    def _write_arguments(self, text: str, out: list[Event]) -> None:
-        if self._call is None:
-            _say(text, out)
-        elif text := text if self._has_arguments else text.lstrip():
-            self._has_arguments = True
-            out.append(CallArgs(self._call, text))
-
-    def _end_call(self, out: list[Event]) -> None:
-        if self._call is not None:
-            out.append(CallEnd(self._call))
-        self._state, self._call = "between", None
-
-    def _hold(self, text: str, out: list[Event]) -> None:
-        if not self._markup.add(text):
-            self._context.count("overflow")
-            self._release(out)
-
-    def _release(self, out: list[Event]) -> None:
-        _say(self._markup.take(), out)
-        self._state = "text"
-
-
-def _say(text: str, out: list[Event]) -> None:
-    if text:
-        out.append(Text(text))
+    def _name(self, header: str, tools: Collection[str], framed: bool) -> tuple[str | None, bool]:
+        """The tool that the header names, and whether the call is well formed."""
+        if not self.numbered:
+            header = header.partition(self.id_open)[0] if self.id_open else header
+            framed = framed and header.startswith(self.name_prefix)
+            return read_name(header.removeprefix(self.name_prefix), tools, framed)
+        if proper := read_kimi_id(header):
+            return proper[0] if framed or proper[0] in tools else None, framed
+        return offered_tool(header, tools), False

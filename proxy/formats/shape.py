@@ -1,41 +1,80 @@
-"""What a call shape is: the markers of one way to write tool calls, and a parser for it."""
+"""What every way of writing tool calls has in common.
 
-from collections.abc import Callable, Collection, Iterator
+    LEAD  SECTION_OPEN  CALL_OPEN … CALL_CLOSE  SEPARATOR  CALL_OPEN … CALL_CLOSE  SECTION_CLOSE
+
+A shape holds its markers as data, and reads what lies inside one call.
+"""
+
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import ClassVar
 
-from proxy.events import Event, Lane
+from proxy.formats.markers import Markers
+from proxy.formats.tape import Reading, Tape
 
-
-@dataclass(slots=True)
-class ParserContext:
-    tools: Collection[str]
-    indexes: Iterator[int]  # one for each call; the chain renumbers them
-    max_held_chars: int
-    count: Callable[[str], None]  # counts a repair of this kind
+# The ways in which a model writes one marker, the proper one first. None at all if the format lacks it.
+Spellings = tuple[str, ...]
 
 
-class CallParser(Protocol):
-    """Turns one choice's content into Text, CallStart (with an empty id), CallArgs and CallEnd."""
+@dataclass(frozen=True, kw_only=True)
+class CallShape:
+    call_open: Spellings
+    call_close: Spellings = ()
+    section_open: Spellings = ()
+    section_close: Spellings = ()
+    # Dedicated tokens open a call anywhere, and end the reasoning. Markers that look like ordinary markup
+    # are data inside Markdown code, and a draft inside reasoning.
+    control_tokens: bool = True
+    bare: bool = False  # a reply may open with a call that has no marker
 
-    def feed(self, text: str, out: list[Event]) -> None: ...
+    # The whitespace that the model writes. A reader takes any.
+    lead: str = ""  # between the answer and the first marker
+    separator: str = ""  # between two calls
 
-    def engine_called(self, out: list[Event]) -> None:
-        """The engine has parsed a call itself, so markup left just before or after it is framing."""
-
-    def finish(self, out: list[Event]) -> None:
-        """Releases what is held. A call that was cut short gets no CallEnd here."""
-
-    def lane(self) -> Lane | None: ...
-
-
-class CallShape(Protocol):
-    @property
-    def ends_reasoning(self) -> tuple[str, ...]:
-        """The openers that end the reasoning in which they appear."""
+    # Where a family has two shapes behind one marker, these characters after it choose this one.
+    first_characters: ClassVar[tuple[str, ...]] = ()
 
     @property
-    def closers(self) -> tuple[str, ...]:
-        """The markers that an engine's parser may leave at the end of a call's arguments."""
+    def openers(self) -> Spellings:
+        return self.section_open + self.call_open
 
-    def parser(self, context: ParserContext) -> CallParser: ...
+    @property
+    def closers(self) -> Spellings:
+        return self.call_close + self.section_close
+
+    @property
+    def ends_reasoning(self) -> Spellings:
+        return self.openers if self.control_tokens else ()
+
+    @property
+    def structure(self) -> Spellings:
+        """The markers that are never part of a name, and that an engine's parser may leave behind."""
+        return self.openers + self.closers
+
+    @cached_property
+    def markers(self) -> Markers:
+        return Markers(self.structure)
+
+    def read(self, tape: Tape, place: "Place") -> Reading[None]:
+        """Reads on from a call's opener, and leaves its closer unread. Raises Mismatch if it is no call."""
+        raise NotImplementedError
+
+    def _copy_arguments(self, tape: Tape) -> Reading[None]:
+        """JSON arguments. Broken ones run to the next marker, and go out as they are."""
+        yield from tape.span()
+        tape.drop()
+        if (yield from tape.copy_json(tape.write)) or (yield from tape.copy(self.markers, tape.write)):
+            tape.end_call()
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a call was found."""
+
+    opener: str  # empty for a bare call
+    in_section: bool
+    at_start: bool  # of the answer
+
+    def wraps(self, shape: CallShape) -> bool:
+        """Whether every marker that should come before the call did."""
+        return bool(self.opener) and (self.in_section or not shape.section_open)

@@ -72,7 +72,8 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
         tools,
         parallel_calls=optional(body, "parallel_tool_calls", bool) is not False,
         prior_calls=len(history.calls),
-        thinking=read_switch(body),
+        after_results=bool(body["messages"]) and body["messages"][-1]["role"] == "tool",
+        thinking=read_switch(body, target.family),
         separate_reasoning=separate,
         include_reasoning=optional(body, "include_reasoning", bool) is not False,
         engine_splits_reasoning=target.splits_reasoning

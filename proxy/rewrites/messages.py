@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from proxy import jsonio
+from proxy.formats.harmony import Harmony
 from proxy.jsonio import JsonObject
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import assign
@@ -64,6 +65,23 @@ def null_content(draft: Draft) -> bool:
     for message in draft.history.without_content:
         message["content"] = ""
     return bool(draft.history.without_content)
+
+
+def preambles(draft: Draft) -> bool:
+    """A Harmony preamble that a client sends back in its wrapper becomes plain text."""
+    marks = draft.target.family.channels
+    if not isinstance(marks, Harmony):
+        return False
+    changed = False
+    for message in draft.body["messages"]:
+        if message["role"] != "assistant":
+            continue
+        content = message.get("content")
+        places = [(part, "text") for part in content] if type(content) is list else [(message, "content")]
+        for holder, key in places:
+            if type(holder) is dict and type(text := holder.get(key)) is str and marks.preamble_open in text:
+                holder[key], changed = marks.unwrapped(text), True
+    return changed
 
 
 def call_arguments(draft: Draft) -> bool:

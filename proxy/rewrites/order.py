@@ -9,6 +9,7 @@ _FOR_THE_MODEL: dict[str, Rewrite] = {
     "tool_names": messages.tool_names,
     "call_arguments": messages.call_arguments,
     "null_content": messages.null_content,
+    "preambles": messages.preambles,
     "image_urls": messages.image_urls,
     "system_messages": messages.system_messages,
     "thinking": thinking.thinking,

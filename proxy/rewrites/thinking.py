@@ -3,9 +3,10 @@
 from typing import Any
 
 from proxy.errors import bad_field
+from proxy.formats.family import Family
 from proxy.jsonio import JsonObject
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import optional, put, remove
+from proxy.rewrites.fields import assign, optional, put, remove
 
 _KWARGS = "chat_template_kwargs"
 _SWITCHES = ("thinking", "enable_thinking")  # Kimi and DeepSeek read the first, Qwen and GLM the second
@@ -13,11 +14,11 @@ _TYPES = {"enabled": True, "adaptive": True, "auto": True, "disabled": False}
 _THINKING_KEYS = ("type", "budget_tokens", "effort", "keep")
 
 
-def read_switch(body: JsonObject) -> bool | None:
+def read_switch(body: JsonObject, family: Family) -> bool | None:
     """Whether the caller wants reasoning. None leaves it to the template."""
     asked = _read_top_level_switch(body)
     if kwargs := optional(body, _KWARGS, dict):
-        for key in _SWITCHES:
+        for key in (family.switch, *_SWITCHES):
             if type(switch := kwargs.get(key)) is bool:
                 return switch
     return asked
@@ -67,9 +68,13 @@ def thinking(draft: Draft) -> bool:
     if type(options := body.get("thinking")) is dict:
         _move_options(draft, options)
     changed = remove(body, "thinking") | remove(body, "enable_thinking")
-    if switch is not None:
-        for key in _SWITCHES:
-            changed |= put(body, (_KWARGS, key), switch)
+    own = draft.target.family.switch
+    if switch is None:
+        return changed
+    if own == "reasoning_effort":  # Mistral's encoder takes no kwargs
+        return put(body, (own,), "high" if switch else "none") | changed
+    for key in (*_SWITCHES, own):
+        changed |= put(body, (_KWARGS, key), switch)
     return changed
 
 
@@ -97,15 +102,15 @@ def thinking_budget(draft: Draft) -> bool:
 
 
 def reasoning_effort(draft: Draft) -> bool:
-    """An effort that the engine refuses becomes the nearest that it takes."""
-    effort, nearest = draft.body.get("reasoning_effort"), draft.target.dialect.efforts
-    if effort is None or effort not in nearest:
+    """An effort that the model or the engine refuses becomes the nearest that they take."""
+    asked = draft.body.get("reasoning_effort")
+    if asked is None:
         return False
-    if nearest[effort] is None:
-        del draft.body["reasoning_effort"]
-    else:
-        draft.body["reasoning_effort"] = nearest[effort]
-    return True
+    for_model = draft.target.family.efforts.get(asked, asked)
+    effort = draft.target.dialect.efforts.get(for_model, for_model)
+    if effort is None:
+        return remove(draft.body, "reasoning_effort")
+    return assign(draft.body, "reasoning_effort", effort)
 
 
 def include_reasoning(draft: Draft) -> bool:

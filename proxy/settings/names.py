@@ -1,20 +1,21 @@
 """Checks that need the rest of the product, which `proxy.config` cannot import."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from proxy.config import Config
 from proxy.fixers.chain import FIXER_NAMES
-from proxy.formats.catalog import FAMILIES
+from proxy.formats.profiles import load_profiles
 from proxy.rewrites import REWRITE_NAMES
 from proxy.settings.schema import SettingsError, settings_of
 from proxy.settings.spelling import one_of
 
 
-def known_names() -> dict[str, tuple[str, ...]]:
+def known_names(profile_files: tuple[Path, ...] = ()) -> dict[str, tuple[str, ...]]:
     """The choices of each setting whose choices live in a catalogue."""
     return {
-        "profile": ("auto", *FAMILIES),
+        "profile": ("auto", *load_profiles(profile_files).families),
         "disable_fixer": tuple(FIXER_NAMES),
         "disable_rewrite": tuple(REWRITE_NAMES),
     }
@@ -23,7 +24,7 @@ def known_names() -> dict[str, tuple[str, ...]]:
 def with_known_names(config: Config) -> Config:
     """The config with each name as its catalogue spells it. Raises SettingsError."""
     spelled: dict[str, Any] = {}
-    for name, choices in known_names().items():
+    for name, choices in known_names(config.profile_file).items():
         setting, value = settings_of(Config)[name], getattr(config, name)
         try:
             spelled[name] = (

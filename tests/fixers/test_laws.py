@@ -66,6 +66,7 @@ PIECES = [
     *('[{"name": "run", "parameters": ', '{"name": "ls"}', '{"arguments": {}, "name": "run"}', "}]"),
     *("```", "```json\n", "\n```", " ", "\n", "\t", "KQ-20", "word", "潮", "潮", "潮"),
 ]
+DROPS = {"trailing_text", "echo", "malformed_markup", "residue", "tool_choice", "unknown_tool"}
 OPENINGS = ["", "", "{", '{"s": "', '```json\n{"s": "', '[{"name": "run", "parameters": {"s": "', "</think>"]
 
 
@@ -174,7 +175,7 @@ def test_no_text_is_lost(rng):
     for turn, events, config in [*rounds(rng), (some_turn(rng), some_faulty_fragments(rng), {})]:
         turn = replace(turn, include_reasoning=True, parallel_calls=True)
         reply = play(turn, cut(events, some_sizes(rng)), max_held_chars=rng.choice([8, 10_000]), **config)
-        if not {kind for _, kind in reply.repairs} & {"trailing_text", "echo", "malformed_markup", "residue"}:
+        if not {kind for _, kind in reply.repairs} & DROPS:
             came = "".join(event.text for event in events[:-1])
             assert repr(reply).count("潮") == came.count("潮"), (turn, events, config)
 

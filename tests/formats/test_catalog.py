@@ -23,6 +23,6 @@ def test_detects(name, model_type, template, profile):
     assert detect([name], model_type, template)[0].name == profile
 
 
-@pytest.mark.parametrize("name", ["moonshotai/Kimi-VL-A3B-Thinking", "kimi-k3", "acme-7b"])
+@pytest.mark.parametrize("name", ["moonshotai/Kimi-VL-A3B-Thinking", "acme-7b"])
 def test_other_models_are_unknown(name):
     assert detect([name], "llama", "<think>") is None

@@ -1,0 +1,54 @@
+"""`tokenmend profiles`"""
+
+import argparse
+import os
+
+from proxy.config import Config
+from proxy.formats.family import Family
+from proxy.formats.profile_file import SHAPES
+from proxy.formats.profiles import Profiles, load_profiles
+from proxy.settings.sources import load
+
+_HEADINGS = ("PROFILE", "REASONS", "STARTS IN", "CALLS", "CALL MARKER", "SOURCE")
+_SHAPE_NAMES = {shape: name for name, shape in SHAPES.items()}
+_VARIABLE = "TOKENMEND_PROFILE_FILE"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--profile-file",
+        action="append",
+        metavar="FILE",
+        help=f"Check and list this file's family too. Repeat it for more. Default: ${_VARIABLE}.",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    flags = {"profile_file": arguments.profile_file} if arguments.profile_file else {}
+    environment = {name: value for name, value in os.environ.items() if name == _VARIABLE}
+    config = load(Config, {"upstream": ["http://unused"], **flags}, environment)
+    print(_table(load_profiles(config.profile_file)))
+    return 0
+
+
+def _table(profiles: Profiles) -> str:
+    rows = [_HEADINGS]
+    for name, family in profiles.families.items():
+        source = str(profiles.declared[name].path) if name in profiles.declared else "built in"
+        start = "reasoning" if family.starts_in_reasoning(None) else "content"
+        rows.append((name, _reasons(family), start, *_calls(family), source))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _reasons(family: Family) -> str:
+    if not family.reasons(True):
+        return "-"
+    return {"always": "always", "unless_off": "unless off", "if_on": "if on"}[family.thinks]
+
+
+def _calls(family: Family) -> tuple[str, str]:
+    if family.calls is None:
+        return "harmony" if family.channels else "-", "-"
+    shapes = [_SHAPE_NAMES[type(shape)] for shape in (family.calls, family.other_calls) if shape]
+    return ", ".join(shapes), family.calls.openers[0]

@@ -1,0 +1,70 @@
+"""Harmony's messages and Kimi K3's elements go to their channels, and their framing goes.
+
+`<|channel|>analysis<|message|>Hm.<|end|>` becomes Reasoning("Hm."). Both of an engine's fields are read: its
+own parser may have left framing in either.
+"""
+
+from proxy.events import Event, Finish, Lane, Reasoning, Text
+from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued, joined
+from proxy.formats.channels import Channels, Opening
+from proxy.formats.tape import Reading, Tape
+
+_CALL_REPAIRS = ("markup", "malformed_markup")
+
+
+class ChannelSplit(Fixer):
+    name = "reasoning"
+
+    def __init__(self, context: Context, channels: Channels) -> None:
+        super().__init__(context)
+        self._channels = channels
+        self._source: type | None = None  # the type of the events that are being read
+        self._run: tuple[Tape, Reading[None]] | None = None
+        self._engine_parsed = context.turn.engine_splits_reasoning
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        if type(event) is not self._source:
+            self._end_run(out, cut=type(event) is Finish and event.reason not in NATURAL_ENDS)
+        if type(event) is Text or type(event) is Reasoning:
+            tape, reader = self._run or self._start_run(type(event))
+            events = tape.play(reader, event.text)
+            out += joined(events) if len(events) > 1 else events
+        else:
+            self._engine_parsed = True
+            out.append(event)
+
+    def lane(self, lane: Lane) -> Lane | None:
+        return continued(lane, self._run[0].promise()) if self._run and lane.output is self._source else None
+
+    def _start_run(self, source: type) -> tuple[Tape, Reading[None]]:
+        turn, config = self._context.turn, self._context.config
+        self._engine_parsed |= source is Reasoning
+        if source is Reasoning:
+            thinking = not turn.thinking_off
+        else:
+            thinking = turn.starts_in_reasoning and not self._engine_parsed
+        if thinking != (source is Reasoning):
+            self._count_once("split" if thinking else "misfiled")
+        opening = Opening(
+            "reasoning" if thinking else "content",
+            self._engine_parsed,
+            may_be_json=turn.constraint == "json" or turn.forces_call,
+            reads_calls="calls" not in config.disable_fixer and (turn.allows_calls or not turn.family.calls),
+            marks_preambles=config.harmony_preamble == "marked",
+        )
+        tape = Tape(self._context.for_parser(self._count_repair))
+        self._source, self._run = source, (tape, self._channels.read(tape, opening))
+        return self._run
+
+    def _end_run(self, out: list[Event], cut: bool) -> None:
+        if self._run:
+            tape, reader = self._run
+            tape.ended, tape.cut = True, cut
+            out += joined(tape.play(reader, ""))
+        self._source = self._run = None
+
+    def _count_repair(self, kind: str) -> None:
+        if kind in _CALL_REPAIRS:
+            self._context.repairs["calls", kind] += 1
+        else:
+            self._count_once(kind)

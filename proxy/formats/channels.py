@@ -1,0 +1,26 @@
+"""Formats that frame the whole reply, not only its calls. Their framing goes even with no tools offered."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from proxy.formats.tape import Reading, Tape
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """How a run of text in one of the engine's fields begins, and what is to be made of it."""
+
+    channel: Literal["reasoning", "content"]
+    engine_parsed: bool  # so a marker in it is more likely to be data
+    may_be_json: bool  # even where reasoning is due: the output is constrained
+    reads_calls: bool
+    marks_preambles: bool
+
+
+class Channels(Protocol):
+    @property
+    def closers(self) -> tuple[str, ...]:
+        """The markers that an engine's parser may leave at the end of a call's arguments."""
+
+    def read(self, tape: Tape, opening: Opening) -> Reading[None]:
+        """Reads to the end, and counts "framing" before it changes anything."""

@@ -1,0 +1,160 @@
+"""Values in Python's syntax or Gemma's become JSON as they arrive. They are parsed, never evaluated."""
+
+import json
+import math
+import re
+import unicodedata
+from contextlib import suppress
+
+from proxy.events import CallArgs, Lane
+from proxy.formats.json_scanner import NUMBER, RAW_STOPS
+from proxy.formats.markers import Markers, markers_of
+from proxy.formats.tape import Mismatch, Reading, Tape
+
+quoted = json.JSONEncoder(ensure_ascii=False).encode
+
+_DEEPEST = 64
+_KEY = re.compile(r"""[^=:,(){}\[\]"'<\n]*""")
+_PYTHON_ATOM = re.compile(r"[\w.+-]*")
+_BARE_TEXT = re.compile(r"[^,}\]<]*")
+_HEX, _OCTAL, _CHARACTER_NAME = re.compile("[0-9a-fA-F]*"), re.compile("[0-7]*"), re.compile(r"[{\w -]*")
+_LONG_QUOTES = markers_of('"""', "'''")
+_WORDS = {"True": "true", "False": "false", "None": "null", "true": "true", "false": "false", "null": "null"}
+_ESCAPES = dict(zip("\\'\"abfnrtv", "\\'\"\a\b\f\n\r\t\v", strict=True)) | {"\n": ""}
+_HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
+_CLOSERS = {"[": "]", "(": ")", "{": "}"}
+
+
+class LiteralReader:
+    """With a `quote`, strings are raw text between two of it, and keys and words need none."""
+
+    def __init__(self, tape: Tape, quote: str = "") -> None:
+        self._tape = tape
+        self._quote = markers_of(quote) if quote else None
+        self._depth = 0
+        self.parts: list[str] = []
+
+    def _write(self, json_text: str) -> None:
+        """The JSON for what has been taken from the tape."""
+        self.parts.append(json_text)
+
+    def _write_string(self, text: str) -> None:
+        self._write(quoted(text)[1:-1])
+
+    def _string_lane(self, ends: Markers) -> Lane | None:
+        call = self._tape.call
+        return None if call is None else Lane(CallArgs, RAW_STOPS + ends.stops, call)
+
+    def value(self) -> Reading[None]:
+        tape = self._tape
+        first = yield from tape.after_space()
+        if first in _CLOSERS:
+            yield from self.container(first, ":" if first == "{" else "")
+        elif not (yield from self._string()):
+            word = (yield from tape.span(_BARE_TEXT if self._quote else _PYTHON_ATOM)).strip()
+            if word in ("r", "u") and not self._quote and (yield from self._string(raw=word == "r")):
+                return
+            if self._quote and word and not tape.ended:
+                self._write(_WORDS.get(word) or (word if NUMBER.fullmatch(word) else quoted(word)))
+            else:
+                self._write(_WORDS.get(word) or _number(word))
+
+    def container(self, opener: str, assigns: str) -> Reading[None]:
+        """An object, if a character assigns values to keys; otherwise an array."""
+        tape, closer = self._tape, _CLOSERS[opener]
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            raise Mismatch
+        tape.take(opener)
+        self._write("{" if assigns else "[")
+        separator = ""
+        while (following := (yield from tape.after_space())) != closer:
+            if not following:
+                raise Mismatch
+            if separator:
+                self._write(separator)
+            if assigns:
+                yield from self._key(assigns)
+            yield from self.value()
+            tape.check_room()
+            separator = ", "
+            if (following := (yield from tape.after_space())) == ",":
+                tape.take(",")
+            elif following != closer:
+                raise Mismatch
+        tape.take(closer)
+        self._write("}" if assigns else "]")
+        self._depth -= 1
+
+    def _key(self, assigns: str) -> Reading[None]:
+        tape = self._tape
+        is_string = assigns == ":" and (yield from self._string())
+        key = "" if is_string else (yield from tape.span(_KEY)).strip()
+        if not (is_string or key) or (yield from tape.after_space()) != assigns:
+            raise Mismatch
+        tape.take(assigns)
+        self._write(": " if is_string else f"{quoted(key)}: ")
+
+    def _string(self, raw: bool = False) -> Reading[bool]:
+        """False if no string comes next."""
+        tape = self._tape
+        if self._quote and (quote := (yield from tape.ahead(self._quote))):
+            ends = self._quote
+        elif (quote := (yield from tape.peek())) in ('"', "'"):
+            quote = (yield from tape.ahead(_LONG_QUOTES)) or quote
+            ends = markers_of(quote, "\\")
+        else:
+            return False
+        tape.take(quote)
+        self._write('"')
+        while (end := (yield from tape.copy(ends, self._copied, lambda: self._string_lane(ends)))) == "\\":
+            tape.take(end)
+            yield from self._escape(raw)
+        if not end:
+            raise Mismatch
+        tape.take(quote)
+        self._write('"')
+        return True
+
+    def _copied(self, text: str) -> None:
+        self._tape.held.add(text)
+        self._write_string(text)
+        self._tape.check_room()
+
+    def _escape(self, raw: bool) -> Reading[None]:
+        tape = self._tape
+        letter = yield from tape.peek()
+        if not raw and (digits := (yield from tape.span(_OCTAL, 3))):
+            self._write_string(chr(int(digits, 8)))
+            return
+        tape.take(letter)
+        if raw or letter not in (*_HEX_DIGITS, "N"):
+            self._write_string("\\" + letter if raw else _ESCAPES.get(letter, "\\" + letter))
+        elif letter == "N":
+            name = yield from tape.span(_CHARACTER_NAME)
+            name += tape.take("}") if (yield from tape.peek()) == "}" else ""
+            self._write_string(_named_character(name))
+        else:
+            digits = yield from tape.span(_HEX, _HEX_DIGITS[letter])
+            if len(digits) == _HEX_DIGITS[letter] and int(digits, 16) <= 0x10FFFF:
+                self._write(json.dumps(chr(int(digits, 16)))[1:-1])  # escaped, as it may be half of a pair
+            else:
+                self._write_string(f"\\{letter}{digits}")
+
+
+def _named_character(braced: str) -> str:
+    try:
+        return unicodedata.lookup(braced[1:-1])
+    except (KeyError, UnicodeError):
+        return f"\\N{braced}"
+
+
+def _number(word: str) -> str:
+    if NUMBER.fullmatch(word):
+        return word
+    with suppress(ValueError):
+        return str(int(word, 0))
+    with suppress(ValueError):
+        if not word.lstrip("+-").isdigit() and math.isfinite(number := float(word)):
+            return repr(number)
+    raise Mismatch

@@ -1,0 +1,176 @@
+"""Finding a family's calls in the content. Its shapes read what lies inside each.
+
+Markup is held until it names a tool. Then it was framing; otherwise it goes out as text.
+"""
+
+from proxy.events import Event, Lane, Text
+from proxy.formats.fences import Fences
+from proxy.formats.markers import Markers
+from proxy.formats.names import offered_tool
+from proxy.formats.shape import CallShape, Place
+from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
+
+_SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
+
+
+class Markup:
+    """The markers of a family's shapes together. It keeps no state, so all requests share it."""
+
+    def __init__(self, shapes: tuple[CallShape, ...]) -> None:
+        structure = [marker for shape in shapes for marker in shape.structure]
+        self.markers = Markers((*structure, *(marker for shape in shapes for marker in shape.call_open)))
+        self.structure = Markers(tuple(structure))
+        self.lane = Lane(Text, self.markers.stops)
+        self.shapes = {
+            opener: [shape for shape in shapes if opener in shape.call_open]
+            for shape in shapes
+            for opener in shape.call_open
+        }
+        self.bare = next((shape for shape in shapes if shape.bare), None)
+        self.section_open = {marker for shape in shapes for marker in shape.section_open}
+        self.section_close = {marker for shape in shapes for marker in shape.section_close}
+        self.call_close = {marker for shape in shapes for marker in shape.call_close}
+        self.closers = self.call_close | self.section_close
+        self.ordinary = {
+            marker
+            for shape in shapes
+            if not shape.control_tokens
+            for marker in shape.structure + shape.call_open
+        }
+        self.ends_reasoning = tuple(marker for shape in shapes for marker in shape.ends_reasoning)
+        self.drafts = Markers(tuple(m for shape in shapes if not shape.control_tokens for m in shape.openers))
+        self.holds_start = bool(self.bare or self.ordinary or any(shape.lead for shape in shapes))
+
+
+class CallParser:
+    """Turns one choice's content into Text, CallStart (with an empty id), CallArgs and CallEnd."""
+
+    def __init__(self, markup: Markup, context: ParserContext) -> None:
+        self._markup = markup
+        self._tape = Tape(context)
+        self._fences = Fences() if markup.ordinary else None
+        self._in_section = False
+        self._owed: set[str] = set()  # closers that belong to a call, and so are framing
+        self._engine_called_last = False
+        self._reader: Reading[None] | None = None
+
+    def feed(self, text: str) -> list[Event]:
+        if self._reader is None:
+            self._reader = self._read_answer()
+        return self._tape.play(self._reader, text)
+
+    def finish(self, cut: bool) -> list[Event]:
+        """Releases what is held. A call that was cut short gets no CallEnd."""
+        self._tape.ended, self._tape.cut = True, cut
+        return self._tape.play(self._reader, "") if self._reader else []
+
+    def lane(self) -> Lane | None:
+        if self._reader is None:
+            return None if self._markup.holds_start else self._markup.lane
+        return self._tape.promise()
+
+    def engine_called(self) -> list[Event]:
+        """The engine has parsed a call itself, so markup left just before or after it is framing."""
+        tape = self._tape
+        if tape.call is not None:
+            return []
+        held, stub = tape.held.take(), tape.take_unread()
+        words = self._markup.structure.removed_from(held)
+        is_residue = words != held and (not words.strip() or self._names_tool(words))
+        kept = "" if is_residue else held + (stub if len(stub) < _SHORTEST_STUB else "")
+        if kept != held + stub:
+            tape.context.count("residue")
+        self._owed, self._engine_called_last = self._markup.closers, True
+        self._reader = self._read_text()
+        return [Text(kept)] if kept else []
+
+    def _names_tool(self, words: str) -> bool:
+        tools = self._tape.context.tools
+        return bool(offered_tool(words, tools)) or any(f'"{tool}"' in words for tool in tools)
+
+    def _read_answer(self) -> Reading[None]:
+        tape, markup = self._tape, self._markup
+        if markup.holds_start:
+            first = yield from tape.after_space()
+            if markup.bare and first == "{":
+                if (yield from self._read_call(markup.bare, Place("", False, True))):
+                    yield from self._read_markup(after_call=True)
+            else:
+                yield from self._read_markup(at_start=True)
+        if not tape.calls:
+            yield from tape.copy_json_answer(markup.structure, self._say, self._text_lane)
+        yield from self._read_text()
+
+    def _read_text(self) -> Reading[None]:
+        tape, markup = self._tape, self._markup
+        write = self._say if self._fences else tape.say
+        while marker := (yield from tape.copy(markup.markers, write, self._text_lane)):
+            if self._fences and marker in markup.ordinary and self._fences.in_code():
+                tape.skip(marker)
+                self._say(marker)
+            else:
+                yield from self._read_markup()
+
+    def _read_markup(self, at_start: bool = False, after_call: bool = False) -> Reading[None]:
+        """A run of markers, calls and the whitespace between them."""
+        tape, markup = self._tape, self._markup
+        while marker := (yield from tape.ahead(markup.markers)):
+            if marker in self._owed or (after_call and marker in markup.closers):
+                self._drop_closer(marker)
+            elif marker in markup.shapes:
+                tape.take(marker)
+                first = yield from tape.after_space()
+                shapes = markup.shapes[marker]
+                shape = next((shape for shape in shapes if first in shape.first_characters), shapes[0])
+                after_call = yield from self._read_call(shape, Place(marker, self._in_section, at_start))
+                if not after_call:
+                    return
+            else:
+                tape.take(marker)
+            if marker in markup.section_open or marker in markup.section_close:
+                self._in_section = marker in markup.section_open
+            yield from tape.span()
+            if tape.held.size > tape.context.max_held_chars:
+                tape.context.count("overflow")
+                break
+        if after_call and tape.held.peek().isspace() and not (yield from tape.peek()):
+            tape.drop()
+        tape.release(self._say)
+
+    def _read_call(self, shape: CallShape, place: Place) -> Reading[bool]:
+        """Whether it was one, to its end."""
+        tape = self._tape
+        calls = tape.calls
+        try:
+            yield from shape.read(tape, place)
+            return True
+        except Mismatch:
+            is_unmarked = place.opener not in shape.structure and not place.in_section
+            if is_unmarked and place.at_start and not tape.calls:
+                tape.rewind()  # it may be a JSON answer
+            tape.release(self._say)
+            self._owed = self._owed - self._markup.call_close
+            if not tape.ended:
+                tape.end_call()
+            return False
+        finally:
+            if tape.calls > calls:
+                self._owed, self._engine_called_last = self._markup.closers, False
+
+    def _drop_closer(self, marker: str) -> None:
+        tape, markup = self._tape, self._markup
+        if self._engine_called_last:
+            tape.context.count("residue")
+        elif tape.held.peek().strip():  # the end of a call that stayed text
+            tape.release(self._say)
+        tape.skip(marker)
+        tape.drop()
+        self._owed = self._owed - markup.call_close if marker in markup.call_close else set()
+
+    def _say(self, text: str) -> None:
+        if self._fences:
+            self._fences.read(text)
+        self._tape.say(text)
+
+    def _text_lane(self) -> Lane:
+        return self._markup.lane

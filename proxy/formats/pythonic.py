@@ -1,0 +1,135 @@
+"""Calls that look like code: Llama 4's Python list, and Gemma 4's near relative.
+
+    [name(key="text", other=2), name()]        CALL_OPEN NAME_PREFIX name{key:QUOTE text QUOTE} CALL_CLOSE
+
+A short call is held to its end, so that code which only looks like one stays text. A long one streams.
+"""
+
+import re
+from dataclasses import dataclass
+
+from proxy.formats.literals import LiteralReader
+from proxy.formats.names import read_name
+from proxy.formats.shape import CallShape, Place
+from proxy.formats.tape import Mismatch, Reading, Tape
+
+_NAME = re.compile(r"[\w.:/-]*")
+_INDENT = re.compile(r"[ \t.]*")
+_LONGEST_HELD = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonCalls(CallShape):
+    """A list of calls with keyword arguments. Its section is optional."""
+
+    call_open: tuple[str, ...] = ("[",)
+    control_tokens: bool = False
+
+    @property
+    def structure(self) -> tuple[str, ...]:
+        return self.section_open + self.closers
+
+    def read(self, tape: Tape, place: Place) -> Reading[None]:
+        calls = _Calls(tape, "")
+        all_offered = True
+        following = ","
+        while following == ",":
+            name = yield from tape.span(_NAME)
+            all_offered = all_offered and name in tape.context.tools
+            if not (name and (all_offered or place.in_section or place.at_start)):
+                raise Mismatch
+            yield from calls.read(name, "(", "=", well_formed=True, sure=all_offered or place.in_section)
+            if (following := (yield from tape.after_space())) == ",":
+                tape.take(",")
+                following = "]" if (yield from tape.after_space()) == "]" else ","
+        if following == "]":
+            tape.take("]")
+        elif following and following != "<":
+            raise Mismatch
+        space = ""
+        if not (calls.sent or place.in_section or (place.at_start and all_offered)):
+            # A list in the middle of a sentence is a mention. An unknown tool's must be the whole reply.
+            space = yield from (tape.span(_INDENT) if all_offered else tape.span())
+            if (yield from tape.peek()) not in ("", "<", "\n", "\r"):
+                raise Mismatch
+        calls.send()
+        if space.strip():
+            tape.say(space)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BracedCalls(CallShape):
+    """One call, whose arguments are an object with bare keys."""
+
+    quote: str
+    name_prefix: str = ""
+
+    def read(self, tape: Tape, place: Place) -> Reading[None]:
+        header = yield from tape.span(_NAME)
+        framed = place.wraps(self) and header.startswith(self.name_prefix)
+        name, well_formed = read_name(header.removeprefix(self.name_prefix), tape.context.tools, framed)
+        if name is None:
+            raise Mismatch
+        yield from tape.span()
+        if (yield from tape.ahead(self.markers)) in self.call_close and name in tape.context.tools:
+            tape.start_call(name, well_formed=False)
+            tape.end_call()
+            return
+        calls = _Calls(tape, self.quote)
+        yield from calls.read(name, "{", ":", well_formed, sure=True)
+        calls.send()
+
+
+class _Calls(LiteralReader):
+    def __init__(self, tape: Tape, quote: str) -> None:
+        super().__init__(tape, quote)
+        self.sent = False
+        self._waiting: list[tuple[str, bool, list[str]]] = []
+        self._in_call = False
+        self._sure = False  # that this is a call, if it goes on as it began
+        self._converted = 0  # how much of the held text has its JSON in `parts`
+
+    def read(self, name: str, opener: str, assigns: str, well_formed: bool, sure: bool) -> Reading[None]:
+        tape = self._tape
+        if (yield from tape.peek()) != opener:
+            raise Mismatch
+        self.parts, self._in_call, self._sure = [], True, sure
+        self._waiting.append((name, well_formed, self.parts))
+        if self.sent:
+            self.send()
+        try:
+            yield from self.container(opener, assigns)
+        except Mismatch:
+            if not (tape.cut and sure):
+                raise
+            unfinished = tape.held.peek()[self._converted :] + tape.take_unread()
+            self.send()
+            self._write(unfinished)
+            raise
+        self._in_call = False
+        tape.end_call()
+
+    def send(self) -> None:
+        tape = self._tape
+        self.sent, self._converted = True, 0
+        tape.drop()
+        for name, well_formed, parts in self._waiting:
+            tape.end_call()
+            tape.start_call(name, well_formed)
+            if parts:
+                tape.write("".join(parts))
+        self._waiting.clear()
+        if not self._in_call:
+            tape.end_call()
+
+    def _write(self, json_text: str) -> None:
+        tape = self._tape
+        if self.sent:
+            tape.drop()
+            if json_text:
+                tape.write(json_text)
+            return
+        self.parts.append(json_text)
+        self._converted = tape.held.size
+        if self._sure and tape.held.size > _LONGEST_HELD:
+            self.send()

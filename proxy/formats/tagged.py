@@ -1,0 +1,169 @@
+"""Calls with a tag for each parameter and raw text for its value: Qwen3-Coder, GLM, MiniMax, DSML and K3.
+
+CALL_OPEN name NAME_CLOSE  KEY_OPEN key KEY_CLOSE VALUE_OPEN text VALUE_CLOSE  …  CALL_CLOSE
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxy.formats.literals import quoted
+from proxy.formats.markers import Markers, markers_of
+from proxy.formats.names import read_name
+from proxy.formats.schema import ANYTHING, Schema
+from proxy.formats.shape import CallShape, Place, Spellings
+from proxy.formats.tape import Mismatch, Reading, Tape
+from proxy.formats.values import RawValue
+
+_ATTRIBUTE = re.compile(r"""(?<![\w-])([\w-]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']*[^\s"'/]))""")
+_SPELLED_NEWLINE = "\\n"  # GLM sometimes writes one between tags
+_TEXT = frozenset({"string"})
+_NOT_TEXT = ANYTHING.types - _TEXT
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggedCalls(CallShape):
+    name_close: str  # optional, if it is whitespace
+    key_open: Spellings
+    key_close: str
+    value_open: str = ""
+    value_close: Spellings
+    value_padding: str = ""  # goes once from each end of a value
+    forgets_value_close: bool = False  # so the next parameter or the call's end also ends a value
+
+    # If set, the name or the key is this attribute of its tag, not the tag's whole text.
+    name_attribute: str = ""
+    key_attribute: str = ""
+    escapes_attributes: bool = False
+    # The attribute that types a value, and what it says for text. Without one, the tool's schema decides.
+    type_attribute: str = ""
+    text_type: str = "string"
+
+    @cached_property
+    def _tags(self) -> Markers:
+        return Markers(self.structure + self.key_open)
+
+    @cached_property
+    def _name_ends(self) -> Markers:
+        return Markers((*self.structure, *self.key_open, self.name_close, _SPELLED_NEWLINE))
+
+    @cached_property
+    def _key_ends(self) -> Markers:
+        return Markers((*self.structure, *self.key_open, *self.value_close, self.key_close))
+
+    @cached_property
+    def _value_ends(self) -> Markers:
+        ends = self.value_close + (self.key_open + self.closers if self.forgets_value_close else ())
+        return Markers(ends + tuple(self.value_padding + end for end in ends))
+
+    def read(self, tape: Tape, place: Place) -> Reading[None]:
+        header, marker = yield from tape.header(self._name_ends)
+        if marker == self.name_close:
+            tape.take(marker)
+        elif not (marker and self.name_close.isspace()):
+            raise Mismatch
+        framed = place.wraps(self)
+        written = self._attributes(header).get(self.name_attribute, "") if self.name_attribute else header
+        name, well_formed = read_name(written, tape.context.tools, framed)
+        if name is None:
+            raise Mismatch
+        if self.name_attribute and header.endswith("/"):
+            tape.start_call(name, well_formed)
+            tape.write("{}")
+            tape.end_call()
+            return
+        yield from _take_gap(tape)
+        is_json = (yield from tape.peek()) == "{"
+        marker = yield from tape.ahead(self._tags)
+        if not (is_json or marker in self.key_open + self.closers or (framed and tape.ended)):
+            raise Mismatch
+        tape.start_call(name, well_formed)
+        yield from (self._copy_arguments(tape) if is_json else self._read_parameters(tape, name))
+
+    def _read_parameters(self, tape: Tape, tool: str) -> Reading[None]:
+        parameters = tape.context.tools.get(tool)
+        schema = ANYTHING if self.type_attribute else Schema.of_tool(parameters)
+        keys: set[str] = set()
+        while (marker := (yield from tape.copy(self._tags, tape.say))) in self.key_open:
+            tape.take(marker)
+            header, marker = yield from tape.header(self._key_ends)
+            key, types = self._key(header, schema)
+            if marker == self.key_close and key is not None:
+                tape.take(marker)
+                tape.write(f"{', ' if keys else '{'}{quoted(key)}: ")
+                keys.add(key)
+                if not (yield from self._read_value(tape, types, schema, keys)):
+                    return
+            elif tape.ended and not marker:
+                tape.drop()
+                tape.write((", " if keys else "{") + quoted(header)[:-1])
+                return
+            else:
+                tape.release()
+        if marker or not tape.cut:
+            tape.write("}" if keys else "{}")
+            tape.end_call()
+
+    def _key(self, header: str, schema: Schema) -> tuple[str | None, frozenset[str]]:
+        """The key, and the types that its value may have."""
+        attributes = self._attributes(header) if self.key_attribute else {"": header.strip()}
+        key = attributes.get(self.key_attribute)
+        if not self.type_attribute:
+            return key, schema.member(key or "").types
+        is_text = attributes.get(self.type_attribute, self.text_type) == self.text_type
+        return key, _TEXT if is_text else _NOT_TEXT
+
+    def _read_value(
+        self, tape: Tape, types: frozenset[str], schema: Schema, keys: Collection[str]
+    ) -> Reading[bool]:
+        """False if the output ends inside it."""
+        if self.value_open:
+            yield from _take_gap(tape)
+        for opener in filter(None, (self.value_open, self.value_padding)):
+            tape.take((yield from tape.ahead(markers_of(opener))))
+        tape.drop()
+        value = RawValue(tape, types, self._value_ends.stops)
+        while marker := (yield from tape.copy(self._value_ends, value.add, value.lane)):
+            tape.take(marker)
+            tag = marker.removeprefix(self.value_padding)
+            if tag in self.value_close:
+                break
+            if (yield from self._ends_value(tape, tag, tag != marker, schema, keys)):
+                tape.rewind()
+                break
+            tape.release(value.add)
+        else:
+            value.leave_unfinished()
+            return False
+        value.end()
+        yield from _take_gap(tape)
+        tape.drop()
+        return True
+
+    def _ends_value(
+        self, tape: Tape, tag: str, on_own_line: bool, schema: Schema, keys: Collection[str]
+    ) -> Reading[bool]:
+        """Whether a tag inside a value that was never closed is markup, judged by what follows it."""
+        if tag in self.key_open:
+            header, marker = yield from tape.header(self._key_ends)
+            key = self._key(header, schema)[0] or ""
+            is_awaited = key not in keys and schema.member(key) is not ANYTHING
+            return marker == self.key_close and (on_own_line or is_awaited)
+        # Whitespace before the value's closer stays unread, since its last newline may be padding.
+        if (yield from tape.ahead(self._value_ends)).removeprefix(self.value_padding) in self.value_close:
+            return False
+        yield from tape.span()
+        return bool((yield from tape.ahead(self.markers))) or (tape.ended and not tape.cut)
+
+    def _attributes(self, header: str) -> dict[str, str]:
+        found = {key: "".join(values) for key, *values in _ATTRIBUTE.findall(header)}
+        if self.escapes_attributes:
+            return {key: value.replace("&quot;", '"').replace("&amp;", "&") for key, value in found.items()}
+        return found
+
+
+def _take_gap(tape: Tape) -> Reading[None]:
+    yield from tape.span()
+    if tape.take((yield from tape.ahead(markers_of(_SPELLED_NEWLINE)))):
+        yield from tape.span()

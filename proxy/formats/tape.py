@@ -1,0 +1,225 @@
+"""Text that arrives in pieces, read as if it were whole.
+
+A reader is a generator over a Tape. Each step waits until more text could not change its answer, so no reader
+can see how the text was cut. What a step takes is held, until the reader drops it as framing or releases it.
+"""
+
+import re
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from proxy.events import CallArgs, CallEnd, CallStart, Event, Lane, Reasoning, Text
+from proxy.formats.held import Held
+from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
+from proxy.formats.markers import Markers
+from proxy.jsonio import JsonObject
+
+_T = TypeVar("_T")
+Reading = Generator[None, None, _T]
+Write = Callable[[str], None]
+Promise = Callable[[], Lane | None]
+
+_LONGEST_HEADER = 512
+_SPACE = re.compile(r"\s*")
+_BEFORE_JSON = re.compile(r"[ \t\r\n`jsonJSON]*")  # whitespace and a fence
+
+
+class Mismatch(Exception):
+    """The held text is not the markup that it began like."""
+
+
+@dataclass(slots=True)
+class ParserContext:
+    tools: Mapping[str, JsonObject]
+    indexes: Iterator[int]  # one for each call; the chain renumbers them
+    max_held_chars: int
+    count: Callable[[str], None]  # counts a repair of this kind
+
+
+def no_lane() -> None:
+    return None
+
+
+class Tape:
+    __slots__ = ("_at", "_text", "call", "calls", "context", "cut", "ended", "events", "held", "promise")
+
+    def __init__(self, context: ParserContext) -> None:
+        self.context = context
+        self._text = ""
+        self._at = 0
+        self.ended = False  # no more text will come
+        self.cut = False  # and it was not the model that ended it
+        self.held = Held(context.max_held_chars)
+        self.events: list[Event] = []
+        self.promise: Promise = no_lane  # of the step that is waiting
+        self.call: int | None = None  # the one that is open
+        self.calls = 0
+
+    def play(self, reader: Reading[None], text: str) -> list[Event]:
+        """What the reader makes of one more piece."""
+        self._text, self._at = self._text[self._at :] + text, 0
+        self.promise = no_lane
+        self.events = []
+        next(reader, None)
+        return self.events
+
+    # Reading
+
+    def peek(self) -> Reading[str]:
+        """The next character, or nothing at the end."""
+        while self._at == len(self._text) and not self.ended:
+            yield
+        return self._text[self._at : self._at + 1]
+
+    def ahead(self, markers: Markers) -> Reading[str]:
+        """The marker that comes next, if one does. It is not taken."""
+        while (marker := markers.match(self._text, self._at)) is None and not self.ended:
+            yield
+        return marker or ""
+
+    def take(self, text: str) -> str:
+        """Holds text that a step has just seen ahead."""
+        self._at += len(text)
+        self.held.add(text)
+        return text
+
+    def skip(self, marker: str) -> None:
+        """Passes over text that a step has just seen ahead."""
+        self._at += len(marker)
+
+    def span(self, pattern: re.Pattern[str] = _SPACE, limit: int = _LONGEST_HEADER) -> Reading[str]:
+        """Takes a run of one class of characters, by default whitespace."""
+        run = ""
+        while len(run) < limit and (yield from self.peek()):
+            match = pattern.match(self._text, self._at, self._at + limit - len(run))
+            run += self.take(match[0] if match else "")
+            if self._at < len(self._text):
+                break
+        return run
+
+    def after_space(self) -> Reading[str]:
+        """Takes whitespace, and peeks."""
+        yield from self.span()
+        return (yield from self.peek())
+
+    def header(self, ends: Markers) -> Reading[tuple[str, str]]:
+        """Takes a short text, and sees the marker behind it. A long text has none, nor has the last."""
+        header = ""
+        while True:
+            room = self._at + _LONGEST_HEADER - len(header)
+            start, marker = ends.find(self._text[self._at : room + ends.longest])
+            start = len(self._text) if self.ended and not marker else self._at + start
+            header += self.take(self._text[self._at : min(start, room)])
+            if start >= room:
+                return header, ""
+            if marker or self.ended:
+                return header, marker
+            yield
+
+    def json(self) -> Reading[str]:
+        """Takes one JSON value."""
+        scanner = JsonScanner()
+        parts: list[str] = []
+        while not scanner.ended and (yield from self.peek()):
+            parts.append(self.take(self._text[self._at : scanner.scan(self._text, self._at)[1]]))
+            self.check_room()
+        if not scanner.complete:
+            raise Mismatch
+        return "".join(parts)
+
+    def check_room(self) -> None:
+        if self.held.size > self.context.max_held_chars:
+            self.context.count("overflow")
+            raise Mismatch
+
+    # Streaming
+
+    def copy(self, ends: Markers, write: Write, promise: Promise = no_lane) -> Reading[str]:
+        """Writes text as it comes, up to a marker. The marker is returned, not taken."""
+        while True:
+            text, at = self._text, self._at
+            start, marker = ends.find(text, at)
+            if self.ended and not marker:
+                start = len(text)
+            if start > at:
+                self._at = start
+                write(text[at:start])
+            if marker or self.ended:
+                return marker
+            if start == len(text):
+                self.promise = promise
+            yield
+
+    def copy_json(self, write: Write, promise: Promise | None = None) -> Reading[bool]:
+        """Writes one JSON value, in whose strings a marker is data. False if it breaks or never ends."""
+        scanner = JsonScanner()
+
+        def in_arguments() -> Lane | None:
+            is_open = self.call is not None and scanner.in_string
+            return Lane(CallArgs, STRING_STOPS, self.call or 0, True) if is_open else None
+
+        while True:
+            at, self._at = self._at, scanner.scan(self._text, self._at)[1]
+            if self._at > at:
+                write(self._text[at : self._at])
+            if scanner.ended or self.ended:
+                return scanner.complete
+            self.promise = promise or in_arguments
+            yield
+
+    def copy_json_answer(self, markers: Markers, write: Write, promise: Promise = no_lane) -> Reading[None]:
+        """Writes the JSON, fenced or not, with which an answer opens. Other text is left unread."""
+        while True:
+            match = _BEFORE_JSON.match(self._text, self._at)
+            if match and match[0]:
+                self._at = match.end()
+                write(match[0])
+            if self._at < len(self._text) or self.ended:
+                break
+            self.promise = promise
+            yield
+        if self._text.startswith(("{", "["), self._at) and not (yield from self.ahead(markers)):
+            yield from self.copy_json(write, promise)
+
+    # Deciding
+
+    def drop(self) -> None:
+        self.held.take()
+
+    def release(self, write: Write | None = None) -> None:
+        if text := self.held.take():
+            (write or self.say)(text)
+
+    def rewind(self) -> None:
+        """What is held will be read again."""
+        self._text, self._at = self.held.take() + self._text[self._at :], 0
+
+    def take_unread(self) -> str:
+        text, self._at = self._text[self._at :], len(self._text)
+        return text
+
+    # Writing
+
+    def say(self, text: str) -> None:
+        self.events.append(Text(text))
+
+    def think(self, text: str) -> None:
+        self.events.append(Reasoning(text))
+
+    def start_call(self, name: str, well_formed: bool) -> None:
+        """What is held was the call's framing."""
+        self.drop()
+        self.call = next(self.context.indexes)
+        self.calls += 1
+        self.context.count("markup" if well_formed else "malformed_markup")
+        self.events.append(CallStart(self.call, "", name))
+
+    def write(self, arguments: str) -> None:
+        assert self.call is not None
+        self.events.append(CallArgs(self.call, arguments))
+
+    def end_call(self) -> None:
+        if self.call is not None:
+            self.events.append(CallEnd(self.call))
+            self.call = None

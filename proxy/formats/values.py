@@ -1,0 +1,93 @@
+"""A parameter's raw text becomes JSON. Text streams; only a value whose type is in doubt is held."""
+
+import json
+import re
+from typing import NoReturn
+
+from proxy.events import CallArgs, Lane
+from proxy.formats.json_scanner import RAW_STOPS, type_of
+from proxy.formats.literals import LiteralReader, quoted
+from proxy.formats.tape import Mismatch, ParserContext, Tape
+
+_LONGEST_SCALAR = 64
+_PYTHON = re.compile(r"[\[{(]|(?:True|False|None)\Z")
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(constant)
+
+
+_DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_constant=_refuse)
+
+
+class RawValue:
+    def __init__(self, tape: Tape, types: frozenset[str], stops: str) -> None:
+        self._tape = tape
+        self._types = types
+        self._stops = RAW_STOPS + stops
+        self._held = tape.held.sibling()
+        self._is_text = False
+        if types == {"string"}:
+            self._stream()
+
+    def add(self, text: str) -> None:
+        if self._is_text:
+            self._tape.write(quoted(text)[1:-1])
+            return
+        was_short = self._held.size <= _LONGEST_SCALAR
+        if not self._held.add(text):
+            self._tape.context.count("overflow")
+            self._stream()
+        elif was_short and self._held.size > _LONGEST_SCALAR and not self._may_be_long_json():
+            self._stream()
+
+    def lane(self) -> Lane | None:
+        return Lane(CallArgs, self._stops, self._tape.call or 0) if self._is_text else None
+
+    def end(self) -> None:
+        if self._is_text:
+            self._tape.write('"')
+            return
+        text = self._held.take()
+        source = _as_json(text.strip(), self._tape.context)
+        self._tape.write(source if source and self._takes(type_of(source)) else quoted(text))
+
+    def leave_unfinished(self) -> None:
+        if not self._is_text and "string" in self._types and not self._may_be_long_json():
+            self._stream()
+        elif text := self._held.take():
+            self._tape.write(text)
+
+    def _takes(self, kind: str) -> bool:
+        """Whether JSON of this type is a better reading than the text itself."""
+        if "string" not in self._types:
+            return True
+        return kind != "string" and (kind in self._types or (kind == "integer" and "number" in self._types))
+
+    def _may_be_long_json(self) -> bool:
+        first = self._held.peek()[:_LONGEST_SCALAR].lstrip()[:1]
+        return first in ("[", "{", '"') and self._takes(type_of(first))
+
+    def _stream(self) -> None:
+        self._is_text = True
+        self._tape.write(quoted(self._held.take())[:-1])
+
+
+def _as_json(text: str, context: ParserContext) -> str | None:
+    try:
+        _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return _from_python(text, context) if _PYTHON.match(text) else None
+    return text
+
+
+def _from_python(text: str, context: ParserContext) -> str | None:
+    """Templates print values the Python way, and models follow them."""
+    tape = Tape(context)
+    tape.ended = True
+    reader = LiteralReader(tape)
+    try:
+        tape.play(reader.value(), text)
+    except Mismatch:
+        return None
+    return None if tape.take_unread() else "".join(reader.parts)

@@ -1,0 +1,101 @@
+"""Kimi K3's elements: `think` is reasoning, `response` is content, and `tools` is left for the call shape.
+
+    <|open|>NAME ATTRIBUTES<|sep|> … <|close|>NAME<|sep|>
+
+A tag spans several tokens, and may have spaces around its name. Those that are passed on lose the spaces.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxy.events import Lane, Reasoning, Text
+from proxy.formats.channels import Opening
+from proxy.formats.markers import Markers
+from proxy.formats.tape import Reading, Tape
+
+_FRAMING = ("think", "response", "message")
+_CALL_ELEMENTS = ("tools", "call", "argument", "json")
+
+
+@dataclass(frozen=True)
+class Xtml:
+    open: str = "<|open|>"
+    close: str = "<|close|>"
+    sep: str = "<|sep|>"
+    closers: tuple[str, ...] = ()
+
+    @cached_property
+    def starts(self) -> Markers:
+        return Markers((self.open, self.close))
+
+    @cached_property
+    def ends(self) -> Markers:
+        return Markers((self.open, self.close, self.sep))
+
+    def read(self, tape: Tape, opening: Opening) -> Reading[None]:
+        return _Reader(self, tape, opening).read()
+
+
+class _Reader:
+    def __init__(self, tags: Xtml, tape: Tape, opening: Opening) -> None:
+        self._tags = tags
+        self._tape = tape
+        self._opening = opening
+        self._thinking = opening.channel == "reasoning"
+        self._in_value = False
+        self._has_framing = False
+
+    def read(self) -> Reading[None]:
+        tape, tags = self._tape, self._tags
+        yield from self._between_elements()
+        while marker := (yield from tape.copy(tags.starts, self._write, self._lane)):
+            tape.take(marker)
+            inside, end = yield from tape.header(tags.ends)
+            if end == tags.sep:
+                tape.take(end)
+                yield from self._read_tag(marker, inside.strip())
+            else:
+                tape.release(self._write)
+
+    def _read_tag(self, marker: str, inside: str) -> Reading[None]:
+        tape, opens = self._tape, marker == self._tags.open
+        name = inside.split(maxsplit=1)[0] if inside else ""
+        if name not in _FRAMING + _CALL_ELEMENTS or (self._in_value and (opens or name != "argument")):
+            tape.release(self._write)
+            return
+        was_thinking = self._thinking
+        if name == "think":
+            self._thinking = opens
+        elif opens and name in ("response", "tools", "call"):
+            self._thinking = False
+        is_framing = name in _FRAMING or (name == "json" and self._opening.reads_calls)
+        tag = "" if is_framing else marker + inside + self._tags.sep
+        if tape.held.take() != tag or was_thinking != self._thinking:
+            self._has_framing = True
+            tape.context.count("framing")
+        if tag:
+            self._write(tag)
+        self._in_value = opens and name == "argument" and not self._thinking
+        if is_framing and (not opens or name == "message"):
+            yield from self._between_elements()
+        elif opens and not self._in_value:
+            yield from self._copy_json()
+
+    def _between_elements(self) -> Reading[None]:
+        tape = self._tape
+        if (yield from tape.span()) and self._has_framing:
+            is_last = not (yield from tape.peek())
+            if is_last or (yield from tape.ahead(self._tags.starts)):
+                tape.drop()
+        tape.release(self._write)
+        yield from self._copy_json()
+
+    def _copy_json(self) -> Reading[None]:
+        if self._opening.may_be_json or not self._thinking:
+            yield from self._tape.copy_json_answer(self._tags.starts, self._write, self._lane)
+
+    def _write(self, text: str) -> None:
+        self._tape.events.append(Reasoning(text) if self._thinking else Text(text))
+
+    def _lane(self) -> Lane:
+        return Lane(Reasoning if self._thinking else Text, self._tags.starts.stops)
