@@ -8,6 +8,22 @@ import pytest
 
 from tests.command import eventually, serving, status_of
 
+# These reach the engine's HTTP server, or read what only that server logs.
+_HTTP_FIXTURES = {"direct", "engine_log"}
+
+
+def pytest_collection_modifyitems(config, items):
+    """test_grpc.py runs over gRPC alone. Any other test runs over both, unless it needs the HTTP server."""
+    over_grpc = os.environ.get("ENGINE_URL", "").startswith("grpc")
+
+    def applies(item):
+        if item.path.name == "test_grpc.py":
+            return over_grpc
+        return not over_grpc or _HTTP_FIXTURES.isdisjoint(item.fixturenames)
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
 
 @pytest.fixture(scope="session")
 def engine_url():

@@ -94,12 +94,12 @@ async def _call(
     read, feed, running = call.read, reader.feed, True
     try:
         while (data := await read()) is not grpc.aio.EOF:
+            if flow.paused:  # gRPC's flow control then holds the engine's stream back
+                await flow.paused.wait()
             if out := feed(data):
                 flow.write(out)
             if reader.wasting:
                 return
-            if flow.paused:  # gRPC's flow control then holds the engine's stream back
-                await flow.paused.wait()
         running = False
     except grpc.aio.AioRpcError as error:
         running = False

@@ -33,7 +33,8 @@ _NOT_CARRIED = (
 class Call:
     id: str
     request: bytes
-    prompt_ids: list[int]
+    prompt_tokens: int
+    prompt_ids: list[int] | None  # only if the reply is to show them
     echo: str  # what each of its choices starts with
 
 
@@ -94,7 +95,10 @@ def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes])
             vocabulary_size=model.vocabulary_size,
         )
         request = service.generate_request(job).SerializeToString()
-        calls.append(Call(job.id, request, prompt.ids, _text_of(model, prompt) if echo else ""))
+        shown_ids = prompt.ids if "token_ids" in prepared.nvext_fields else None
+        calls.append(
+            Call(job.id, request, len(prompt.ids), shown_ids, _text_of(model, prompt) if echo else "")
+        )
 
     prepared.dropped += [key for key in _NOT_CARRIED if body.get(key)]
     if sampling.seed is not None and not service.takes_seed:

@@ -29,7 +29,7 @@ class Reader:
         self._envelopes: list[bytes | None] = [None] * count  # None: the choice takes the general path
         self._began: set[int] = set()
         self.call: Call = plan.calls[number]
-        self.prompt_tokens = len(self.call.prompt_ids)
+        self.prompt_tokens = self.call.prompt_tokens
         self.cached_tokens = 0
         self.wasting = False  # every choice has ended, and the engine does not know
 

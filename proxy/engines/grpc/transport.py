@@ -14,7 +14,6 @@ from proxy.engines.grpc.writer import Writer
 from proxy.engines.target import Target
 from proxy.engines.transport import EngineRequest, Flow, Receiver
 from proxy.errors import ApiError
-from proxy.rewrites import prepare_chat, prepare_completion
 
 _CHAT, _COMPLETIONS, _MODELS = "/v1/chat/completions", "/v1/completions", "/v1/models"
 
@@ -32,13 +31,15 @@ class GrpcTransport:
         return (await self._loader.load(identity, metadata)).target
 
     async def healthy(self, target: Target | None) -> bool:
-        """Without its tokenizer, an engine is of no use."""
+        """Without its tokenizer, an engine is of no use. Raises ApiError."""
         try:
-            if target and self._loader.model:
-                return await is_healthy(self._channel, self._loader.model.identity.service)
+            if target:
+                return await is_healthy(self._channel, (await self._model(())).identity.service)
             await identify(self._channel, ())
         except ApiError as error:
-            return error.status in (401, 403)  # it is up, and has no check that works without a key
+            if error.status in (401, 403):
+                return True  # it is up, and has no check that works without a key
+            raise
         return False
 
     def send(self, request: EngineRequest, receiver: Receiver) -> Flow:
@@ -63,10 +64,9 @@ class GrpcTransport:
             raise ApiError(404, message, code="route_not_supported")
 
     async def _generate(self, request: EngineRequest, chat: bool, metadata: Metadata, flow: TaskFlow) -> None:
-        model, prepared = await self._model(metadata), request.prepared
-        if prepared is None:  # one of the proxy's own questions
-            prepare = prepare_chat if chat else prepare_completion
-            prepared = prepare(jsonio.loads(request.body or b"{}"), model.target, self._config, None)
+        if (prepared := request.prepared) is None:
+            raise ApiError(501, "--observe needs an HTTP engine.", code="route_not_supported")
+        model = await self._model(metadata)
         plan = await make_plan(model, prepared, chat, self._config)
         await generate(self._channel, model, plan, metadata, Writer(model, prepared, plan, chat), flow)
 

@@ -35,8 +35,8 @@ class Writer:
             "created": int(time.time()),
             "model": optional(body, "model", str) or model.identity.info.name,
         }
-        wants_ids = "token_ids" in prepared.nvext_fields
-        self._extras = {"nvext": {"token_ids": plan.calls[0].prompt_ids}} if wants_ids else {}
+        shown_ids = plan.calls[0].prompt_ids
+        self._extras = {"nvext": {"token_ids": shown_ids}} if shown_ids else {}
         self._texts: dict[int, list[str]] = defaultdict(list)
         self._logprobs: dict[int, list[Logprob]] = defaultdict(list)
         self._offsets: dict[int, int] = defaultdict(int)
