@@ -1,4 +1,4 @@
-# SGLang's gRPC scheduler API, which SGLang 1.0 has dropped. The image must hold the smg-grpc-servicer package.
+# SGLang's gRPC scheduler API, which SGLang 1.0 has dropped.
 engine:
   image: lmsysorg/sglang:v0.5.23
   command: [python3, -m, sglang.launch_server]
@@ -15,6 +15,6 @@ sidecar:
   resources:
     requests:
       cpu: 1
-      memory: 768Mi
+      memory: 1Gi
     limits:
-      memory: 3Gi
+      memory: 4Gi

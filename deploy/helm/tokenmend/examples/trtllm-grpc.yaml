@@ -15,6 +15,6 @@ sidecar:
   resources:
     requests:
       cpu: 1
-      memory: 768Mi
+      memory: 1Gi
     limits:
-      memory: 3Gi
+      memory: 4Gi
