@@ -102,7 +102,9 @@ class Model:
 
     def prompt(self, *messages, form="files", **fields):
         body = {"messages": list(messages), **fields}
-        turn = Turn(self.family, read_tools(body.get("tools", []), "tools"), thinking=read_switch(body))
+        turn = Turn(
+            self.family, read_tools(body.get("tools", []), "tools"), thinking=read_switch(body, self.family)
+        )
         turn.constraint, turn.regex = read_constraint(body)
         read_tool_choice(body, turn)
         files = [read_data_url(url, 1 << 30) for url in self.prompter.image_urls(body)]
