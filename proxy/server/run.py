@@ -33,8 +33,7 @@ def serve(config: Config) -> int:
     _check(config)
     listeners = listen(config, config.workers)
     log.info("listening", url=listeners.url, version=__version__, workers=config.workers)
-    gc.freeze()
-    gc.set_threshold(_GC_THRESHOLD)
+    tune_collector()
     if config.workers > 1:
         return _supervise(config, listeners)
     uvloop.run(_work(config, listeners, Board(), 0, None))
@@ -50,6 +49,12 @@ async def running(config: Config) -> AsyncIterator[str]:
         listeners = listen(config, workers=1)
         async with sidecar.serving(listeners):
             yield listeners.url
+
+
+def tune_collector() -> None:
+    """What was imported is never scanned again, so forked workers also keep sharing its pages."""
+    gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD)
 
 
 def _check(config: Config) -> None:

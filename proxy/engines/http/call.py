@@ -100,7 +100,9 @@ class Call:
         try:
             self._write(await self._pool.connect())
         except OSError as error:
-            log.debug("connect_failed", cause=type(error).__name__)
+            # An engine that is loading refuses. Anything else, such as a bad certificate, needs a person.
+            write = log.debug if isinstance(error, ConnectionRefusedError) else log.warning
+            write("connect_failed", kind=type(error).__name__, cause=error.strerror)
             self._end(engine_errors.unreachable())
 
     def _write(self, connection: Connection) -> None:

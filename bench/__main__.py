@@ -1,0 +1,76 @@
+"""make bench [ARGS='--suites cost --rounds 5']"""
+
+import argparse
+import asyncio
+import gc
+import resource
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from bench import measures
+from bench.engine import Engine
+from bench.measures import Figures
+from bench.peers import Peer, started
+
+Results = dict[str, dict[str, list[float]]]  # by figure and peer, one value for each round
+
+_SUITES = {"cost": measures.cost, "latency": measures.latency, "scale": measures.scale}
+
+
+async def _run(suites: list[str], names: list[str], rounds: int) -> Results:
+    results: Results = defaultdict(lambda: defaultdict(list))
+
+    async def take_turns(upstream: str, folder: Path, measure: Callable[[Peer], Awaitable[Figures]]) -> None:
+        with ExitStack() as stack:
+            peers = [
+                await asyncio.to_thread(stack.enter_context, started(n, upstream, folder)) for n in names
+            ]
+            for peer in peers * rounds:
+                for figure, value in (await measure(peer)).items():
+                    results[figure][peer.name].append(value)
+
+    engine = Engine()
+    upstream = await engine.start()
+    for suite in suites:
+        with tempfile.TemporaryDirectory() as folder:
+            await take_turns(upstream, Path(folder), partial(_SUITES[suite], engine=engine))
+    return results
+
+
+def _table(results: Results, names: list[str]) -> str:
+    rows = [["Figure", *names, "Ratio to smg"], ["---"] * (len(names) + 2)]
+    for figure, values in results.items():
+        pairs = zip(values["tokenmend"], values["smg"], strict=False)
+        ratios = [] if figure.startswith("Added") else [ours / theirs for ours, theirs in pairs]
+        rows.append([figure, *(_median(values[name]) for name in names), _median(ratios)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _median(values: list[float]) -> str:
+    if not values:
+        return ""
+    middle = statistics.median(values)
+    return f"{middle:,.{0 if middle >= 100 else 1 if middle >= 10 else 2}f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench", description="tokenmend beside its peers, in one run.")
+    parser.add_argument("--suites", nargs="+", choices=list(_SUITES), default=list(_SUITES))
+    parser.add_argument("--peers", nargs="*", choices=["smg", "nginx"], default=["smg", "nginx"])
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    gc.set_threshold(1_000_000)  # a collection here would show as the peer's latency
+    names = ["tokenmend", *arguments.peers]
+    print(_table(uvloop.run(_run(arguments.suites, names, arguments.rounds)), names))
+
+
+main()

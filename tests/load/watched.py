@@ -1,0 +1,33 @@
+"""The proxy in its own process. For each line on stdin, it prints what it holds."""
+
+import asyncio
+import gc
+import json
+import sys
+
+import psutil
+import uvloop
+
+from proxy import logs
+from proxy.config import Config
+
+
+async def main(upstream):
+    config = Config(upstream=upstream, listen="127.0.0.1:0", engine="sglang", profile="kimi-k2.5")
+    logs.configure(config)
+    from proxy.server.run import running, tune_collector
+
+    tune_collector()
+    async with running(config) as url:
+        print(url, flush=True)
+        while await asyncio.to_thread(sys.stdin.readline):
+            me = psutil.Process()
+            held = {"rss_mb": round(me.memory_info().rss / 1e6, 1), "files": me.num_fds()}
+            gc.collect()
+            print(
+                json.dumps({**held, "tasks": len(asyncio.all_tasks()), "objects": len(gc.get_objects())}),
+                flush=True,
+            )
+
+
+uvloop.run(main(sys.argv[1]))
