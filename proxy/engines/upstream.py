@@ -1,7 +1,6 @@
 """The engine as the server sees it: a transport, and what discovery found at its other end."""
 
 import asyncio
-from contextlib import suppress
 
 import structlog
 
@@ -47,9 +46,12 @@ class Upstream:
             await asyncio.sleep(_RETRY_SECS)
 
     async def healthy(self) -> bool:
-        with suppress(ApiError):
+        try:
             return await self.transport.healthy(self.target)
-        return False
+        except ApiError as error:
+            if error.code == "engine_unreachable":  # an unready pod gets no request that would notice
+                self.forget()
+            return False
 
     async def _try_discovery(self) -> None:
         try:

@@ -52,7 +52,7 @@ class Reply:
 
     def feed(self, data: bytes) -> bytes:
         lane = self._lane
-        if lane is not None and len(lane.skipped) < _MOST_SKIPPED and (out := lane.relay(data)):
+        if lane is not None and len(lane.skipped) < _MOST_SKIPPED and (out := lane.relay(data)) is not None:
             return out
         out = b"".join([self._event(event) for event in self._splitter.feed(data)])
         if self._splitter.partial:
@@ -97,7 +97,7 @@ class Reply:
         if self.ended:
             return b""
         for choice in self._choices.values():
-            if (lane := choice.lane) and (out := lane.relay(event)):
+            if (lane := choice.lane) and (out := lane.relay(event)) is not None:
                 if len(lane.skipped) >= _MOST_SKIPPED:
                     choice.catch_up()
                 self._lane = lane
