@@ -106,7 +106,7 @@ async def test_logit_bias_and_seed(engine, proxy, logs):
         assert (dict(asked.sampling.logit_bias), asked.sampling.seed) == ({65: -100}, 7)
     else:
         assert dict(asked.sampling.logit_bias) == {"65": -100}
-        assert any("seed" in line.get("dropped", ()) for line in logs)
+        assert any("seed" in line.get("dropped_fields", ()) for line in logs)
 
 
 async def test_ids_reach_the_engine_and_none_is_a_prefix_of_another(engine, proxy):
