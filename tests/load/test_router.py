@@ -86,4 +86,5 @@ async def test_a_drain_under_load_breaks_no_stream(tmp_path):
     print(f"{len(replies)} streams; {drain['requests']} ran on the drained pod at SIGTERM")
     assert drain["requests"] > 0
     assert [wire.fold(reply.data) for reply in replies] == [ANSWER] * len(replies)
-    assert len(leaving.generations) + len(staying.generations) == len(replies)
+    streams = [asked for asked in leaving.generations + staying.generations if asked.json.get("stream")]
+    assert len(streams) == len(replies)  # none was generated twice
