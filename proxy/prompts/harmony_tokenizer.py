@@ -6,7 +6,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from pathlib import Path
 
 import openai_harmony
@@ -19,12 +19,13 @@ _VOCABULARY_FILE = "o200k_base.tiktoken"
 _VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
 _FOLDER_VARIABLE = "TIKTOKEN_ENCODINGS_BASE"
 _SPECIAL_IDS = range(199_998, 201_088)
+_MARKER = re.compile(r"<\|\w+\|>")
 
-# The library holds the GIL, so it gets a long text in pieces. They are cut where no token can straddle:
-# after a letter or digit, before a space or punctuation other than an apostrophe.
-_PIECE_CHARS = 4096
-_LONGEST_PIECE = 32_768
-_WORD_END = re.compile(r"[^\W_](?=[\s\"(),.:;=，。])")
+# The library holds the GIL, and takes quadratic time over a long word, so it gets a text in pieces. They end
+# where no token can straddle: after a word, between a letter and a digit, or before a line's first character.
+_PIECE_CHARS = 512
+_LONGEST_PIECE = 2048
+_TOKEN_END = re.compile(r"[^\W_](?=[\s!-&(-/:-@，。、！？；：])|[A-Za-z](?=[0-9])|\n(?=[^\s/])")
 
 
 class HarmonyTokenizer(Vocabulary):
@@ -36,32 +37,37 @@ class HarmonyTokenizer(Vocabulary):
         self._special_names = self.encoding.special_tokens_set
 
     def token_id(self, text: str) -> int | None:
-        return self.encode(text)[0] if text in self._special_names else None
+        if text not in self._special_names:
+            return None
+        return self.encoding.encode(text, allowed_special={text}, disallowed_special=())[0]
 
     def encode(self, text: str, add_bos: bool = False) -> list[int]:
         """gpt-oss adds nothing to a bare completion."""
-        return self._encode(text, self._special_names)
+        ids: list[int] = []
+        start = 0
+        for marker in _MARKER.finditer(text):
+            if (token := self.token_id(marker[0])) is not None:
+                ids += [*self.encode_plain(text[start : marker.start()]), token]
+                start = marker.end()
+        return ids + self.encode_plain(text[start:])
 
     def encode_plain(self, text: str) -> list[int]:
-        return self._encode(text, frozenset())
+        ids: list[int] = []
+        for piece in _pieces(text):
+            ids += self.encoding.encode(piece, disallowed_special=())
+        return ids
 
     def token_bytes(self, token: int) -> bytes:
         if not 0 <= token < self.vocabulary_size:
             return b""
         return self.encoding.decode([token], "surrogateescape").encode(errors="surrogateescape")
 
-    def _encode(self, text: str, special: Set[str]) -> list[int]:
-        ids: list[int] = []
-        for piece in _pieces(text):
-            ids += self.encoding.encode(piece, allowed_special=special, disallowed_special=())
-        return ids
-
 
 def _pieces(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
-        word_end = _WORD_END.search(text, start + _PIECE_CHARS, start + _LONGEST_PIECE)
-        end = word_end.end() if word_end else start + _LONGEST_PIECE
+        boundary = _TOKEN_END.search(text, start + _PIECE_CHARS, start + _LONGEST_PIECE)
+        end = boundary.end() if boundary else start + _LONGEST_PIECE
         yield text[start:end]
         start = end
 

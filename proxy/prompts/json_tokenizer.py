@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from proxy.prompts.detokenizing import Vocabulary, WindowDetokenizer, byte_level
 from proxy.prompts.tokenizer_config import TokenizerConfig
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_PIECE_CHARS = 32_768  # while it encodes, the library takes about a hundred bytes for each character
 _ADDED_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -38,6 +39,11 @@ class JsonTokenizer(Vocabulary):
             added=added.keys(),
         )
         self._added_bytes: dict[int, bytes] = {key: token.content.encode() for key, token in added.items()}
+        self._firm: dict[int, str] = {  # those that match whatever stands before them
+            key: token.content
+            for key, token in added.items()
+            if not (token.lstrip or token.single_word or (token.normalized and inner.normalizer))
+        }
         self._plain = tokenizers.Tokenizer(inner.model)  # it shares the model, and has no added tokens
         self._plain.normalizer, self._plain.pre_tokenizer = inner.normalizer, inner.pre_tokenizer
         self._to_bytes = _byte_reader(inner)
@@ -48,7 +54,21 @@ class JsonTokenizer(Vocabulary):
         return token
 
     def encode(self, text: str, add_bos: bool = False) -> list[int]:
-        return _encode(self._inner, text, add_bos)
+        if add_bos or len(text) <= _PIECE_CHARS:
+            return _encode(self._inner, text, add_bos)
+        ids: list[int] = []
+        for piece in self._turns(text):
+            ids += _encode(self._inner, piece, False)
+        return ids
+
+    def _turns(self, text: str) -> Iterator[str]:
+        """A long prompt, cut before end-of-turn tokens, where the library starts afresh anyway."""
+        ends = [re.escape(self._firm[token]) for token in self.eos_ids if token in self._firm]
+        start = 0
+        while ends and (end := re.compile("|".join(ends)).search(text, start + _PIECE_CHARS)):
+            yield text[start : end.start()]
+            start = end.start()
+        yield text[start:]
 
     def encode_plain(self, text: str) -> list[int]:
         return _encode(self._plain, text, False)

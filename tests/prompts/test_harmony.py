@@ -57,6 +57,11 @@ def test_a_tool_loop_has_the_ids_that_the_library_gives_the_whole_conversation(m
         "\u0301",
         "😀",
         "<|end|>",
+        "+",
+        "_",
+        "\r",
+        "'",
+        "²",
         '"',
     ]
     long_text = "".join(random.Random(5).choices(words, k=60_000))
@@ -152,6 +157,19 @@ def test_a_marker_that_the_model_spelled_is_told_from_the_token(model):
     assert model.prompter.marks_spelled
     assert "".join(model.pieces(ids, mark_spelled=True)) == f"<|end|>{SPELLED_BRACKET}|end|>你😀𠀀"
     assert "".join(model.pieces(ids, skip_special=True)) == "<|end|>你😀𠀀"
+
+
+def test_a_bare_completion_has_the_librarys_ids(model):
+    text = "<|start|>a <|b|>.<|<|end|>|> " * 99
+    assert model.tokenizer.encode(text) == model.tokenizer.encoding.encode(text, allowed_special="all")
+
+
+def test_the_library_never_gets_a_long_word(model, monkeypatch):
+    """It would hold the GIL for seconds."""
+    given = []
+    monkeypatch.setattr(model.tokenizer.encoding, "encode", lambda text, **_: given.append(text) or [0])
+    model.prompt(user("a" * 100_000))
+    assert ("".join(given), max(map(len, given))) == ("a" * 100_000, 2048)
 
 
 def test_every_id_has_bytes_up_to_the_vocabularys_end(model):

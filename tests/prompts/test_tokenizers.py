@@ -98,6 +98,12 @@ def test_a_token_listed_only_in_the_config_is_added(tmp_path):
     assert Model(byte_model(tmp_path, added_tokens_decoder=added)).tokenizer.encode("<late>") == [259]
 
 
+def test_a_long_prompt_is_not_cut_before_a_token_that_takes_the_space_before_it(tmp_path):
+    added = {"259": {"content": "<end>", "lstrip": True}}
+    model = Model(byte_model(tmp_path, added_tokens_decoder=added, eos_token="<end>"))
+    assert model.decode(model.tokenizer.encode("a" * 40_000 + " <end>")).endswith("a<end>")
+
+
 def test_a_saved_truncation_or_padding_is_ignored(tmp_path):
     path = str(byte_model(tmp_path) / "tokenizer.json")
     saved = Tokenizer.from_file(path)

@@ -58,6 +58,12 @@ def test_replies_have_the_same_text(smol, reference, ids, skip):
     assert "".join(smol.pieces(ids, skip)) == reference.decode(ids, skip_special_tokens=skip)
 
 
+def test_a_prompt_that_is_encoded_in_pieces_has_the_same_ids(smol, reference):
+    messages = [role(f" {number} tides,\n" * 1500) for number in range(4) for role in (user, assistant)]
+    expected = reference.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+    assert smol.prompt(*messages).ids == expected
+
+
 def test_a_continued_message_ends_in_the_same_place(smol, reference):
     messages = [user("Count."), assistant("One, two, ")]
     expected = reference.apply_chat_template(messages, continue_final_message=True, return_dict=False)
