@@ -16,13 +16,15 @@ from proxy.fixers.chain import FIXER_NAMES
 
 _CHAIN_ORDER = ("reasoning", "calls", "leaks", "json_answer", "call_shape", "coercion")
 _LEAVE_TEXT_ALONE = {"id", "finish_reason", "field_name", "field_type", "empty_entry"}
+_ID_CAUSES = ("call_shape.id", "calls.", "call_shape.repeated_header", "call_shape.", "")
 _UNEXPLAINED = "not seen in a replay"
 
 _MARKER = r"<[|｜][^<>\s]{1,60}>|</?\w{1,60}>"
 _WORDS = re.compile(rf"{_MARKER}|\w+|.", re.DOTALL)
 _JSON_VALUES = re.compile(r'"(?:[^"\\]|\\.)*+"|[\w.+-]+|.', re.DOTALL)
-_LINES = re.compile(rf"{_MARKER}|[^<\n]+|.", re.DOTALL)
-# A diff is quadratic at worst. Longer texts are compared by line, and longer ones still as one piece.
+_LINES = re.compile(rf"{_MARKER}|[^<\s](?:[^<\n]*[^<\s])?|\s+|.")
+_PASSAGES = re.compile(rf"{_MARKER}|[^<\s](?:[^<]*[^<\s])?|\s+|.")
+# A diff is quadratic at worst, so longer texts are compared in larger pieces.
 _MOST_TOKENS = 6000
 
 
@@ -88,35 +90,36 @@ class _Tracker:
             return
         old, new = _tokens(before, answer, by_value=repairs[0].startswith("coercion."))
         starts = [0, *accumulate(len(token.text) for token in old)]
-        blocks = _blocks([token.text for token in old], [token.text for token in new])
+        sources, changes = _alignment(old, new)
         together = ", ".join(dict.fromkeys(repairs))
         # With one change for each repair, they came in the same order.
-        names = iter(repairs if len(repairs) == sum(not same for same, _, _ in blocks) else ())
+        named = list(zip(repairs, changes, strict=True)) if len(repairs) == len(changes) else []
+        removers = {was: name for name, (olds, _) in named for was in olds}
+        adders = {now: name for name, (_, news) in named for now in news}
+        for was in set(range(len(old))) - set(sources.values()):
+            self._mark_raw(slice(starts[was], starts[was + 1]), Mark("removed", removers.get(was, together)))
         marks: list[Mark | None] = []
         origins: list[int | None] = []
-        for same, olds, news in blocks:
-            if not same:
-                name = next(names, together)
-                self._mark_raw(slice(starts[olds.start], starts[olds.stop]), Mark("removed", name))
-                size = sum(len(new[at].text) for at in news)
-                marks += [Mark("added", name)] * size
-                origins += [None] * size
+        for now, token in enumerate(new):
+            if now not in sources:
+                marks += [Mark("added", adders.get(now, together))] * len(token.text)
+                origins += [None] * len(token.text)
                 continue
-            for was, now in zip(olds, news, strict=True):
-                chars = slice(starts[was], starts[was + 1])
-                origins += self._origins[chars]
-                if old[was].channel == new[now].channel:
-                    marks += self._marks[chars]
-                else:
-                    self._mark_raw(chars, Mark("moved", together))
-                    marks += [Mark("moved", together)] * len(old[was].text)
+            chars = slice(starts[sources[now]], starts[sources[now] + 1])
+            origins += self._origins[chars]
+            if old[sources[now]].channel == token.channel:
+                marks += self._marks[chars]
+            else:
+                self._mark_raw(chars, Mark("moved", together))
+                marks += [Mark("moved", together)] * len(token.text)
         self._marks, self._origins = marks, origins
 
     def sides(self, repairs: list[str]) -> tuple[Side, Side]:
         raw, now = self._raw, self._now
-        parsed = next((name for name in repairs if name.startswith("calls.")), "call_shape.id")
         whole = {
-            "id": "call_shape.id" if "call_shape.id" in repairs else parsed,
+            "id": next(
+                (name for cause in _ID_CAUSES for name in repairs if name.startswith(cause)), _UNEXPLAINED
+            ),
             "finish": "call_shape.finish_reason" if raw.finish and now.finish else _UNEXPLAINED,
         }
         return (
@@ -140,7 +143,7 @@ def _texts(answer: Answer) -> dict[str, str]:
 
 
 def _tokens(before: Answer, after: Answer, by_value: bool) -> tuple[list[_Token], list[_Token]]:
-    for pattern in (_JSON_VALUES if by_value else _WORDS, _LINES):
+    for pattern in (_JSON_VALUES if by_value else _WORDS, _LINES, _PASSAGES):
         old, new = (
             [_Token(word, _channel(key)) for key, text in texts.items() for word in pattern.findall(text)]
             for texts in (_texts(before), _texts(after))
@@ -150,18 +153,34 @@ def _tokens(before: Answer, after: Answer, by_value: bool) -> tuple[list[_Token]
     return old, new
 
 
-def _blocks(old: list[str], new: list[str]) -> list[tuple[bool, range, range]]:
-    """Runs of tokens, and whether each is the same on both sides."""
+def _alignment(old: list[_Token], new: list[_Token]) -> tuple[dict[int, int], list[tuple[range, range]]]:
+    """The old position of each new token that has one, and the runs that differ."""
+    sources, changes = _diff([token.text for token in old], [token.text for token in new])
+    # Content that followed a call now stands before it, and one diff cannot see both in order.
+    moves = {now: was for now, was in sources.items() if {old[was].channel, new[now].channel} != {"content"}}
+    taken = set(moves.values())
+    olds = [at for at, token in enumerate(old) if token.channel == "content" and at not in taken]
+    news = [at for at, token in enumerate(new) if token.channel == "content" and at not in moves]
+    stays, _ = _diff([old[at].text for at in olds], [new[at].text for at in news])
+    return moves | {news[now]: olds[was] for now, was in stays.items()}, changes
+
+
+def _diff(old: list[str], new: list[str]) -> tuple[dict[int, int], list[tuple[range, range]]]:
     shortest = min(len(old), len(new))
     head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
     tail = next((at for at in range(shortest - head) if old[~at] != new[~at]), shortest - head)
     olds, news = range(head, len(old) - tail), range(head, len(new) - tail)
-    middle = [(False, olds, news)]
-    if max(len(olds), len(news)) <= _MOST_TOKENS:
-        matcher = SequenceMatcher(None, old[head : olds.stop], new[head : news.stop], len(news) > 1000)
-        middle = [(tag == "equal", olds[a:b], news[c:d]) for tag, a, b, c, d in matcher.get_opcodes()]
-    ends = (True, range(olds.stop, len(old)), range(news.stop, len(new)))
-    return [(True, range(head), range(head)), *middle, ends]
+    sources = {at: at for at in range(head)} | {news.stop + at: olds.stop + at for at in range(tail)}
+    if max(len(olds), len(news)) > _MOST_TOKENS:
+        return sources, [(olds, news)]
+    changes = []
+    matcher = SequenceMatcher(None, old[head : olds.stop], new[head : news.stop], autojunk=len(news) > 1000)
+    for tag, a, b, c, d in matcher.get_opcodes():
+        if tag == "equal":
+            sources.update(zip(news[c:d], olds[a:b], strict=True))
+        else:
+            changes.append((olds[a:b], news[c:d]))
+    return sources, changes
 
 
 def _side(answer: Answer, marks: list[Mark | None], other: Answer, whole: dict[str, Mark]) -> Side:

@@ -76,7 +76,9 @@ def from_reply(reply: bytes, given: Given, notes: list[str]) -> Rerun:
 
 def _from_entry(entry: JsonObject, given: Given) -> Rerun:
     reply, known = capture.bytes_of(entry["from_engine"]), entry["target"]
-    if entry["engine_status"] != 200 or not known or not read_answers(reply):
+    if entry["engine_status"] == 200 and not known:
+        raise UnreadableError("it was passed on unread")
+    if entry["engine_status"] != 200 or not read_answers(reply):
         raise UnreadableError("the engine sent no output")
     request = given.request or json_object(capture.bytes_of(entry["request"]))
     if request is None:

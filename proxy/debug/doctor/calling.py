@@ -99,7 +99,9 @@ def forced_call(reply: Response) -> Call:
     if answer.calls:
         return answer.calls[0]
     signs.out_of_tokens(answer)
-    raise Fault(f"no call, but “{answer.content or answer.reasoning}”")
+    if "{" in (text := answer.content or answer.reasoning):
+        raise Fault(f"the call came as text: “{text}”", by_fixer("calls"))
+    raise Fault(f"no call, but “{text}”")
 
 
 def arguments_of(call: Call) -> JsonObject:

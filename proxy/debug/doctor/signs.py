@@ -18,15 +18,17 @@ _LEAKS = [token for family in FAMILIES.values() for token in family.leaks]
 REASONING_TAG = _any_of(_TAGS, r"<\|channel\|>analysis", r"assistantfinal")
 END_TOKEN = _any_of(["<|im_end|>", "<|eot_id|>", "<|eot|>", "<|endoftext|>", "<|return|>", "[EOS]", "</s>"])
 MARKER = _any_of([*_TAGS, *_LEAKS, "</s>"], r"<[|｜][^<>\s]{1,60}>")
-_CALL_MARKUP = re.compile(r"<[|｜]|<[\w:]*(tool_call|function|invoke)|\[TOOL_CALLS\]|functions\.\w")
+_CALL_OPENER = r"<[^<>\s]*(tool|call|function|invoke|python|channel|DSML)|\[TOOL_CALLS\]|\bfunctions\."
 
 
 def call_in_text(text: str, name: str) -> bool:
-    """A model that merely talks about a tool is not calling it."""
-    as_json = re.search(rf'"name":\s*"{name}",\s*"(arguments|parameters)"', text)
-    return name in text and bool(
-        as_json or _CALL_MARKUP.search(text) or text.lstrip().startswith(f"[{name}(")
+    """As markup, JSON or Python. A model that merely talks about a tool is not calling it."""
+    forms = (
+        rf"({_CALL_OPENER}).{{0,120}}{name}",
+        rf'"name":\s*"{name}",\s*"(arguments|parameters)"',
+        rf"^\s*\[{name}\(",
     )
+    return any(re.search(form, text, re.DOTALL) for form in forms)
 
 
 def at_an_edge(text: str) -> str | None:

@@ -1,5 +1,7 @@
 // One request in full. Strings enter the page only through el(), as text nodes.
 
+const MOST_BREAKS = 100;
+
 export function el(tag, className, ...children) {
   const node = document.createElement(tag);
   if (className) node.className = className;
@@ -56,23 +58,24 @@ function section(title, chips, ...content) {
   return el("section", "", el("div", "heading", el("h3", "", title), chips), ...content);
 }
 
-function table(headings, rows) {
+function table(kind, headings, rows) {
   const head = el("tr", "", headings.map((heading) => el("th", "", heading)));
   const line = ([name, ...cells]) =>
     el("tr", "", el("th", "", name), cells.map((cell) => el("td", "", el("div", "text", cell))));
-  return el("table", "sides", el("thead", "", head), el("tbody", "", rows.map(line)));
+  return el("table", `sides ${kind}`, el("thead", "", head), el("tbody", "", rows.map(line)));
 }
 
 function output(request) {
   const chips = Object.entries(request.repairs).map(([name, count]) => repairChip(name, count));
   const tables = request.choices.map((rows, index) =>
     table(
+      "output",
       [request.choices.length > 1 ? `Choice ${index}` : "", "From the engine", request.observed ? "Would be repaired to" : "Repaired"],
       rows.map((row) => [row.label, pieces(row.raw, ["removed"]), pieces(row.repaired, ["added", "moved"])]),
     ),
   );
   const legend = el("p", "legend", ["removed", "added", "moved"].map((how) => el("span", how, how)));
-  if (!tables.length) return section("Output", [], el("p", "quiet", "The engine sent no output."));
+  if (!tables.length) return section("Output", [el("span", "quiet", `Nothing to compare: ${request.unmarked}.`)]);
   return section(
     "Output",
     chips.length ? [...chips, legend] : [el("span", "quiet", "No repair was needed.")],
@@ -91,16 +94,21 @@ function repairChip(name, count) {
   return chip;
 }
 
-// A run of marks from one repair is named once, after the last of them.
+// Offers a line break before each match, so that markers and paths do not break mid-word.
+const breakable = (text, before) => text.split(before, MOST_BREAKS + 1).length > MOST_BREAKS
+  ? [text]
+  : text.split(before).flatMap((part) => [el("wbr"), part]);
+
+// Each repair is named once in a cell, after the last of its marks.
 function pieces(list, named) {
   if (!list.length) return el("span", "none", "none");
   const labelled = list.filter((piece) => named.includes(piece.how));
-  const last = new Set(labelled.filter((piece, at) => labelled[at + 1]?.repair !== piece.repair));
+  const last = new Map(labelled.map((piece) => [piece.repair, piece]));
   return list.map((piece) => {
     if (!piece.how) return piece.text;
-    const mark = el("mark", piece.how, piece.text);
+    const mark = el("mark", piece.how, breakable(piece.text, /(?=<)/));
     mark.title = piece.repair;
-    if (last.has(piece)) mark.dataset.name = piece.repair;
+    if (last.get(piece.repair) === piece) mark.dataset.name = piece.repair;
     return mark;
   });
 }
@@ -115,8 +123,13 @@ function changes(request) {
     return section("Request", [...chips, el("span", "quiet", reached ? "It was sent on unchanged." : "The engine did not answer it.")]);
   }
   const value = (text, how) => (text === null ? el("span", "none", "absent") : el("span", how, text));
-  const rows = request.changes.map((change) => [change.path, value(change.before, "removed"), value(change.after, "added")]);
-  return section("Request", chips, table(["", "From the client", request.observed ? "Would be sent as" : "To the engine"], rows));
+  const rows = request.changes.map((change) => [
+    breakable(change.path, /(?=\.)/),
+    value(change.before, "removed"),
+    value(change.after, "added"),
+  ]);
+  const headings = ["", "From the client", request.observed ? "Would be sent as" : "To the engine"];
+  return section("Request", chips, table("changes", headings, rows));
 }
 
 function bodies(request) {

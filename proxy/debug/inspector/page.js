@@ -138,6 +138,7 @@ async function poll() {
 
 $("detail").append(el("p", "empty", "No requests yet. Each one appears here when it ends."));
 $("search").oninput = $("repair").onchange = renderList;
+$("live").onchange = () => $("live").checked && refresh();
 addEventListener("hashchange", route);
 addEventListener("keydown", onKey);
 renderChoices();

@@ -1,0 +1,60 @@
+"""Requests that a scripted Kimi K2.5 answers badly."""
+
+import asyncio
+
+from tests.support import wire
+
+TOOLS = [wire.tool("tide_table", port="string", days="integer")]
+REASONING = "The user wants two days of tides for port 372. The tide table has that."
+CALL = wire.kimi_call("tide_table", '{"port": 372, "days": "2"}', 1)
+BROKEN = f"{REASONING}</think>Let me look that up.{CALL}<|im_end|>"
+PAST_CALL = {"id": "call_9f2c", "type": "function", "function": {"name": "tide_table", "arguments": ""}}
+HISTORY = [
+    {"role": "user", "content": "Get the tides."},
+    {"role": "assistant", "content": "", "tool_calls": [PAST_CALL]},
+    {"role": "tool", "name": "tide_table", "tool_call_id": "call_9f2c", "content": "Which port?"},
+    {"role": "user", "content": "Port 372, for two days."},
+]
+
+
+async def exchange(proxy, engine, request_id, text, pause=0, **fields):
+    """The engine streams the text in small pieces. Returns the client's body."""
+    pieces = [text[at : at + 4] for at in range(0, len(text), 4)]
+    usage = {"prompt_tokens": 184, "completion_tokens": len(pieces)}
+    *events, done = wire.stream(*pieces)
+
+    @engine.on_chat
+    async def answer(asked):
+        asked.begin()
+        await asyncio.sleep(pause * 20)
+        for event in [*events, wire.event({**wire.HEADER, "choices": [], "usage": usage}), done]:
+            await asked.send(event)
+            await asyncio.sleep(pause)
+        asked.end()
+
+    return (await proxy.chat({"X-Request-Id": request_id}, stream=True, **fields)).data
+
+
+async def assorted(proxy, engine, pause=0):
+    """Five requests. The last needs the most repairs."""
+    off = {"thinking": {"type": "disabled"}}
+    await exchange(proxy, engine, "chat-51d0", "High tide is at 14:05.", pause, **off)
+    fenced = '```json\n{"high": "14:05"}\n```\nHope that helps!'
+    as_json = {"response_format": {"type": "json_object"}}
+    await exchange(proxy, engine, "extract-07be", fenced, pause, **off, **as_json)
+
+    @engine.on_chat
+    async def refuse(asked):
+        asked.reply({"error": {"message": "The prompt is too long."}}, 400)
+
+    await proxy.chat({"X-Request-Id": "agent-3c44-turn-9"})
+    await exchange(proxy, engine, "chat-88a1", "The table says 14:05.</think>At 14:05.[EOS]", pause)
+    await exchange(proxy, engine, "agent-7f3a-turn-2", BROKEN, pause, tools=TOOLS, messages=HISTORY)
+
+
+async def until(probe):
+    """A request is recorded just after its reply has ended."""
+    async with asyncio.timeout(20):
+        while not (result := probe()):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    return result
