@@ -17,7 +17,11 @@ _KIMI_ARGUMENTS = "<|tool_call_argument_begin|>"
 _CUT_HERE = "\ufdd1cut\ufdd1"
 
 _SAMPLE = "sample text"
-_SAMPLE_ARGUMENTS = '{"key":  "value"}'
+_VALUE = "sample value"
+_OBJECT = {"key": _VALUE}
+_TEXT = f'{{"key":  "{_VALUE}"}}'  # spaced as no serializer would
+_CALL_ID = "123456789"  # Mistral's templates insist on nine characters
+_QUESTION = {"role": "user", "content": "Hello."}
 _SAMPLE_TOOL = {
     "type": "function",
     "function": {
@@ -33,6 +37,8 @@ class ChatTemplate:
         self._template = compile_template(source, origin)
         self._tokens = tokens
         self._knows_developer = "developer" in source
+        # DeepSeek's first templates print a message's calls only if its content is null.
+        self._calls_need_null = not self._prints_calls("") and self._prints_calls(None)
         self._roles_with_parts = {role for role in _ROLES if self._prints(role, _as_parts(_SAMPLE))}
         self._roles_without_strings = {
             role for role in self._roles_with_parts if not self._prints(role, _SAMPLE)
@@ -80,6 +86,8 @@ class ChatTemplate:
         elif role not in self._roles_with_parts:
             message["content"] = " ".join(texts_of(message))
         if role == "assistant" and "tool_calls" in message:
+            if not content and self._calls_need_null:
+                message["content"] = None
             read = arguments_text if self._takes_argument_text else arguments_object
             message["tool_calls"] = [
                 {"type": "function", **call, "function": call["function"] | {"arguments": read(call)}}
@@ -89,36 +97,46 @@ class ChatTemplate:
 
     def _prints(self, role: str, content: Any) -> bool:
         """Whether this content comes out as its text alone."""
-        for arguments in ({"key": "value"}, _SAMPLE_ARGUMENTS):
-            if (text := self._try(role, content, arguments)) is not None:
+        said = {"role": role, "content": content}
+        samples = {
+            "system": [[said, _QUESTION]],
+            "user": [[said]],
+            "assistant": [[_QUESTION, said, _QUESTION]],
+            "tool": [self._loop(content, _OBJECT), self._loop(content, _TEXT)],
+        }
+        for messages in samples[role]:
+            if (text := self._try(messages)) is not None:
                 return _SAMPLE in text and f"'{_SAMPLE}'" not in text and f'"text": "{_SAMPLE}"' not in text
         return False
 
+    def _prints_calls(self, content: str | None) -> bool:
+        samples = (_tool_loop(_SAMPLE, arguments, content) for arguments in (_OBJECT, _TEXT))
+        return any(_VALUE in (self._try(messages) or "") for messages in samples)
+
     def _prefers_argument_text(self, source: str) -> bool:
-        if _SAMPLE_ARGUMENTS not in (self._try("tool", _SAMPLE, _SAMPLE_ARGUMENTS) or ""):
+        with_text, with_object = (self._try(self._loop(_SAMPLE, arguments)) for arguments in (_TEXT, _OBJECT))
+        if _TEXT not in (with_text or ""):
             return False
         # Of those that take both, only Kimi's gets text. Others print an object in the model's own syntax.
-        with_object = self._try("tool", _SAMPLE, {"key": "value"})
-        return _KIMI_ARGUMENTS in source or with_object is None or "{'key': 'value'}" in with_object
+        return _KIMI_ARGUMENTS in source or with_object is None or repr(_OBJECT) in with_object
 
-    def _try(self, role: str, content: Any, arguments: Any) -> str | None:
-        """The shortest conversation in which `role` can say `content`."""
-        said, asked = {"role": role, "content": content}, {"role": "user", "content": "Hello."}
-        messages: list[JsonObject]
-        if role == "tool":
-            call = {
-                "id": "123456789",
-                "type": "function",
-                "function": {"name": "tool", "arguments": arguments},
-            }
-            calling = {"role": "assistant", "content": "", "tool_calls": [call]}
-            messages = [asked, calling, said | {"name": "tool", "tool_call_id": call["id"]}]
-        else:
-            messages = {"system": [said, asked], "user": [said], "assistant": [asked, said, asked]}[role]
+    def _loop(self, result: Any, arguments: Any) -> list[JsonObject]:
+        return _tool_loop(result, arguments, None if self._calls_need_null else "")
+
+    def _try(self, messages: list[JsonObject]) -> str | None:
         try:
-            return self._run(messages, [_SAMPLE_TOOL] if role == "tool" else [], True, {})
+            return self._run(messages, [_SAMPLE_TOOL] if messages[-1]["role"] == "tool" else [], True, {})
         except Exception:
             return None
+
+
+def _tool_loop(result: Any, arguments: Any, beside_call: str | None) -> list[JsonObject]:
+    call = {"id": _CALL_ID, "type": "function", "function": {"name": "tool", "arguments": arguments}}
+    return [
+        _QUESTION,
+        {"role": "assistant", "content": beside_call, "tool_calls": [call]},
+        {"role": "tool", "content": result, "name": "tool", "tool_call_id": _CALL_ID},
+    ]
 
 
 def _as_parts(text: str) -> list[JsonObject]:

@@ -11,20 +11,21 @@ def _text(rng):
     return "a" + "".join(rng.choices(_WORDS, k=rng.randrange(5))) + "."
 
 
-def _arguments(rng):
-    values = [_text(rng), 2, 1.5, True, None, [1, "é"], {"b": 1, "a": [_text(rng)]}]
+def _arguments(rng, nested):
+    values = [_text(rng), 2, 1.5, True, None, ["é"], {}]
+    values += [[1, "é"], {"b": 1, "a": [_text(rng)]}] if nested else []
     keys = rng.sample(["port", "days", 'a"&'], rng.randrange(4))
     return json.dumps({key: rng.choice(values) for key in keys}, ensure_ascii=False)
 
 
-def conversation(rng):
+def conversation(rng, nested=True):
     """Questions and tool loops. It ends where the assistant is to speak."""
     messages = [system(_text(rng))] if rng.random() < 0.5 else []
     for turns_left in reversed(range(rng.randint(1, 3))):
         messages.append(user(_text(rng)))
         for _ in range(rng.randrange(3)):
             ids = [f"call_{len(messages)}_{number}" for number in range(rng.randint(1, 3))]
-            calls = [call(call_id, rng.choice(["f", "g"]), _arguments(rng)) for call_id in ids]
+            calls = [call(call_id, rng.choice(["f", "g"]), _arguments(rng, nested)) for call_id in ids]
             messages.append(assistant(rng.choice(["", _text(rng)]), *calls, reasoning_content=_text(rng)))
             messages += [result(call_id, _text(rng)) for call_id in ids]
         if turns_left:

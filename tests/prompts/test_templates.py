@@ -50,6 +50,11 @@ def test_arguments_go_in_as_the_template_expects(model, printing, printed):
     assert model(each + printing + "{% endfor %}{% endfor %}").text(*HISTORY) == printed
 
 
+def test_calls_are_not_lost_in_a_template_that_prints_them_only_beside_null(model):
+    each = "{% for m in messages if m.content is none %}{{ 'json ' + m.tool_calls[0].function.arguments }}"
+    assert model(each + "{% endfor %}").text(user("q"), assistant("", call("1", "f", "{ }"))) == "json { }"
+
+
 def test_kimi_gets_arguments_verbatim(tmp_path):
     assert '<|tool_call_argument_begin|>{"port":"\\u00c5"}' in Model(kimi_model(tmp_path), "kimi-k2").text(
         *HISTORY
