@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from itertools import count
 
-from proxy import jsonio, logs
+from proxy import logs
 from proxy.config import Config
-from proxy.debug.columns import Columns, printable
+from proxy.debug.columns import Columns, printable, show, show_json
 from proxy.debug.doctor import report
 from proxy.debug.doctor.checkup import GROUP_OF, GROUPS, Checkup, Result, chosen_probes, examine
 from proxy.debug.doctor.endpoint import Options, UnusableError
@@ -61,9 +61,9 @@ def run(arguments: argparse.Namespace) -> int:
     except UnusableError as error:
         raise SettingsError(printable(options.without_key(f"cannot probe {url}: {error}"))) from None
     if arguments.json:
-        print(jsonio.dumps_text(report.as_json(url, checkups)))
+        show_json(report.as_json(url, checkups))
     else:
-        print(report.as_table(url, checkups, Columns.for_stdout()))
+        show(report.as_table(url, checkups, Columns.for_stdout()))
     return 1 if checkups[-1].counts["fail"] else 0
 
 
@@ -83,16 +83,16 @@ def _progress(side: str, total: int) -> Callable[[Result], None]:
     """On a terminal, one line that is rewritten and at last erased."""
     numbers, rewriting = count(1), sys.stderr.isatty()
 
-    def show(line: str) -> None:
+    def tell(line: str) -> None:
         print(f"\r\x1b[K{line}" if rewriting else f"{line}\n", end="", file=sys.stderr, flush=True)
 
     def on_result(result: Result) -> None:
         number = next(numbers)
         line = f"{side}[{number}/{total}] {result.probe.name}: {result.verdict}"
-        show("" if rewriting and number == total else line)
+        tell("" if rewriting and number == total else line)
 
     if rewriting:
-        show(f"{side}[0/{total}] waiting for the first reply\r")
+        tell(f"{side}[0/{total}] waiting for the first reply\r")
     return on_result
 
 

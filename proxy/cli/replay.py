@@ -9,9 +9,9 @@ from pathlib import Path
 
 from proxy import jsonio, logs
 from proxy.debug import replay
-from proxy.debug.answers import Answer, json_object, read_answers
+from proxy.debug.answers import Answer, json_object
 from proxy.debug.cases import beyond_a_case, case_of
-from proxy.debug.columns import BOLD, Columns, printable
+from proxy.debug.columns import BOLD, Columns, printable, show, show_json
 from proxy.debug.flags import REPAIR_FLAGS, add_settings, given_settings, offline_config
 from proxy.debug.rerun import Outcome, Rerun
 from proxy.debug.saved import Saved, UnreadableError, decode, read_saved
@@ -50,9 +50,10 @@ def run(arguments: argparse.Namespace) -> int:
         saved = read_saved(_read(arguments.file))
         notes = saved.notes
         for name, rerun, outcome, sent in _replays(saved, given, arguments):
-            print(
-                _as_json(name, rerun, outcome, sent) if arguments.json else _table(name, rerun, outcome, sent)
-            )
+            if arguments.json:
+                show_json(_as_json(name, rerun, outcome, sent))
+            else:
+                show(_table(name, rerun, outcome, sent))
             if arguments.write_case:
                 cases += _cases(name, rerun, notes)
     except (UnreadableError, ApiError) as error:
@@ -82,6 +83,8 @@ def _replays(
         name = str(entry.get("request_id"))
         try:
             rerun = replay.from_entry(entry, given)
+            if entry["from_engine"].get("cut"):
+                saved.notes.append(f"the capture has only the start of the reply to request {name}")
             yield name, rerun, rerun.run(), replay.sent_answers(entry)
         except (UnreadableError, ApiError) as error:
             saved.notes.append(f"request {name} is left out: {error}")
@@ -97,17 +100,17 @@ def _differs(outcome: Outcome, sent: _Sent) -> bool | None:
     return then != now
 
 
-def _as_json(name: str, rerun: Rerun, outcome: Outcome, sent: _Sent) -> str:
+def _as_json(name: str, rerun: Rerun, outcome: Outcome, sent: _Sent) -> JsonObject:
     choices = [
         {"index": index, "raw": asdict(raw), "repaired": asdict(outcome.answers.get(index, Answer()))}
-        for index, raw in read_answers(rerun.reply).items()
+        for index, raw in rerun.raw.items()
     ]
     report = {"id": name, "profile": rerun.target.family.name, "repairs": dict(Counter(outcome.repairs))}
-    return jsonio.dumps_text({**report, "differs_from_capture": _differs(outcome, sent), "choices": choices})
+    return {**report, "differs_from_capture": _differs(outcome, sent), "choices": choices}
 
 
 def _table(name: str, rerun: Rerun, outcome: Outcome, sent: _Sent) -> str:
-    columns, raws = Columns.for_stdout(), read_answers(rerun.reply)
+    columns, raws = Columns.for_stdout(), rerun.raw
     counted = [key if count == 1 else f"{key} ×{count}" for key, count in Counter(outcome.repairs).items()]
     lines = [
         columns.paint(BOLD, f"{printable(name)} ({rerun.target.family.name})"),
@@ -126,7 +129,7 @@ def _cases(name: str, rerun: Rerun, notes: list[str]) -> list[JsonObject]:
         notes.append(f"no case is written for {name}: its API is not repaired")
         return []
     notes += [f"a case cannot state {what}, so it may not pass" for what in beyond_a_case(rerun)]
-    indexes = read_answers(rerun.reply)
+    indexes = rerun.raw
     return [case_of(f"replay/{name}{f'-{index}' if index else ''}", rerun, index) for index in indexes]
 
 

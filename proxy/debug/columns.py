@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from proxy import logs
+from proxy import jsonio, logs
 from proxy.debug.answers import Answer
 
 BOLD, DIM, RED, GREEN, YELLOW = 1, 2, 31, 32, 33
@@ -23,6 +23,16 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 def printable(text: str) -> str:
     """A model or a server must not be able to drive the terminal."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def show(text: str) -> None:
+    """Like print, but a character that the locale lacks is escaped."""
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+
+
+def show_json(value: object) -> None:
+    """JSON is UTF-8 in any locale."""
+    sys.stdout.buffer.write(jsonio.dumps(value) + b"\n")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from itertools import accumulate, groupby
 from typing import Literal, NamedTuple
 
-from proxy.debug.answers import Answer, read_answers
+from proxy.debug.answers import Answer
 from proxy.debug.rerun import Outcome, Rerun
 from proxy.fixers.chain import FIXER_NAMES
 
@@ -51,7 +51,7 @@ def marked_choices(rerun: Rerun, sent: dict[int, Answer] | None) -> dict[int, tu
     final = rerun.run()
     stages = list(_stages(rerun, final))
     choices = {}
-    for index, raw in read_answers(rerun.reply).items():
+    for index, raw in rerun.raw.items():
         tracker = _Tracker(raw)
         for outcome, repairs in stages:
             tracker.advance(outcome.answers.get(index, Answer()), repairs)

@@ -1,5 +1,6 @@
 """From a saved reply and the user's flags to a Rerun."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +21,7 @@ from proxy.jsonio import JsonObject
 from proxy.settings.schema import settings_of
 
 _ANY_MESSAGES = [{"role": "user", "content": "Go."}]
+_TOOL_NAME = re.compile(r'(?:"name":\s*"|functions\.|<function=)([\w-]+)')
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ def from_entry(entry: JsonObject, given: Given) -> Rerun:
 def sent_answers(entry: JsonObject) -> dict[int, Answer] | None:
     """What the client got, if the entry has all of it as Chat."""
     sent = entry.get("to_client")
-    if entry["api"] != "chat" or entry.get("client_left") or not isinstance(sent, dict) or sent.get("cut"):
+    partial = entry.get("client_left") or entry["from_engine"].get("cut")
+    if entry["api"] != "chat" or partial or not isinstance(sent, dict) or sent.get("cut"):
         return None
     return read_answers(capture.bytes_of(sent)) or None
 
@@ -132,9 +135,10 @@ def _request(request: JsonObject, given: Given) -> JsonObject:
 
 
 def _called_tools(rerun: Rerun) -> list[str]:
-    """Markup is parsed only when some tool is offered."""
+    """Markup is parsed only when some tool is offered, and bare JSON only when it names one."""
+    text = "".join(answer.reasoning + answer.content for answer in rerun.raw.values())
     keeping = replace(rerun, config=replace(rerun.config, unknown_tools="keep"))
-    answers = _offering(keeping, ["placeholder"]).run().answers
+    answers = _offering(keeping, ["placeholder", *dict.fromkeys(_TOOL_NAME.findall(text))]).run().answers
     return list(dict.fromkeys(call.name for answer in answers.values() for call in answer.calls))
 
 

@@ -14,6 +14,7 @@ from proxy.jsonio import JsonObject
 from proxy.record import Record
 from proxy.relay.reply import Reply
 from proxy.rewrites import Prepared
+from proxy.turn import SPELLED_BRACKET
 
 
 class _OrderedRepairs(Counter[tuple[str, str]]):
@@ -48,6 +49,12 @@ class Rerun:
         record = Record(self.api.name, "", "replay")
         prepared, _ = self.api.begin(copy.deepcopy(self.request), None, self.target, self.config, record)
         return replace(prepared, turn=replace(prepared.turn, **self.turn))
+
+    @cached_property
+    def raw(self) -> dict[int, Answer]:
+        """What the model wrote, without the sign that a gRPC transport puts on spelled markers."""
+        marked = self.turn.get("marks_spelled_brackets")
+        return read_answers(self.reply.replace(SPELLED_BRACKET.encode(), b"<") if marked else self.reply)
 
     def run(self, without: tuple[str, ...] = ()) -> Outcome:
         """Raises ApiError when the request would be refused, or the reply is an error."""

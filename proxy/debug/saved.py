@@ -15,7 +15,9 @@ _HTTP_HEADS = re.compile(r"(?:HTTP/[\d.]+ \d{3}.*\n(?:.+\n)*\n)+")  # curl -i
 _CAPTURE = re.compile(rf'^[\[\s]{{0,16}}\{{\s*"{VERSION_KEY}"|[{{,]\s*"{VERSION_KEY}"\s*:\s*\d', re.MULTILINE)
 _EVENT = re.compile(r'^[ \t]*data: ?\{\s*"', re.MULTILINE)
 _STREAM_START = re.compile(r"\s*(?:data:|event:|id:|retry:|:)")
-_REPLY_START = re.compile(r'\s*\{\s*"(?:id|object|choices)".*"(?:choices|chat\.completion)"', re.DOTALL)
+_PASTED_LINES = re.compile(r"\A(?:[ \t]*(?:```|//|#|\$ ).*\n|\s)+|\n```\s*\Z")  # a fence, comment or command
+_CHOICES = re.compile(r'"choices"\s*:\s*\[\s*\{')
+_MESSAGE = re.compile(r'"message"\s*:\s*\{|"finish_reason"\s*:')
 _BETWEEN_ENTRIES = re.compile(r"[\s\[\],\ufeff]*")
 
 
@@ -40,12 +42,15 @@ def read_saved(data: bytes) -> Saved:
         raise UnreadableError("it is empty")
     head = _HTTP_HEADS.match(text)
     body = text[head.end() :] if head else text
-    if (body.lstrip()[:1] in "[{" and _CAPTURE.search(body)) or f'\n{{"{VERSION_KEY}"' in body:
+    bare = _PASTED_LINES.sub("", body)
+    if (bare.startswith(("[", "{")) and _CAPTURE.search(body)) or f'\n{{"{VERSION_KEY}"' in body:
         saved.entries = _entries(body, saved.notes)
     elif _EVENT.search(body) and (_STREAM_START.match(body) or '"choices"' in body):
         saved.reply = _stream(body, saved.notes)
-    elif head or _REPLY_START.match(body) or _is_error(body):
-        saved.reply = body.strip().encode()
+    elif (
+        head or (bare.startswith("{") and _CHOICES.search(bare) and _MESSAGE.search(bare)) or _is_error(bare)
+    ):
+        saved.reply = bare.strip().encode()
         if json_object(saved.reply) is None:
             raise UnreadableError("it starts as a reply that was not streamed, but its JSON is cut or broken")
     else:
@@ -66,7 +71,7 @@ def decode(data: bytes, notes: list[str]) -> str:
         raise UnreadableError("it is not text; save the file as UTF-8")
     if decoder.getstate()[0]:
         notes.append("the file ends inside a character, which is left out")
-    return re.sub(r"\r+\n?", "\n", text) if "\n" not in text else re.sub(r"\r+\n", "\n", text)
+    return re.sub(r"\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
 
 
 def _is_error(body: str) -> bool:

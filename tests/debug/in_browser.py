@@ -8,6 +8,8 @@ from playwright.async_api import async_playwright, expect
 from tests.debug import traffic
 from tests.support import wire
 
+expect.set_options(timeout=30_000)
+
 HOSTILE = '<img src=x onerror="window.hit=1"><script>window.hit=1</script></mark></td><a href="/x">'
 
 

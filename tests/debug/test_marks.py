@@ -1,9 +1,12 @@
 """The marks' laws, on every case of tests/cases."""
 
+from dataclasses import replace
+
 import pytest
 
 from proxy.debug import marks, replay
 from proxy.debug.answers import read_answers
+from proxy.turn import SPELLED_BRACKET
 from tests.fixers.harness import CASES
 from tests.support import wire
 
@@ -50,6 +53,14 @@ def test_text_after_a_call_is_not_marked():
     raw, repaired = marks.marked_choices(rerun_of(case), None)[0]
     assert [piece.text for piece in raw["content"] if not piece.mark] == ["Soon.", "Done."]
     assert repaired["content"] == [marks.Piece("Soon.Done.")]
+
+
+def test_a_spelled_marker_is_shown_as_written():
+    rerun = rerun_of(
+        {"profile": "kimi-k2.5", "engine": {"text": f"Hm.</think>Write {SPELLED_BRACKET}/think>."}}
+    )
+    raw, repaired = marks.marked_choices(replace(rerun, turn={"marks_spelled_brackets": True}), None)[0]
+    assert raw["content"][-1] == repaired["content"][0] == marks.Piece("Write </think>.")
 
 
 def test_a_long_reply_keeps_its_marks_small():

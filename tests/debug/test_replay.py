@@ -1,9 +1,11 @@
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from proxy.debug import cases
+from tests.command import ROOT, TOKENMEND
 from tests.debug import traffic
 from tests.debug.test_marks import rerun_of
 from tests.fixers import test_cases
@@ -19,6 +21,7 @@ INPUTS = {
     "stream": STREAM,
     "stream with headers": b"HTTP/1.1 200 OK\ncontent-type: text/event-stream\n\n: hello\n\n" + STREAM,
     "pasted stream": b"$ curl -N localhost:8000\n" + STREAM.replace(b"\n\n", b"\n  "),
+    "fenced reply": b"```json\n%b\n```\n" % json.dumps(wire.completion(TEXT), sort_keys=True).encode(),
     "whole reply": json.dumps(wire.completion(TEXT), indent=2).encode(),
 }
 SAVED_AS = {
@@ -106,6 +109,28 @@ async def test_what_the_reply_does_not_say_can_be_given(replay, tmp_path):
 async def test_model_text_that_resembles_another_kind(replay, text):
     (report,), _ = await replay(text.encode())
     assert repaired(report)["content"] == text
+
+
+async def test_a_call_in_bare_json_needs_no_request(replay):
+    (report,), _ = await replay(b'{"name": "tides", "parameters": {}}', "--profile", "llama3")
+    assert [call["name"] for call in repaired(report)["calls"]] == ["tides"]
+
+
+@pytest.mark.parametrize(("flags", "shown"), [((), rb"\u6f6e"), (("--json",), "潮".encode())])
+def test_an_ascii_locale(flags, shown):
+    argv, env = [*TOKENMEND, "replay", "-", *flags], {"PYTHONIOENCODING": "ascii"}
+    assert shown in subprocess.run(argv, input=STREAM, env=env, cwd=ROOT, capture_output=True).stdout
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(ROOT.glob("tests/captures/*/chat*.response.http")),
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+async def test_a_real_engines_reply_saved_with_its_headers(replay, path):
+    (report,), _ = await replay(path.read_bytes())
+    assert (report["repairs"], repaired(report)) == ({}, report["choices"][0]["raw"])
+    assert repaired(report)["content"] and repaired(report)["finish"]
 
 
 async def test_the_table_is_safe_for_a_terminal(tokenmend):

@@ -20,6 +20,8 @@ TEXT = f"Hm.</think>Soon.{CALL}"
 REPAIRED = wire.Answer("Hm.", "Soon.", [["tides", '{"days": 2}']], "tool_calls")
 QUICKLY = ("--max-tokens", "40", "--concurrency", "8", "--json")
 
+over_http = pytest.mark.usefixtures("direct")
+
 
 def tokenmend(*argv):
     done = subprocess.run([*TOKENMEND, *map(str, argv)], cwd=ROOT, capture_output=True, text=True)
@@ -58,6 +60,7 @@ def recorded(tmp_path_factory, engine_url):
         yield inspector, folder / "c"
 
 
+@over_http
 def test_the_doctor_tells_the_weak_model_from_the_faults_of_the_engine(engine_url):
     code, report = tokenmend("doctor", engine_url, "--compare", *QUICKLY)
     faults = {"required_call", "named_call", "strict_call", "broken_history"}
@@ -68,6 +71,7 @@ def test_the_doctor_tells_the_weak_model_from_the_faults_of_the_engine(engine_ur
     assert named(report, "weak") >= {"single_call", "parallel_calls", "argument_types"}
 
 
+@over_http
 def test_the_doctor_gives_ci_an_exit_code(engine_url, sidecar):
     codes = [
         tokenmend("doctor", url, "--only", "named_call", *QUICKLY)[0] for url in (engine_url, sidecar.url)
@@ -75,6 +79,15 @@ def test_the_doctor_gives_ci_an_exit_code(engine_url, sidecar):
     assert codes == [1, 0]
 
 
+def test_the_doctor_finds_no_fault_in_front_of_a_grpc_engine(engine_url, sidecar):
+    if not engine_url.startswith("grpc"):
+        pytest.skip("over HTTP, --compare shows it")
+    code, report = tokenmend("doctor", sidecar.url, *QUICKLY)
+    assert (code, [probe for probe in report["probes"] if probe["verdict"] == "fail"]) == (0, [])
+    assert named(report, "pass") >= {"stream_shape", "named_call", "json_schema", "regex_format"}
+
+
+@over_http
 def test_observe_mode_counts_and_changes_nothing(tmp_path, engine_url):
     with serving(tmp_path / "log", "--upstream", engine_url, "--profile", "kimi-k2.5", "--observe") as served:
         eventually(lambda: status_of(f"{served.url}/health") == 200)
@@ -95,7 +108,7 @@ def test_the_inspector_marks_the_repairs(recorded):
         expect(page.locator("h2")).to_have_text("real-1", timeout=60_000)
         expect(page.locator('mark.removed[title="reasoning.split"]')).to_have_text("</think>")
         expect(page.locator('mark[title="coercion.to_integer"]')).to_have_text(['"2"', "2"])
-        expect(page.locator("tr", has_text="skip_special_tokens").first).to_contain_text("false")
+        expect(page.locator("tr", has_text="finish").first).to_contain_text("tool_calls")
 
 
 def test_a_capture_replays_to_what_the_client_got_and_to_a_case(recorded, tmp_path):
@@ -106,6 +119,7 @@ def test_a_capture_replays_to_what_the_client_got_and_to_a_case(recorded, tmp_pa
     test_cases.test_case_at_any_cut(case)
 
 
+@over_http
 def test_the_engines_own_stream_replays(engine_url, tmp_path):
     (tmp_path / "stream").write_bytes(stream_from(engine_url))
     _, report = tokenmend("replay", tmp_path / "stream", "--profile", "kimi-k2.5", "--json")

@@ -79,6 +79,7 @@ function output(request) {
   return section(
     "Output",
     chips.length ? [...chips, legend] : [el("span", "quiet", "No repair was needed.")],
+    request.from_engine.cut && el("p", "notice", "Only the start of this long reply was kept."),
     request.unmarked && el("p", "notice", `Repairs are not marked: ${request.unmarked}`),
     ...tables,
   );

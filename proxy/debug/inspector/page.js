@@ -93,6 +93,8 @@ async function refresh() {
     if ($("trouble").textContent || listed === null) await renderSettings();
     $("trouble").textContent = "";
     if (JSON.stringify(fresh) === listed) return;
+    const [before, now] = [requests, fresh].map((list) => list.find((request) => request.number === selected));
+    if (now && now.received_at !== before?.received_at) selected = null; // a new process counts from 1 again
     [requests, listed] = [fresh, JSON.stringify(fresh)];
     renderChoices();
     renderList();
