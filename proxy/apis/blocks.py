@@ -81,6 +81,8 @@ class BlockEncoder(ABC):
 
     def shortcut(self, sample: Frame) -> Shortcut | None:
         (event,) = sample.parts[0].fixed
+        if type(event) is Reasoning and not self._shows_reasoning:
+            return lambda _: b""
         if self._block is None or type(event) is not self._fills_with:
             return None
         return None if type(event) is CallArgs and event.index != self._call_index else self._block.shortcut
@@ -161,6 +163,10 @@ def named_event(kind: str, **fields: object) -> bytes:
 def escaped(text: str) -> bytes:
     """The text as it stands inside a JSON string."""
     return jsonio.dumps(text)[1:-1]
+
+
+def unescaped(data: bytes | bytearray) -> str:
+    return str(jsonio.loads_text(f'"{data.decode(errors="replace")}"'))
 
 
 def _count(usage: object, *path: str) -> int:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from proxy.errors import ApiError
 from proxy.relay import fast_lane
-from tests.apis.reading import Seen, call, events_of, said
+from tests.apis.reading import Seen, call, events_of, messages, said
 from tests.support import wire
 from tests.support.offline import new_reply
 
@@ -123,10 +123,13 @@ def test_any_interleaving_is_read_by_the_sdk(api, texts, text, rng, share):
 
 
 def parsed(seen):
-    return [
-        (kind, json.loads(text) if text[:2] == '{"' and kind in ("write", "patch") else text)
-        for kind, text in seen.blocks
-    ]
+    def value(text):
+        try:
+            return json.loads(text) if text.startswith("{") else text
+        except ValueError:
+            return text
+
+    return [(kind, text if kind in ("text", "reasoning") else value(text)) for kind, text in seen.blocks]
 
 
 @settings(max_examples=60)
@@ -156,21 +159,33 @@ def test_the_fast_lane_gives_the_same_bytes(api, output, rng, ascii_only):
 
 
 @pytest.mark.parametrize(
-    ("before", "delta"),
+    "before",
     [
-        ("", lambda text: text),
-        ("Hm.</think>", lambda text: text),
-        ("Hm." + wire.kimi_call("write", '{"text": "\0').partition("\0")[0], lambda text: text),
-        (call(0, '{"text": "', "write"), lambda text: call(0, text)),
+        "",
+        "Hm.</think>",
+        "Hm." + wire.kimi_call("write", '{"text": "\0').partition("\0")[0],
+        call(0, '{"text": "', "write"),
+        call(0, '{"input": "', "patch"),
     ],
-    ids=["reasoning", "text", "markup arguments", "parsed arguments"],
+    ids=["reasoning", "text", "markup arguments", "parsed arguments", "custom input"],
 )
-def test_ordinary_tokens_take_the_fast_lane(api, before, delta):
-    events = said(before, *(delta(f" word{number}") for number in range(300)), finish="length")
+def test_ordinary_tokens_take_the_fast_lane(api, before):
+    words = [f" word{number}" for number in range(300)]
+    events = said(
+        before, *(word if isinstance(before, str) else call(0, word) for word in words), finish="length"
+    )
     with mock.patch("proxy.frames.decode", wraps=fast_lane.frames.decode) as decode:
         body = api.stream(events, "kimi-k2.5")
     assert decode.call_count < 12
-    assert api.read(body).blocks[-1][1].endswith("".join(f" word{number}" for number in range(1, 300)))
+    assert api.read(body).blocks[-1][1].endswith("".join(words[1:]))
+
+
+def test_hidden_reasoning_takes_the_fast_lane():
+    events = said(*(f" word{number}" for number in range(300)), "</think>", "Noon", ".")
+    with mock.patch("proxy.frames.decode", wraps=fast_lane.frames.decode) as decode:
+        body = messages.stream(events, "kimi-k2.5", request={"thinking": None})
+    assert decode.call_count < 12
+    assert messages.read(body).blocks == [("text", "Noon.")]
 
 
 @pytest.mark.parametrize(

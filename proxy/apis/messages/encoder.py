@@ -122,11 +122,11 @@ class MessagesEncoder(BlockEncoder):
         return named_event("message_start", message=self._message([], None, None))
 
     def _new_block(self, head: Head) -> Block:
-        index, block = len(self._blocks), _Thinking if isinstance(head, Reasoning) else _Text
+        place = len(self._blocks), self._streamed
         if isinstance(head, CallStart):
-            self._blocks.append(_ToolUse(index, self._streamed, head))
+            self._blocks.append(_ToolUse(*place, head))
         else:
-            self._blocks.append(block(index, self._streamed))
+            self._blocks.append(_Thinking(*place) if isinstance(head, Reasoning) else _Text(*place))
         return self._blocks[-1]
 
     def _ping(self) -> bytes:

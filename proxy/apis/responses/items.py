@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from proxy import jsonio
 from proxy.apis.base import PLACEHOLDER, Shortcut
-from proxy.apis.blocks import escaped, named_event, new_id
+from proxy.apis.blocks import escaped, named_event, new_id, unescaped
 from proxy.apis.responses.custom_input import InputStream, whole_input
 from proxy.apis.responses.sealed import seal
 from proxy.apis.responses.tools import Tool
@@ -25,7 +25,7 @@ class Item:
         self._numbers = numbers  # the stream's sequence numbers
         self._escaped = bytearray()
         self._delta = self._delta_writer()
-        self.shortcut: Shortcut | None = self._delta
+        self.shortcut: Shortcut = self._delta
 
     def open(self) -> bytes:
         return self._item_event("added")
@@ -34,7 +34,7 @@ class Item:
         return self._delta(escaped(text))
 
     def close(self, cut: bool) -> bytes:
-        text = jsonio.loads_text(f'"{self._escaped.decode(errors="replace")}"')
+        text = unescaped(self._escaped)
         self._escaped.clear()
         self.value["status"] = "incomplete" if cut else "completed"
         return self._fill(text) + self._item_event("done")
@@ -129,7 +129,7 @@ class CustomCall(Item):
 
     def __init__(self, index: int, numbers: Iterator[int], call_id: str, tool: Tool) -> None:
         super().__init__(index, numbers, {"type": "custom_tool_call", **_header(call_id, tool), "input": ""})
-        self.shortcut = None  # the text has to be decoded
+        self.shortcut = lambda text: self.write(unescaped(text))
         self._arguments: list[str] = []
         self._input = InputStream()
 
