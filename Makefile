@@ -54,8 +54,9 @@ format: $(TOOLS) ## Format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-docs: $(RUNTIME) ## Write docs/settings.md from the code
+docs: $(TOOLS) ## Write docs/settings.md and the charts' generated files from the code
 	$(BIN)/python -m proxy.settings.manual docs/settings.md
+	$(BIN)/python -m deploy.generate
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tokenmend needs Python 3.11 or later: make PYTHON=python3.11 ...")'

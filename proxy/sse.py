@@ -6,6 +6,7 @@ DONE = b"data: [DONE]\n\n"
 KEEP_ALIVE = b": keep-alive\n\n"
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+_CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -17,8 +18,10 @@ class Splitter:
 
     def feed(self, data: bytes) -> list[bytes]:
         partial = self.partial
-        if not partial and data.find(b"\n\n") == len(data) - 2 >= 0 and b"\r" not in data:
-            return [data]
+        if not partial and data.endswith(b"\n\n") and _CR not in data:
+            *whole, rest = data.split(b"\n\n")
+            if not rest:
+                return [data] if len(whole) == 1 else [event + b"\n\n" for event in whole]
         searched = max(len(partial) - 2, 0)
         partial += data
         events, start = [], 0

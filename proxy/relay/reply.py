@@ -14,7 +14,8 @@ from proxy.relay.choice import Choice
 from proxy.relay.fast_lane import FastLane
 from proxy.rewrites import Prepared
 
-_MOST_SKIPPED = 128
+_FEWEST_EVENTS_FOR_A_LANE = 8
+_MOST_SKIPPED = 256
 _HEADER_KEYS = ("id", "object", "created", "model")
 
 
@@ -37,7 +38,9 @@ class Reply:
         self._backlog = Backlog(record.repairs, enabled=api.native)
         self._choices: dict[int, Choice] = {}
         self._header: JsonObject = {}
-        self._lane: FastLane | None = None  # set only between events
+        # Set only between events. The caller may offer it the next data, and `feed` only what it declines.
+        self.lane: FastLane | None = None
+        self._ending = False
         self.ended = False
 
     @property
@@ -51,12 +54,11 @@ class Reply:
         return self._record.token_events + sum(len(lane.skipped) for lane in lanes)
 
     def feed(self, data: bytes) -> bytes:
-        lane = self._lane
-        if lane is not None and len(lane.skipped) < _MOST_SKIPPED and (out := lane.relay(data)) is not None:
-            return out
-        out = b"".join([self._event(event) for event in self._splitter.feed(data)])
+        events = self._splitter.feed(data)
+        self._ending = data.endswith(sse.DONE) and len(events) < _FEWEST_EVENTS_FOR_A_LANE
+        out = self._event(events[0]) if len(events) == 1 else b"".join(map(self._event, events))
         if self._splitter.partial:
-            self._lane = None
+            self.lane = None
             if len(self._splitter.partial) > self._config.max_event_bytes:
                 self._splitter.flush()
                 out += self.close(engine_errors.broken_reply("has an event that is too large"))
@@ -70,6 +72,12 @@ class Reply:
             return out
         complete = self._all_finished() and len(self._choices) >= self._expected_choices
         return out + self._end(None if complete else error or engine_errors.broken_reply())
+
+    def catch_up(self) -> None:
+        """Call it now and then if you use `lane`, which keeps its text until the fixers have seen it."""
+        for choice in self._choices.values():
+            if choice.lane and len(choice.lane.skipped) >= _MOST_SKIPPED:
+                choice.catch_up()
 
     def keep_alive(self) -> bytes:
         return self._encoder.keep_alive()
@@ -100,9 +108,9 @@ class Reply:
             if (lane := choice.lane) and (out := lane.relay(event)) is not None:
                 if len(lane.skipped) >= _MOST_SKIPPED:
                     choice.catch_up()
-                self._lane = lane
+                self.lane = lane
                 return out
-        self._lane = None
+        self.lane = None
         data = sse.payload(event)
         if data == b"[DONE]":
             return self._done(event)
@@ -118,13 +126,13 @@ class Reply:
         if self._record.first_token_secs is None and self._record.token_events:
             self._record.first_token_secs = self._record.elapsed()
         out = self._send(self._backlog.admit(frame))
-        if self._backlog.frames:  # nothing may overtake them
+        if self._backlog.frames or self._ending:  # nothing may overtake held frames
             self._close_lanes()
             return out
         for part in frame.parts:
             choice = self._choices[part.index]
             choice.update_lane(frame, self._encoder)
-            self._lane = choice.lane
+            self.lane = choice.lane
         return out
 
     def _fix(self, frame: Frame) -> None:
@@ -171,7 +179,7 @@ class Reply:
         return Frame(b"", {**self._header, "choices": [entry]}, [part])
 
     def _close_lanes(self) -> None:
-        self._lane = None
+        self.lane = None
         for choice in self._choices.values():
             choice.close_lane()
 

@@ -37,7 +37,7 @@ class Exchange:
     @property
     def complete(self) -> bool:
         """Whether the client has been sent all that it will get."""
-        return self._ended.done() and not self._ended.cancelled()
+        return self.outlet.ended
 
     @property
     def token_events(self) -> int:
@@ -51,6 +51,7 @@ class Exchange:
         length = dict(headers).get("content-length")
         crossing = header_rules.crossing(headers, header_rules.RELAYED_RESPONSE)
         self.outlet.open(status, crossing, None if length is None else int(length))
+        self.outlet.send()
 
     def on_body(self, data: bytes) -> None:
         if data and not self._ended.done():
@@ -63,7 +64,7 @@ class Exchange:
             self.record.error = error
             self.outlet.cut()
         else:
-            self.outlet.end()
+            self.outlet.send(last=True)
         self._ended.set_result(None)
 
 

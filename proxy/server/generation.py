@@ -6,6 +6,7 @@ from proxy import engine_errors
 from proxy.engines.transport import EngineRequest, Headers
 from proxy.errors import ApiError
 from proxy.record import Record
+from proxy.relay.fast_lane import FastLane
 from proxy.relay.reply import Reply
 from proxy.server import headers as header_rules
 from proxy.server.exchange import Exchange
@@ -28,11 +29,7 @@ class Generation(Exchange):
         self._request = request
         self._status = 0
         self._body: list[bytes] | None = []  # None once it is known to be an event stream
-        self._flowing = False  # an event stream whose head is out
-
-    @property
-    def complete(self) -> bool:
-        return self._reply.ended or super().complete
+        self._lane: FastLane | None = None
 
     @property
     def token_events(self) -> int:
@@ -42,6 +39,7 @@ class Generation(Exchange):
         if self._request and self._reply.began:
             self._request.let_go()
             self._request = None
+        self._reply.catch_up()
         self.outlet.silent_ticks += 1
         if self.record.stream and self.outlet.silent_ticks >= most_silent_ticks:
             if self._reply.ended:  # the engine has said [DONE], and does not end its response
@@ -56,28 +54,29 @@ class Generation(Exchange):
             self._body = None
 
     def on_body(self, data: bytes) -> None:
-        if self._flowing:
-            if out := self._reply.feed(data):
+        lane = self._lane
+        if lane is not None and (out := lane.relay(data)) is not None:
+            if out:
                 self.outlet.write(out)
-        elif self._body is None:
-            self._send(self._reply.feed(data))
-            self._flowing = self.outlet.opened
-        else:
+        elif self._body is not None:
             self._body.append(data)
-        if self._reply.ended and self.record.error:
-            self.on_end(None)
+        else:
+            self._send(self._reply.feed(data))
+            self._lane = self._reply.lane if self.outlet.opened else None
+            if self.record.error:
+                self.on_end(None)
 
     def on_end(self, error: ApiError | None) -> None:
         if self._ended.done():
             return
+        self._lane = None
         try:
-            self._finish(error)
+            if not self._reply.ended:
+                self._finish(error)
         except Exception:
             log.exception("relay_failed", request_id=self.record.request_id)
             super().on_end(ApiError(500, "The proxy failed while relaying the reply."))
             return
-        if self.outlet.opened:
-            self.outlet.end()
         self._ended.set_result(None)
 
     def _finish(self, error: ApiError | None) -> None:
@@ -96,16 +95,16 @@ class Generation(Exchange):
         else:
             body = self._reply.whole(body)
             self._open(_JSON_HEADERS, len(body))
-            self.outlet.write(body)
+            self.outlet.send(body, last=True)
 
     def _send(self, out: bytes) -> None:
-        if not out:
+        if not out and not self._reply.ended:
             return
         if not self.outlet.opened:
             if self.record.error and not (self.record.stream and self._reply.began):
                 return  # `run` raises it
             self._open(_STREAM_HEADERS)
-        self.outlet.write(out)
+        self.outlet.send(out, self._reply.ended)
 
     def _open(self, own: Headers, length: int | None = None) -> None:
         self.record.status = 200

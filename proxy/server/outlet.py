@@ -34,16 +34,18 @@ _WRITTEN = {reusable: _Written(reusable) for reusable in (True, False)}
 
 
 class Outlet:
-    def __init__(self, request: web.BaseRequest, last: bool) -> None:
-        """`last` closes the connection after this response."""
+    def __init__(self, request: web.BaseRequest, closing: bool) -> None:
+        """`closing` closes the connection after this response."""
         socket = request.transport
         if socket is None:
             raise ConnectionResetError
         self._socket: asyncio.Transport = socket
         self._chunked = request.version >= HttpVersion11
-        self._reusable = self._chunked and request.keep_alive and not last
+        self._reusable = self._chunked and request.keep_alive and not closing
         self._head_only = request.method == "HEAD"
+        self._head = b""
         self.opened = False
+        self.ended = False
         self.silent_ticks = 0
 
     @property
@@ -52,6 +54,7 @@ class Outlet:
         return _WRITTEN[self._reusable]
 
     def open(self, status: int, headers: Headers, length: int | None = None) -> None:
+        """The head goes out with the next `send`, which saves a system call."""
         self.opened = True
         lines = [f"{name}: {value}\r\n" for name, value in headers]
         if length is not None:
@@ -61,34 +64,41 @@ class Outlet:
             lines.append("transfer-encoding: chunked\r\n")
         if not self._reusable:
             lines.append("connection: close\r\n")
-        head = f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\n{''.join(lines)}\r\n"
-        self._put(head.encode(errors="replace"))
+        self._head = f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\n{''.join(lines)}\r\n".encode(
+            errors="replace"
+        )
+
+    def send(self, data: bytes = b"", last: bool = False) -> None:
+        """Nothing is sent after the last."""
+        if self.ended or self._socket.is_closing():
+            return
+        self.silent_ticks, self.ended = 0, last
+        if self._chunked:
+            data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + (b"0\r\n\r\n" if last else b"")
+        head, self._head = self._head, b""
+        self._socket.write(head + data)
 
     def write(self, data: bytes) -> None:
-        """`data` is not empty: an empty chunk would end the response."""
+        """A quicker `send`, for data that is not empty and not the first or the last."""
         self.silent_ticks = 0
         try:
             self._socket.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
         except RuntimeError:
             return  # the client has just left, and the handler is about to be cancelled
 
-    def end(self) -> None:
-        if self._chunked:
-            self._put(b"0\r\n\r\n")
-
     def cut(self) -> None:
         """Ends the response so that the client can tell that it is incomplete."""
         self._reusable = False
 
-    def _put(self, data: bytes) -> None:
-        if not self._socket.is_closing():
-            self._socket.write(data)
-
 
 class TracedOutlet(Outlet):
-    def __init__(self, request: web.BaseRequest, last: bool, transcript: Transcript) -> None:
-        super().__init__(request, last)
+    def __init__(self, request: web.BaseRequest, closing: bool, transcript: Transcript) -> None:
+        super().__init__(request, closing)
         self._transcript = transcript
+
+    def send(self, data: bytes = b"", last: bool = False) -> None:
+        self._transcript.add(data)
+        super().send(data, last)
 
     def write(self, data: bytes) -> None:
         self._transcript.add(data)

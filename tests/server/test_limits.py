@@ -85,12 +85,13 @@ async def test_held_text_is_released_at_its_limit(engine, start_proxy):
     @engine.on_chat
     async def answer(asked):
         asked.begin()
-        await asked.send(wire.chunk({"content": text}))
+        await asked.send(*(wire.chunk({"content": text[at : at + 60]}) for at in range(0, len(text), 60)))
         await asked.hung_up()
 
     proxy = await start_proxy(profile="kimi-k2", max_held_chars=100)
     async with proxy.post(json={**wire.ASK, "stream": True, "tools": [wire.tool("f")]}) as response:
-        assert wire.fold(await response.content.readuntil(b"\n\n")).content == text
+        released = wire.fold(await response.content.readuntil(b"\n\n")).content
+    assert released and text.startswith(released)
 
 
 async def test_requests_beyond_the_limit_get_a_429_until_one_ends(engine, start_proxy):

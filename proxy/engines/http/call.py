@@ -27,8 +27,10 @@ class Call:
         self._status = 0
         self._ends_at_close = False
         self._paused = False
-        # httptools calls the on_* attributes; this one goes to the receiver with no frame in between.
-        self.on_body = receiver.on_body
+        self._complete = False
+        # httptools calls the on_* attributes. One read goes to the receiver as one piece, so as one write.
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         if connection := pool.take():
             self._write(connection)
@@ -54,14 +56,25 @@ class Call:
             connection.socket.abort()
 
     def received(self, data: bytes) -> None:
+        parser, pieces, error = self._parser, self._pieces, None
+        if parser is None:
+            return
         try:
-            if parser := self._parser:
+            try:
                 parser.feed_data(data)
-        except httptools.HttpParserCallbackError:
+            except httptools.HttpParserCallbackError:
+                raise
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                error = engine_errors.broken_reply("is not valid HTTP")
+            if pieces and self._receiver:
+                body = b"".join(pieces)
+                pieces.clear()
+                self._receiver.on_body(body)
+        except Exception:
             log.exception("relay_failed")
             self._end(ApiError(500, "The proxy failed while relaying the reply."))
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._end(engine_errors.broken_reply("is not valid HTTP"))
+        if self._complete or error:
+            self._end(None if self._complete else error)
 
     def disconnected(self, delivered: bool) -> None:
         self._connection = None
@@ -75,7 +88,7 @@ class Call:
 
     def on_headers_complete(self) -> None:
         headers, self._headers, self._message = self._headers, [], None
-        if not self._parser or not self._receiver:
+        if not self._parser or not self._receiver or self._complete:
             return
         self._status = self._parser.get_status_code()
         if self._status < 200:
@@ -87,14 +100,14 @@ class Call:
             self._end(None)
 
     def on_message_complete(self) -> None:
-        if self._status < 200 or not self._parser:
+        if self._status < 200 or not self._parser or self._complete:
             return
         self.resume()
         # An engine may answer before it has read the request; what is left would start the next one.
         sent = self._connection and not self._connection.socket.get_write_buffer_size()
         if sent and self._parser.should_keep_alive() and (connection := self._release()):
             self._pool.give_back(connection)
-        self._end(None)
+        self._complete = True
 
     async def _connect(self) -> None:
         try:
