@@ -39,6 +39,8 @@ class Dialect:
     reads_include_reasoning: bool = False
     tools_need_parser: bool = False  # without a call parser, any tool_choice but "none" is an error
     takes_required: bool = True
+    takes_structural_tag: bool = False
+    grammar_waits_for_reasoning: bool = False  # with a reasoning parser, a tag applies to the answer alone
     accepted: Accepted | None = None  # None: unknown fields are harmless
 
 
@@ -58,6 +60,8 @@ SGLANG = Dialect(
     budget_path=("custom_params", "thinking_budget"),
     nvext_switches={"routed_experts": "return_routed_experts", "token_ids": "return_input_ids_in_sglext"},
     reads_separate_reasoning=True,
+    takes_structural_tag=True,
+    grammar_waits_for_reasoning=True,
 )
 
 VLLM = Dialect(
@@ -72,6 +76,8 @@ VLLM = Dialect(
     nvext_switches={"token_ids": "return_token_ids"},
     reads_include_reasoning=True,
     tools_need_parser=True,
+    takes_structural_tag=True,
+    grammar_waits_for_reasoning=True,
 )
 
 
@@ -102,6 +108,7 @@ TRTLLM = Dialect(
     budget_needs_parser=True,
     efforts={"none": None, "off": None, "minimal": "low", "xhigh": "high", "ultra": "high", "max": "high"},
     takes_required=False,
+    takes_structural_tag=True,
     accepted=Accepted(
         chat=_TRTLLM_SHARED | _TRTLLM_CHAT,
         completion=_TRTLLM_SHARED | _TRTLLM_COMPLETION,

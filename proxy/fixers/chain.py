@@ -18,10 +18,12 @@ from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.forced import ForcedCalls
 from proxy.fixers.fragments import Fragments, PlainFragments
 from proxy.fixers.json_answer import JsonAnswer
+from proxy.fixers.label import ReasoningLabel
 from proxy.fixers.leaks import Leaks
 from proxy.fixers.markup import MarkupCalls
 from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
 from proxy.fixers.roster import Roster
+from proxy.guidance.check import CallCheck
 from proxy.turn import Turn
 
 FIXER_NAMES: tuple[str, ...] = ("reasoning", "calls", "call_shape", "coercion", "json_answer", "leaks")
@@ -29,13 +31,17 @@ FIXER_NAMES: tuple[str, ...] = ("reasoning", "calls", "call_shape", "coercion", 
 _OPEN_LANES: dict[type, Lane] = {Text: Lane(Text), Reasoning: Lane(Reasoning)}
 
 
-def build_chain(turn: Turn, config: Config, repairs: Counter[tuple[str, str]]) -> "Chain":
-    return Chain(Context(turn, config, repairs, count(-1, -1)))
+def build_chain(
+    turn: Turn, config: Config, repairs: Counter[tuple[str, str]], call_checks: Counter[str] | None = None
+) -> "Chain":
+    return Chain(Context(turn, config, repairs, count(-1, -1)), call_checks)
 
 
 def _text_fixers(context: Context) -> list[Fixer]:
     turn, family = context.turn, context.turn.family
     fixers: list[Fixer] = [ChannelSplit(context, family.channels)] if family.channels else []
+    if family.label:
+        fixers.append(ReasoningLabel(context))
     fixers.append(ReasoningSplit(context))
     if turn.allows_calls and (markup := family.markup):
         if family.reasoning and markup.drafts.stops:
@@ -63,8 +69,9 @@ def _call_fixers(context: Context) -> tuple[Fragments | PlainFragments, list[Fix
 
 
 class Chain:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, call_checks: Counter[str] | None) -> None:
         self._context = context
+        self._call_checks = call_checks
         self._text_fixers = _text_fixers(context)
         # Most replies make no call, so these are built when the first one comes.
         self._call_fixers: list[Fixer] = []
@@ -79,6 +86,8 @@ class Chain:
             if not any(map(_concerns_calls, events)):
                 return events
             self._fragments, self._call_fixers = _call_fixers(self._context)
+            if self._call_checks is not None:
+                self._call_fixers.append(CallCheck(self._context, self._call_checks))
         return _run(self._call_fixers, events)
 
     def lane(self, like: Text | Reasoning | CallFragment) -> Lane | None:

@@ -39,6 +39,7 @@ class Prepared:
     engine_id: str | None  # unique, never a prefix of another, and it ends in request_id
     nvext_fields: frozenset[str] = frozenset()  # those that the reply may show
     message_hashes: list[str] | None = None  # of the messages as the caller sent them
+    guidance: str | None = None  # what became of the grammar for its calls, if one was due
 
 
 def prepare_chat(body: JsonObject, target: Target, config: Config, header_id: str | None) -> Prepared:
@@ -96,6 +97,7 @@ def _prepare(
     request_id = body_id or check_id(header_id, "X-Request-Id")
     draft.engine_id = new_engine_id(request_id) if request_id else None
     draft.nvext_fields = wanted_fields(body)
+    draft.guided_calls = config.guided_calls
     disabled = config.disable_rewrite
     try:
         applied = [name for name, rewrite in rewrites.items() if name not in disabled and rewrite(draft)]
@@ -112,4 +114,5 @@ def _prepare(
         response_id=body_id,
         engine_id=draft.engine_id,
         nvext_fields=draft.nvext_fields,
+        guidance=draft.guidance,
     )

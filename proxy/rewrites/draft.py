@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from proxy.engines.target import Target
+from proxy.guidance.rewrite import Outcome
 from proxy.jsonio import JsonObject
 from proxy.rewrites.history import History
 from proxy.turn import Turn
@@ -17,6 +18,8 @@ class Draft:
     history: History  # empty for a plain completion
     engine_id: str | None = None
     nvext_fields: frozenset[str] = frozenset()
+    guided_calls: str = "off"  # the setting
+    guidance: Outcome | None = None
     dropped: list[str] = field(default_factory=list)
 
 

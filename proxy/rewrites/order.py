@@ -1,5 +1,6 @@
 """Every rewrite, by the name that --disable-rewrite takes, in the order in which they run."""
 
+from proxy.guidance.rewrite import guided_calls
 from proxy.rewrites import constraints, decoding, ids, messages, nvext, strict, thinking, tools
 from proxy.rewrites.draft import Rewrite
 
@@ -26,6 +27,7 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "special_tokens": decoding.special_tokens,
     "regex": constraints.regex,
     "tool_choice": tools.tool_choice,
+    "guided_calls": guided_calls,
     "nvext_fields": nvext.nvext_fields,
     "strict_fields": strict.strict_chat,
 }

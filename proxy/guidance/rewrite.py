@@ -1,0 +1,89 @@
+"""The rewrite that asks the engine for valid calls, and says what became of a grammar that was due."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from proxy.guidance import grammar
+from proxy.guidance.fitting import ANY_OBJECT, fit
+
+if TYPE_CHECKING:
+    from proxy.rewrites.draft import Draft
+
+Outcome = Literal[
+    "guided",
+    "partial",
+    "caller_constraint",
+    "left_to_engine",
+    "unsupported_profile",
+    "unsupported_engine",
+    "unsupported_schema",
+    "refused",
+]
+SENT: tuple[Outcome, ...] = ("guided", "partial")
+
+# Ways to shape the output that the proxy does not read itself. A prefill may end inside a call.
+_OTHER_CONSTRAINTS = (
+    *("guided_json", "guided_grammar", "guided_choice", "structural_tag", "json_schema", "grammar"),
+    "continue_final_message",
+)
+
+
+def guided_calls(draft: "Draft") -> bool:
+    """A forced call becomes part of the grammar, since engines refuse one beside a constraint."""
+    turn, target = draft.turn, draft.target
+    if draft.guided_calls == "off" or not turn.allows_calls:
+        return False
+    offered = _offered(draft)
+    names = [turn.named_tool] if turn.named_tool is not None else list(turn.tools)
+    strict = {
+        tool["function"]["name"] for tool in offered if (tool.get("function") or {}).get("strict") is True
+    }
+    due = [name for name in names if name in strict or draft.guided_calls == "always"]
+    if not due:
+        return False
+    draft.guidance = _obstacle(draft, offered)
+    if draft.guidance:
+        return False
+    fitted = {name: found for name in due if (found := fit(turn.tools[name]))}
+    # A forced call has a schema without this grammar too: the engine's own, or that of `tool_choice`.
+    if not fitted or (turn.forces_call and len(fitted) < len(due)):
+        draft.guidance = "unsupported_schema"
+        return False
+    is_complete = len(fitted) == len(due) and all(each.complete for each in fitted.values())
+    draft.guidance = "guided" if is_complete else "partial"
+
+    waits = turn.engine_splits_reasoning and target.dialect.grammar_waits_for_reasoning
+    calls = grammar.Calls(
+        tools={name: fitted[name].schema if name in fitted else ANY_OBJECT for name in names},
+        forced=turn.forces_call,
+        many=turn.parallel_calls and turn.named_tool is None,
+        in_reasoning=turn.starts_in_reasoning and not waits,
+    )
+    draft.body["response_format"] = {
+        "type": "structural_tag",
+        "format": grammar.reply_format(turn.family, calls),
+    }
+    if turn.forces_call and draft.body["tool_choice"] != "none":
+        draft.body["tool_choice"] = "auto"
+    return True
+
+
+def _offered(draft: "Draft") -> list[Any]:
+    lists = (draft.body.get("tools") or (), *(tools for _, tools in draft.history.declared_tools))
+    return [tool for tools in lists for tool in tools]
+
+
+def _obstacle(draft: "Draft", offered: list[Any]) -> Outcome | None:
+    body, turn, target = draft.body, draft.turn, draft.target
+    # The schema that `tool_choice` has just made is not the caller's, and gives way.
+    kind = (body.get("response_format") or {}).get("type")
+    if turn.constraint or kind not in (None, "text", "json_schema") or any(map(body.get, _OTHER_CONSTRAINTS)):
+        return "caller_constraint"
+    if not grammar.covers(turn.family):
+        return "unsupported_profile"
+    if not target.dialect.takes_structural_tag:
+        return "unsupported_engine"
+    is_other_choice = turn.tool_choice == "auto" and type(body.get("tool_choice")) is dict
+    if is_other_choice or (turn.forces_call and target.parses_calls):
+        return "left_to_engine"
+    # The grammar would make a custom or hosted tool impossible to call.
+    return None if all(tool.get("function") for tool in offered) else "unsupported_schema"
