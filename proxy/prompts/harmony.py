@@ -3,13 +3,13 @@
 import re
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import openai_harmony as harmony
 from openai_harmony import ReasoningEffort, Role
 
 from proxy import jsonio
-from proxy.errors import bad_field
+from proxy.errors import ApiError, bad_field
 from proxy.jsonio import JsonObject
 from proxy.prompts.base import Prompt
 from proxy.prompts.codec import ids_prompt, well_formed
@@ -24,6 +24,13 @@ _EFFORTS = {
 }
 _BUILT_IN = re.compile(r"python|(browser|container)\..+")
 _MARKED_PREAMBLE = re.compile(r"<\|channel\|>commentary<\|message\|>(.*?)<\|end\|>", re.DOTALL)
+
+# The library would hold the GIL for minutes over one very long word. In tools, a digit that is taken out
+# again breaks such words up. Names and the identity, which it encodes for good, have a limit instead.
+_WORD_BREAK = "\ufdd11\ufdd1"
+_STRETCH = 512
+_LONG_STRETCH = re.compile(rf"(?s).{{{_STRETCH}}}(?!(?<=\r)\n|\Z)")
+_LONGEST_NAME = 4096
 
 
 class _Header(NamedTuple):
@@ -58,14 +65,16 @@ class HarmonyFormat:
 
     def _system_message(self, conversation: Conversation, has_tools: bool) -> list[int]:
         options = conversation.options
-        effort = options.get("reasoning_effort", "low" if conversation.turn.thinking is False else "medium")
+        effort = options.get("reasoning_effort") or (
+            "low" if conversation.turn.thinking is False else "medium"
+        )
         if str(effort) not in _EFFORTS:
             raise bad_field("reasoning_effort", f"must be one of {', '.join(_EFFORTS)}")
         content = harmony.SystemContent(
             reasoning_effort=_EFFORTS[effort], conversation_start_date=time.strftime("%Y-%m-%d")
         )
         if identity := optional(options, "model_identity", str, "chat_template_kwargs."):
-            content.model_identity = well_formed(identity)
+            content.model_identity = _short(identity, "`model_identity`")
         return self._encoding.render(
             harmony.Message.from_role_and_content(Role.SYSTEM, content),
             harmony.RenderOptions(conversation_has_function_tools=has_tools),
@@ -90,11 +99,30 @@ class HarmonyFormat:
         if not (functions := [tool["function"] for tool in tools if tool.get("function")]):
             return ""
         try:
-            content = harmony.DeveloperContent().with_function_tools(list(map(_describe, functions)))
+            content = harmony.DeveloperContent().with_function_tools(
+                list(map(_describe, _broken_up(functions)))
+            )
             ids = self._encoding.render(harmony.Message.from_role_and_content(Role.DEVELOPER, content))
         except (ValueError, RuntimeError):
             raise bad_field("tools", "cannot be written in the Harmony format") from None
-        return self._encoding.decode(ids[len(self._empty_message(_DEVELOPER)) - 1 : -1])
+        body = ids[len(self._empty_message(_DEVELOPER)) - 1 : -1]
+        return self._encoding.decode(body).replace(_WORD_BREAK, "")
+
+
+def _broken_up(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_broken_up(key): _broken_up(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_broken_up, value))
+    if not isinstance(value, str):
+        return value
+    return well_formed(value if len(value) <= _STRETCH else _LONG_STRETCH.sub(rf"\g<0>{_WORD_BREAK}", value))
+
+
+def _short(text: str, what: str) -> str:
+    if len(text) > _LONGEST_NAME:
+        raise ApiError(400, f"{what} is longer than {_LONGEST_NAME} characters.", code="invalid_value")
+    return well_formed(text)
 
 
 def _describe(function: JsonObject) -> harmony.ToolDescription:
@@ -175,6 +203,7 @@ def _reply(message: JsonObject, text: str) -> Iterator[tuple[_Header, str]]:
 
 def _address(tool: str, conversation: Conversation) -> tuple[str, str]:
     """The channel on which a tool is called, and its name there."""
+    name = _short(tool, "A tool's name")
     if tool not in conversation.turn.tools and _BUILT_IN.fullmatch(tool):
-        return "analysis", well_formed(tool)
-    return "commentary", f"functions.{well_formed(tool)}"
+        return "analysis", name
+    return "commentary", f"functions.{name}"

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from proxy.prompts.files import download
+from tests.prompts.models import Model
 
 
 @pytest.fixture(scope="session")
@@ -32,3 +33,8 @@ def o200k(tmp_path_factory):
         partial.write_bytes(data)
         partial.replace(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def gpt_oss(tmp_path_factory, o200k):
+    return Model(tmp_path_factory.mktemp("gpt-oss"), "gpt-oss", harmony_vocabulary=o200k)

@@ -26,9 +26,9 @@ from tests.prompts.models import (
 ASKED = "<|start|>user<|message|>q<|end|>"
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory, o200k):
-    return Model(tmp_path_factory.mktemp("gpt-oss"), "gpt-oss", harmony_vocabulary=o200k)
+@pytest.fixture
+def model(gpt_oss):
+    return gpt_oss
 
 
 @pytest.fixture
@@ -172,22 +172,36 @@ def test_the_library_never_gets_a_long_word(model, monkeypatch):
     assert ("".join(given), max(map(len, given))) == ("a" * 100_000, 2048)
 
 
+def test_long_words_in_tools_reach_the_library_broken_up_and_the_prompt_whole(model, monkeypatch):
+    encoding, given = model.tokenizer.encoding, []
+    field = {"type": "string", "description": "\n" * 1100}
+    schema = {"type": "object", "properties": {"k" * 1100: field}, "required": ["k" * 1100]}
+    long = tool("f", description="a" * 511 + "\r\n" + "a" * 1535 + "\n\n" * 600, parameters=schema)
+    content = harmony.DeveloperContent().with_function_tools([harmony.ToolDescription(**long["function"])])
+    render = encoding.render
+    expected = encoding.decode(render(Message.from_role_and_content(Role.DEVELOPER, content)))
+    monkeypatch.setattr(encoding, "render", lambda *args: given.append(args[0].to_json()) or render(*args))
+    assert expected in model.text(user("q"), tools=[long])
+    assert "a" * 600 not in "".join(given)
+
+
 def test_every_id_has_bytes_up_to_the_vocabularys_end(model):
     size = model.tokenizer.vocabulary_size
     assert all(map(model.tokenizer.token_bytes, range(199_990, size)))
     assert model.tokenizer.token_bytes(size) == b""
 
 
-def test_half_a_surrogate_pair_is_replaced_in_any_message(model):
+def test_half_a_surrogate_pair_is_replaced_anywhere(model):
     bad = "\ud83d"
     history = [system(bad), user(bad), assistant(bad, call("1", bad, bad)), result("1", bad)]
-    assert model.text(*history).count("\ufffd") == 7
+    assert model.text(*history, tools=[tool("f", description=bad)]).count("\ufffd") == 8
 
 
 @pytest.mark.parametrize(
     ("message", "fields", "cause"),
     [
         (result("1", "r"), {}, "answers no call"),
+        (result("1", "r", name="a" * 5000), {}, "longer than"),
         (user("q"), {"reasoning_effort": 0.5}, "must be one of"),
         (user("q"), {"tools": [tool("f", description=["x"])]}, "cannot be written"),
     ],
@@ -213,3 +227,9 @@ def test_a_wrong_vocabulary_is_named(tmp_path, model):
     with pytest.raises(ValueError, match="is not o200k_base"):
         Model(tmp_path, "gpt-oss", harmony_vocabulary=byte_model(tmp_path) / "tokenizer.json")
     assert "TIKTOKEN_ENCODINGS_BASE" not in os.environ
+
+
+def test_a_vocabulary_that_the_library_cannot_get_names_the_flag(tmp_path, monkeypatch):
+    monkeypatch.setenv("TIKTOKEN_ENCODINGS_BASE", str(tmp_path))  # so it looks there, and not on the network
+    with pytest.raises(ValueError, match="give it with --harmony-vocabulary"):
+        Model(tmp_path, "gpt-oss")

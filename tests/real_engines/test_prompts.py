@@ -27,6 +27,10 @@ from tests.prompts.models import (
     write_json,
 )
 
+pytestmark = pytest.mark.skipif(
+    os.environ.get("ENGINE_URL", "").startswith("http"), reason="the gRPC half installs this SGLang"
+)
+
 K25 = {
     "patch_size": 14,
     "merge_kernel_size": 2,
