@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import Context
 from proxy.formats.json_document import JsonDocument
-from proxy.formats.markers import Markers, markers_of
+from proxy.formats.markers import Markers
 from proxy.turn import SPELLED_BRACKET
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Candidate(Protocol):
 
 
 def _uncounted_edges(context: Context) -> Edges:
-    return Edges(markers_of(*context.turn.family.leaks), context.buffer(), lambda kind: None)
+    return Edges(context.turn.family.leak_markers, context.buffer(), lambda kind: None)
 
 
 class JsonCandidate:

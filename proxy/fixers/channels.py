@@ -48,7 +48,7 @@ class ChannelSplit(Fixer):
         opening = Opening(
             "reasoning" if thinking else "content",
             self._engine_parsed,
-            may_be_json=turn.constraint == "json" or turn.forces_call,
+            constrained=bool(turn.constraint) or turn.forces_call,
             reads_calls="calls" not in config.disable_fixer and (turn.allows_calls or not turn.family.calls),
             marks_preambles=config.harmony_preamble == "marked",
         )

@@ -4,14 +4,13 @@ Qwen and GLM also draft calls while they think. So markup in the reasoning is he
 anything but more calls follows it.
 """
 
+from dataclasses import replace
 from itertools import count
 
 from proxy.events import CallEnd, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, joined, narrowed
-from proxy.formats.markers import markers_of
 from proxy.formats.parser import CallParser, Markup
-from proxy.formats.tape import ParserContext
 
 
 class DraftedCalls(Fixer):
@@ -89,12 +88,10 @@ class _Draft:
     """It parses the markup on trial, to learn whether that is calls and nothing else."""
 
     def __init__(self, context: Context, markup: Markup) -> None:
-        family, limit = context.turn.family, context.config.max_held_chars
         self.reasoning = context.buffer()
         self.content = context.buffer()
-        self._parser = CallParser(markup, ParserContext(context.turn.tools, count(), limit, _ignore))
-        framing = markers_of(*family.leaks, *(family.reasoning or ())[1:])
-        self._prose = Edges(framing, context.buffer(), _ignore)
+        self._parser = CallParser(markup, replace(context.for_parser(_ignore), indexes=count()))
+        self._prose = Edges(context.turn.family.edge_markers[0], context.buffer(), _ignore)
         self._started = self._ended = 0
 
     def admits(self, text: str) -> bool:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import groupby
 from typing import ClassVar
 
 from proxy.config import Config
@@ -15,8 +14,6 @@ from proxy.turn import Turn
 
 # The engine's reasons that mean the model ended the turn itself.
 NATURAL_ENDS = ("stop", "tool_calls")
-
-_Piece = Text | Reasoning | CallArgs
 
 
 @dataclass(slots=True)
@@ -31,7 +28,8 @@ class Context:
         return Held(self.config.max_held_chars)
 
     def for_parser(self, count: Callable[[str], None]) -> ParserContext:
-        return ParserContext(self.turn.tools, self.parsed_indexes, self.config.max_held_chars, count)
+        leaks = self.turn.family.leak_markers
+        return ParserContext(self.turn.tools, leaks, self.parsed_indexes, self.config.max_held_chars, count)
 
 
 class Fixer:
@@ -81,10 +79,16 @@ def _union(first: str, second: str) -> str:
 def joined(events: list[Event]) -> list[Event]:
     """One event for each run of text or of one call's arguments, and none that is empty."""
     result: list[Event] = []
-    for _, run in groupby(events, type):
-        group = list(run)
-        if not isinstance(group[0], _Piece):
-            result += group
-        elif text := "".join([event.text for event in group if isinstance(event, _Piece)]):
-            result.append(replace(group[0], text=text))
+    texts: list[str] = []
+    first: Text | Reasoning | CallArgs | None = None  # of the run
+    for event in (*events, None):
+        if first and type(event) is not type(first):
+            if text := "".join(texts):
+                result.append(first if text is first.text else replace(first, text=text))
+            first, texts = None, []
+        if type(event) is Text or type(event) is CallArgs or type(event) is Reasoning:
+            first = first or event
+            texts.append(event.text)
+        elif event:
+            result.append(event)
     return result

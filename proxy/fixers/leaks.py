@@ -3,7 +3,6 @@
 from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
-from proxy.formats.markers import markers_of
 
 
 class Leaks(Fixer):
@@ -12,11 +11,10 @@ class Leaks(Fixer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         turn = context.turn
-        leaks, tags = turn.family.leaks, turn.family.reasoning
-        if tags is None or "reasoning" in context.config.disable_fixer or turn.reasoning_inline:
-            in_text = in_reasoning = markers_of(*leaks)
+        if "reasoning" in context.config.disable_fixer or turn.reasoning_inline:
+            in_text = in_reasoning = turn.family.leak_markers
         else:
-            in_text, in_reasoning = markers_of(*leaks, tags.close), markers_of(*leaks, *tags)
+            in_text, in_reasoning = turn.family.edge_markers
         self._text = Edges(in_text, context.buffer(), self._count)
         self._reasoning = Edges(in_reasoning, context.buffer(), self._count)
 

@@ -67,7 +67,6 @@ _GPT_OSS = Family(
     thinks="always",
     efforts={"none": "low", "off": "low", "minimal": "low", "xhigh": "high", "ultra": "high", "max": "high"},
     channels=Harmony(),
-    leaks=("<|endoftext|>",),
     prompt="harmony",
 )
 
@@ -80,6 +79,7 @@ _QWEN3 = Family(
         call_open=("<tool_call>",),
         call_close=("</tool_call>",),
         control_tokens=False,
+        bare=True,
         lead="\n",
         padding="\n",
         separator="\n",
@@ -202,7 +202,12 @@ _LLAMA_JSON = EnvelopeCalls(
     call_open=("<|python_tag|>",), bare=True, arguments_key="parameters", separator="; "
 )
 _LLAMA_PYTHON = PythonCalls(section_open=("<|python_start|>",), section_close=("<|python_end|>",))
-_LLAMA3 = Family("llama3", calls=_LLAMA_JSON, leaks=("<|end_of_text|>", "<|eom_id|>", "<|eot_id|>"))
+_LLAMA3 = Family(
+    "llama3",
+    calls=_LLAMA_JSON,
+    other_calls=PythonCalls(section_open=_LLAMA_JSON.call_open),  # Llama 3.2's small models
+    leaks=("<|end_of_text|>", "<|eom_id|>", "<|eot_id|>"),
+)
 _LLAMA4 = Family(
     "llama4", calls=_LLAMA_PYTHON, other_calls=_LLAMA_JSON, leaks=("<|end_of_text|>", "<|eom|>", "<|eot|>")
 )
@@ -211,6 +216,7 @@ _MISTRAL = Family(
     "mistral",
     Span("[THINK]", "[/THINK]"),
     switch="reasoning_effort",
+    lacks_switch=r"devstral|magistral|mixtral|ministral|nemo|-7b|small-?3|-2[345][01][0-9]",
     efforts={"off": "none", **dict.fromkeys(("minimal", "low", "medium", "xhigh", "ultra", "max"), "high")},
     calls=SectionCalls(call_open=("[TOOL_CALLS]",), id_open="[CALL_ID]", arguments_open=("[ARGS]",)),
     other_calls=EnvelopeCalls(call_open=("[TOOL_CALLS]",), listed=True),
@@ -223,6 +229,7 @@ _GEMMA4 = Family(
     Span("<|channel>thought", "<channel|>"),
     "if_on",
     padded=True,
+    label="thought\n",
     switch="enable_thinking",
     calls=BracedCalls(
         call_open=("<|tool_call>",), name_prefix="call:", quote='<|"|>', call_close=("<tool_call|>",)
@@ -250,15 +257,14 @@ FAMILIES: dict[str, Family] = {
         replace(_DEEPSEEK_V3, name="deepseek-r1", thinks="always", prefilled=True),
         _DEEPSEEK_V31,
         _DEEPSEEK_V32,
-        replace(_DEEPSEEK_V32, name="deepseek-v4"),
-        replace(_DEEPSEEK_V32, name="deepseek-v4.1"),
+        replace(_DEEPSEEK_V32, name="deepseek-v4", prompt="template"),
+        replace(_DEEPSEEK_V32, name="deepseek-v4.1", prompt="template"),
         _GLM,
         replace(_GLM, name="glm-4.7", prefilled=True),
         replace(_GLM, name="glm-5", prefilled=True),
         replace(_GLM, name="glm-5.3", thinks="always", prefilled=True),
         _MINIMAX_M2,
         _LLAMA3,
-        replace(_LLAMA3, name="llama3.2", other_calls=_LLAMA_PYTHON),
         _LLAMA4,
         _MISTRAL,
         _GEMMA4,

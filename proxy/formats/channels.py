@@ -12,7 +12,7 @@ class Opening:
 
     channel: Literal["reasoning", "content"]
     engine_parsed: bool  # so a marker in it is more likely to be data
-    may_be_json: bool  # even where reasoning is due: the output is constrained
+    constrained: bool  # so the answer may come with no framing, even where reasoning is due
     reads_calls: bool
     marks_preambles: bool
 

@@ -1,6 +1,6 @@
 """Which family a model belongs to, by its names, its `model_type` and its chat template.
 
-A template says what the model writes, so it outranks a name, which an operator may have chosen.
+An operator may have chosen the name, so it counts only where the checkpoint's own files allow it.
 """
 
 import re
@@ -35,35 +35,32 @@ _BY_NAME: tuple[tuple[str, str | None], ...] = (
     (rf"glm-?4{_POINT}?[56]{_END}", "glm-4.5"),
     (r"minimax-?m2", "minimax-m2"),
     (rf"llama-?4{_END}", "llama4"),
-    (rf"llama-?3{_POINT}2-[13]b", "llama3.2"),
     (rf"llama-?3{_POINT}[123]{_END}", "llama3"),
     (r"m(?:is|ix|inis|agis)tral|devstral", "mistral"),
     (rf"gemma-?4{_END}", "gemma4"),
 )
 
 # The families that report each model_type. The first is taken when nothing else tells them apart.
+_KIMI_K2 = ("kimi-k2", "kimi-k2-thinking", "kimi-k2.5")
 _QWEN_JSON = ("qwen3", "qwen3-thinking", "qwen3-instruct", "qwen3-coder", "deepseek-r1")
 _BY_MODEL_TYPE: tuple[tuple[str, tuple[str, ...]], ...] = (
     ("kimi_k31?", ("kimi-k3",)),
     ("kimi_k25", ("kimi-k2.5",)),
-    ("kimi_k2", ("kimi-k2", "kimi-k2-thinking", "kimi-k2.5")),
+    ("kimi_k2", _KIMI_K2),
     ("gpt_oss", ("gpt-oss",)),
-    ("qwen3_5(_moe)?(_text)?", ("qwen3.5", "qwen3.5-small")),
+    ("qwen3_5(_moe)?", ("qwen3.5", "qwen3.5-small")),
     ("qwen2|qwen3(_next|_vl)?(_moe)?", _QWEN_JSON),
     ("deepseek_v41", ("deepseek-v4.1",)),
     ("deepseek_v4", ("deepseek-v4", "deepseek-v4.1")),
     ("deepseek_v32", ("deepseek-v3.2", "deepseek-v3.1")),
-    (
-        "deepseek_v3",
-        ("deepseek-v3", "deepseek-r1", "deepseek-v3.1", "deepseek-v3.2", "kimi-k2", "kimi-k2-thinking"),
-    ),
+    ("deepseek_v3", ("deepseek-v3", "deepseek-r1", "deepseek-v3.1", "deepseek-v3.2", *_KIMI_K2)),
     ("glm4_moe", ("glm-4.5", "glm-4.7")),
     ("glm4_moe_lite", ("glm-4.7",)),
     ("glm_moe_dsa|glm5_next", ("glm-5", "glm-5.3")),
     ("minimax_m2", ("minimax-m2",)),
-    ("llama4(_text)?", ("llama4",)),
+    ("llama4", ("llama4",)),
     ("mistral3?|mixtral|ministral3?", ("mistral", "qwen3")),
-    ("gemma4(_text|_unified)?", ("gemma4",)),
+    ("gemma4(_unified)?", ("gemma4", "gemma4-prefilled")),
 )
 
 # What a template must contain, as patterns, and the families that have such a template.
@@ -73,7 +70,8 @@ _OPENS_THINK = rf"{_GENERATION}<think>(?:\\n|\n)?{_QUOTE}"
 _BY_TEMPLATE: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
     (("<.tool_calls_section_begin.>", "<think>", "thinking is"), ("kimi-k2.5",)),
     (("<.tool_calls_section_begin.>", "<think>"), ("kimi-k2-thinking", "kimi-k2.5")),
-    (("<.tool_calls_section_begin.>",), ("kimi-k2", "kimi-k2-thinking", "kimi-k2.5")),
+    (("<.tool_calls_section_begin.>",), _KIMI_K2),
+    ((r"<\|open\|>", r"<\|sep\|>"), ("kimi-k3",)),
     ((r"<\|channel\|>", r"<\|message\|>"), ("gpt-oss",)),
     (("｜DSML｜",), ("deepseek-v3.2", "deepseek-v4", "deepseek-v4.1")),
     (("<｜tool▁sep｜>", "```json", "</think>"), ("deepseek-r1", "deepseek-v3")),
@@ -96,26 +94,29 @@ _BY_TEMPLATE: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
     ((r"<\|tool_call>",), ("gemma4",)),
     ((r"\[TOOL_CALLS\]",), ("mistral",)),
     ((r"<\|header_start\|>",), ("llama4",)),
-    ((r"<\|start_header_id\|>", "ipython"), ("llama3", "llama3.2")),
+    ((r"<\|start_header_id\|>", "ipython"), ("llama3",)),
 )
 
 
 def identify(names: Sequence[str], model_type: str | None, template: str | None) -> tuple[str, str] | None:
     """The built-in profile for a model with these served names and paths, and the evidence for it."""
-    named = [(family, name) for pattern, family in _BY_NAME for name in matching(pattern, names)]
+    named = _named([name.rstrip("/").rpartition("/")[2] for name in names]) or _named(names)
     if named and named[0][0] is None:
         return None
-    by_type = next(
-        (found for pattern, found in _BY_MODEL_TYPE if re.fullmatch(pattern, model_type or "")), ()
-    )
+    kind = (model_type or "").removesuffix("_text")
+    by_type = next((found for pattern, found in _BY_MODEL_TYPE if re.fullmatch(pattern, kind)), ())
     by_template = next((found for signs, found in _BY_TEMPLATE if _shows(template or "", signs)), ())
-    possible = [family for family in by_template if family in by_type] or by_template or by_type
+    both = [family for family in by_template if family in by_type]
     for family, name in named:
-        if family and (family in possible or not possible):
+        if family and (family in (both or by_template + by_type) or not (by_template or by_type)):
             return family, f"the model name {name}"
-    if not possible:
-        return None
-    return possible[0], "the chat template" if by_template else f"the model_type {model_type}"
+    if by_template:
+        return (both or by_template)[0], "the chat template"
+    return (by_type[0], f"the model_type {model_type}") if by_type else None
+
+
+def _named(names: Sequence[str]) -> list[tuple[str | None, str]]:
+    return [(family, name) for pattern, family in _BY_NAME for name in matching(pattern, names)]
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:

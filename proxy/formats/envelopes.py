@@ -23,7 +23,9 @@ class EnvelopeCalls(CallShape):
     padding: str = ""
     listed: bool = False  # one opener, then one array of all the calls
 
-    first_characters = ("{", "[")
+    @property
+    def first_characters(self) -> tuple[str, ...]:
+        return ("{", "[") if self.listed else ("{",)
 
     def read(self, tape: Tape, place: Place) -> Reading[None]:
         listed = bool(place.opener) and (yield from tape.peek()) == "["
@@ -45,6 +47,7 @@ class EnvelopeCalls(CallShape):
 
     def _read_envelope(self, tape: Tape, framed: bool, marked: bool) -> Reading[None]:
         name, arguments, well_formed, started = None, None, False, False
+        awaits_closer = bool(self.call_close) and not marked  # only that shows that the opener was lost
         delimiter = "{"
         while (yield from tape.after_space()) == delimiter:
             tape.take(delimiter)
@@ -58,20 +61,25 @@ class EnvelopeCalls(CallShape):
                 yield from tape.json()
             elif key not in (*_ARGUMENT_KEYS, self.arguments_key) or started or arguments:
                 raise Mismatch
-            elif name and (yield from tape.peek()) == "{":
+            elif name and not awaits_closer and (yield from tape.peek()) == "{":
                 started = True
                 tape.start_call(name, well_formed or not marked)
                 yield from self._copy_arguments(tape)
             else:
                 arguments = yield from tape.json()
+        is_closed = (yield from tape.peek()) == "}" and tape.take("}")
         if started:
             tape.drop()
             return
         # Without a marker, JSON that merely has a tool's name in it is an answer.
         fits = marked or (arguments or "").startswith("{")
-        if not (name and fits and (yield from tape.peek()) == "}"):
+        if not (name and fits and is_closed):
             raise Mismatch
-        tape.start_call(name, well_formed or not marked)
+        if awaits_closer:
+            yield from tape.span()
+            if (yield from tape.ahead(self.markers)) not in self.call_close:
+                raise Mismatch
+        tape.start_call(name, well_formed or not (marked or awaits_closer))
         tape.write("{}" if arguments in (None, "null") else _unquoted(arguments or ""))
         tape.end_call()
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from proxy.formats.channels import Channels
+from proxy.formats.markers import Markers
 from proxy.formats.parser import Markup
 from proxy.formats.shape import CallShape
 
@@ -27,8 +28,10 @@ class Family:
     prefilled: bool = False  # when it reasons, the prompt has written the opening tag
     prefilled_after_results: bool | None = None  # if that differs when the last message is a tool's
     padded: bool = False  # newlines after either reasoning tag are framing
+    label: str = ""  # the end of the opening tag, which an engine's parser may leave in the reasoning
     # The kwarg by which the template turns reasoning on and off, or "reasoning_effort" for that field.
     switch: str = "thinking"
+    lacks_switch: str = ""  # a pattern for the names of its models that refuse that field
     efforts: Mapping[str, str] = field(default_factory=dict, hash=False)  # a refused effort, and the nearest
 
     channels: Channels | None = None  # frames the whole reply
@@ -45,6 +48,16 @@ class Family:
     def markup(self) -> Markup | None:
         shapes = tuple(shape for shape in (self.calls, self.other_calls) if shape)
         return Markup(shapes) if shapes else None
+
+    @cached_property
+    def leak_markers(self) -> Markers:
+        return Markers(self.leaks)
+
+    @cached_property
+    def edge_markers(self) -> tuple[Markers, Markers]:
+        """The leaks and stray reasoning tags of the content, and those of the reasoning."""
+        tags = self.reasoning or ()
+        return Markers((*self.leaks, *tags[1:])), Markers((*self.leaks, *tags))
 
     @cached_property
     def closers(self) -> tuple[str, ...]:

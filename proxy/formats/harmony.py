@@ -20,6 +20,8 @@ from proxy.formats.tape import Reading, Tape
 _CHANNELS = ("analysis", "commentary", "final")
 _KNOWN = "|".join(_CHANNELS)
 _RECIPIENT = re.compile(r"(?<![^\s>])to=([^\s<{]*)")
+_WORD_END = re.compile(r"[\s<{]")
+_CONTENT_TYPE = re.compile(r"\s*+(?:json|code)?\s*")
 _BUILT_IN = re.compile(r"python|(?:browser|container)(?:\.[\w.]+)?")
 
 
@@ -40,11 +42,12 @@ class Harmony:
     end: str = "<|end|>"  # another message follows
     call: str = "<|call|>"
     finish: str = "<|return|>"
+    end_of_text: str = "<|endoftext|>"
     namespace: str = "functions."
 
     @property
     def closers(self) -> tuple[str, ...]:
-        return self.end, self.call, self.finish
+        return self.end, self.call, self.finish, self.end_of_text
 
     @property
     def preamble_open(self) -> str:
@@ -92,23 +95,32 @@ class Harmony:
     def read(self, tape: Tape, opening: Opening) -> Reading[None]:
         return _Reader(self, tape, opening).read()
 
-    def read_header(self, text: str, tools: Collection[str]) -> Header:
+    def read_header(self, text: str, tools: Collection[str], is_whole: bool) -> Header:
+        """Unless it is whole, the text may run on into the body."""
         known = 0
         while part := self._parts.match(text, known):
             known = part.end()
+        rest = text[known:]
         _, has_channel, after = text.partition(self.channel)
-        word = re.split(r"[\s<{]", (after if has_channel else text).lstrip(), maxsplit=1)[0]
+        word = _WORD_END.split((after if has_channel else text).lstrip(), maxsplit=1)[0]
         channel = "" if word in tools else next((name for name in _CHANNELS if word.startswith(name)), "")
-        well_formed = word == channel and text.count(self.channel) == 1 and not text[known:].strip()
-        recipients = [name for name in _RECIPIENT.findall(text) if name != self.role]
+        well_formed = is_whole and word == channel and text.count(self.channel) == 1 and not rest.strip()
+        recipients = [
+            name for name in _RECIPIENT.findall(text if is_whole else text[:known]) if name != self.role
+        ]
         for recipient in recipients:
-            if recipient.startswith(self.namespace) or self.is_built_in(recipient):
-                tool, is_plain = read_name(recipient.removeprefix(self.namespace), tools, framed=True)
-                return Header(channel, tool, well_formed and is_plain, text[known:])
-        for name in [*recipients, word] if has_channel and not channel else recipients:
-            if tool := read_name(name, tools, framed=False)[0]:
-                return Header(channel, tool, False, text[known:].removeprefix(word))
-        return Header(channel, None, well_formed and not recipients, text[known:])
+            is_proper = recipient.startswith(self.namespace) or self.is_built_in(recipient)
+            tool, is_plain = read_name(recipient.removeprefix(self.namespace), tools, is_proper)
+            if tool:
+                return Header(channel, tool, well_formed and is_plain, rest)
+        # A tool's name as the channel, unless it is the first word of a sentence.
+        content_type, brace, body = after.lstrip().removeprefix(word).partition("{")
+        is_named = (
+            has_channel and not channel and _CONTENT_TYPE.fullmatch(content_type.replace(self.constrain, ""))
+        )
+        if is_named and (tool := read_name(word, tools, framed=False)[0]):
+            return Header("", tool, False, brace + body)
+        return Header(channel, None, well_formed and not recipients, rest)
 
 
 class _Reader:
@@ -141,8 +153,8 @@ class _Reader:
         tape, marks, parsed = self._tape, self._marks, self._opening.engine_parsed
         if self._framed:
             self._begin(Text)
-            if not parsed:
-                tape.context.count("unparsed_text")
+        if not (parsed or self._opening.constrained):
+            tape.context.count("unparsed_text")
         tape.release(self._write)
         yield from tape.copy_json_answer(marks.text_ends, self._write, self._lane)
         ends = marks.body_ends if parsed else marks.text_ends
@@ -158,12 +170,12 @@ class _Reader:
         if (yield from tape.ahead(marks.header_ends)) == marks.start:
             tape.take(marks.start)
         text, marker = yield from tape.header(marks.header_ends)
-        header = marks.read_header(text, tape.context.tools)
+        header = marks.read_header(text, tape.context.tools, is_whole=marker == marks.message)
         body = ""
         if marker == marks.message:
             tape.take(marker)
         else:
-            header, body = header._replace(well_formed=False), header.rest.lstrip()
+            body = header.rest.lstrip()
             if not marker and tape.ended and (not body or (tape.cut and _could_be_header(header.rest))):
                 tape.context.count("cut_header")
                 self._drop_framing()

@@ -80,8 +80,8 @@ class CallParser:
         kept = "" if is_residue else held + (stub if len(stub) < _SHORTEST_STUB else "")
         if kept != held + stub:
             tape.context.count("residue")
-        self._owed, self._engine_called_last = self._markup.closers, True
         self._reader = self._read_text()
+        self._owed, self._engine_called_last = self._markup.closers, True
         return [Text(kept)] if kept else []
 
     def _names_tool(self, words: str) -> bool:
@@ -121,7 +121,11 @@ class CallParser:
                 tape.take(marker)
                 first = yield from tape.after_space()
                 shapes = markup.shapes[marker]
-                shape = next((shape for shape in shapes if first in shape.first_characters), shapes[0])
+                chosen = [shape for shape in shapes if first in shape.first_characters]
+                if not chosen and marker in markup.section_open:  # it is both, for two shapes
+                    self._in_section = True
+                    continue
+                shape = (chosen or shapes)[0]
                 after_call = yield from self._read_call(shape, Place(marker, self._in_section, at_start))
                 if not after_call:
                     return
@@ -133,7 +137,7 @@ class CallParser:
             if tape.held.size > tape.context.max_held_chars:
                 tape.context.count("overflow")
                 break
-        if after_call and tape.held.peek().isspace() and not (yield from tape.peek()):
+        if after_call and tape.held.size and tape.held.peek().isspace() and (yield from tape.at_last()):
             tape.drop()
         tape.release(self._say)
 
@@ -161,7 +165,7 @@ class CallParser:
         tape, markup = self._tape, self._markup
         if self._engine_called_last:
             tape.context.count("residue")
-        elif tape.held.peek().strip():  # the end of a call that stayed text
+        elif tape.held.size and not tape.held.peek().isspace():  # the end of a call that stayed text
             tape.release(self._say)
         tape.skip(marker)
         tape.drop()

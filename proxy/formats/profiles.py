@@ -31,7 +31,7 @@ class Profiles:
 
     def contradicts(self, chosen: Family, found: Family) -> bool:
         """Whether a model of the family that was found would be misread as the chosen one."""
-        if chosen is catalog.GENERIC or replace(chosen, name=found.name) == found:
+        if chosen is catalog.GENERIC or replace(chosen, name=found.name, prompt=found.prompt) == found:
             return False
         profile = self.declared.get(chosen.name)
         return not (profile and profile.base) or self.contradicts(self.families[profile.base], found)

@@ -44,13 +44,13 @@ class PythonCalls(CallShape):
                 following = "]" if (yield from tape.after_space()) == "]" else ","
         if following == "]":
             tape.take("]")
-        elif following and following != "<":
+        elif not ((yield from tape.at_last()) or (yield from tape.ahead(self.markers))):
             raise Mismatch
         space = ""
         if not (calls.sent or place.in_section or (place.at_start and all_offered)):
             # A list in the middle of a sentence is a mention. An unknown tool's must be the whole reply.
             space = yield from (tape.span(_INDENT) if all_offered else tape.span())
-            if (yield from tape.peek()) not in ("", "<", "\n", "\r"):
+            if not ((yield from tape.at_last()) or (yield from tape.peek()) in "\r\n"):
                 raise Mismatch
         calls.send()
         if space.strip():

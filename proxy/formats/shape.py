@@ -7,7 +7,6 @@ A shape holds its markers as data, and reads what lies inside one call.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 from proxy.formats.markers import Markers
 from proxy.formats.tape import Reading, Tape
@@ -25,14 +24,16 @@ class CallShape:
     # Dedicated tokens open a call anywhere, and end the reasoning. Markers that look like ordinary markup
     # are data inside Markdown code, and a draft inside reasoning.
     control_tokens: bool = True
-    bare: bool = False  # a reply may open with a call that has no marker
+    bare: bool = False  # a reply may open with a JSON call that has no opener
 
     # The whitespace that the model writes. A reader takes any.
     lead: str = ""  # between the answer and the first marker
     separator: str = ""  # between two calls
 
-    # Where a family has two shapes behind one marker, these characters after it choose this one.
-    first_characters: ClassVar[tuple[str, ...]] = ()
+    @property
+    def first_characters(self) -> tuple[str, ...]:
+        """Where a family has two shapes behind one marker, these characters after it choose this one."""
+        return ()
 
     @property
     def openers(self) -> Spellings:
@@ -67,7 +68,7 @@ class CallShape:
             tape.end_call()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Place:
     """Where a call was found."""
 

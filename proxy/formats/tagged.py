@@ -68,6 +68,8 @@ class TaggedCalls(CallShape):
         name, well_formed = read_name(written, tape.context.tools, framed)
         if name is None:
             raise Mismatch
+        if self.name_attribute and _has_junk(header):
+            well_formed = False
         if self.name_attribute and header.endswith("/"):
             tape.start_call(name, well_formed)
             tape.write("{}")
@@ -90,6 +92,8 @@ class TaggedCalls(CallShape):
             header, marker = yield from tape.header(self._key_ends)
             key, types = self._key(header, schema)
             if marker == self.key_close and key is not None:
+                if self.key_attribute and _has_junk(header):
+                    tape.context.count("malformed_markup")
                 tape.take(marker)
                 tape.write(f"{', ' if keys else '{'}{quoted(key)}: ")
                 keys.add(key)
@@ -129,10 +133,12 @@ class TaggedCalls(CallShape):
             tag = marker.removeprefix(self.value_padding)
             if tag in self.value_close:
                 break
-            if (yield from self._ends_value(tape, tag, tag != marker, schema, keys)):
-                tape.rewind()
+            is_markup = yield from self._ends_value(tape, tag, tag != marker, schema, keys)
+            tape.rewind()
+            if is_markup:
                 break
-            tape.release(value.add)
+            tape.skip(marker)
+            value.add(marker)
         else:
             value.leave_unfinished()
             return False
@@ -150,17 +156,18 @@ class TaggedCalls(CallShape):
             key = self._key(header, schema)[0] or ""
             is_awaited = key not in keys and schema.member(key) is not ANYTHING
             return marker == self.key_close and (on_own_line or is_awaited)
-        # Whitespace before the value's closer stays unread, since its last newline may be padding.
-        if (yield from tape.ahead(self._value_ends)).removeprefix(self.value_padding) in self.value_close:
-            return False
         yield from tape.span()
-        return bool((yield from tape.ahead(self.markers))) or (tape.ended and not tape.cut)
+        return bool((yield from tape.ahead(self.markers))) or ((yield from tape.at_last()) and not tape.cut)
 
     def _attributes(self, header: str) -> dict[str, str]:
         found = {key: "".join(values) for key, *values in _ATTRIBUTE.findall(header)}
         if self.escapes_attributes:
             return {key: value.replace("&quot;", '"').replace("&amp;", "&") for key, value in found.items()}
         return found
+
+
+def _has_junk(header: str) -> bool:
+    return bool(_ATTRIBUTE.sub("", header).strip("/ \t\r\n"))
 
 
 def _take_gap(tape: Tape) -> Reading[None]:

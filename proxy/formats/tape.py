@@ -32,6 +32,7 @@ class Mismatch(Exception):
 @dataclass(slots=True)
 class ParserContext:
     tools: Mapping[str, JsonObject]
+    leaks: Markers
     indexes: Iterator[int]  # one for each call; the chain renumbers them
     max_held_chars: int
     count: Callable[[str], None]  # counts a repair of this kind
@@ -78,6 +79,10 @@ class Tape:
             yield
         return marker or ""
 
+    def at_last(self) -> Reading[bool]:
+        """Whether the output ends here, but for a stop token."""
+        return not (yield from self.peek()) or bool((yield from self.ahead(self.context.leaks)))
+
     def take(self, text: str) -> str:
         """Holds text that a step has just seen ahead."""
         self._at += len(text)
@@ -91,15 +96,18 @@ class Tape:
     def span(self, pattern: re.Pattern[str] = _SPACE, limit: int = _LONGEST_HEADER) -> Reading[str]:
         """Takes a run of one class of characters, by default whitespace."""
         run = ""
-        while len(run) < limit and (yield from self.peek()):
+        while True:
             match = pattern.match(self._text, self._at, self._at + limit - len(run))
-            run += self.take(match[0] if match else "")
-            if self._at < len(self._text):
-                break
-        return run
+            if match and match[0]:
+                run += self.take(match[0])
+            if self._at < len(self._text) or self.ended or len(run) == limit:
+                return run
+            yield
 
     def after_space(self) -> Reading[str]:
         """Takes whitespace, and peeks."""
+        if (following := self._text[self._at : self._at + 1]).strip():
+            return following
         yield from self.span()
         return (yield from self.peek())
 
@@ -185,15 +193,20 @@ class Tape:
     # Deciding
 
     def drop(self) -> None:
-        self.held.take()
+        if self.held.size:
+            self.held.take()
 
     def release(self, write: Write | None = None) -> None:
-        if text := self.held.take():
-            (write or self.say)(text)
+        if self.held.size:
+            (write or self.say)(self.held.take())
 
     def rewind(self) -> None:
         """What is held will be read again."""
-        self._text, self._at = self.held.take() + self._text[self._at :], 0
+        held = self.held.take()
+        if len(held) <= self._at:
+            self._at -= len(held)
+        else:
+            self._text, self._at = held + self._text[self._at :], 0
 
     def take_unread(self) -> str:
         text, self._at = self._text[self._at :], len(self._text)

@@ -83,15 +83,16 @@ class _Reader:
 
     def _between_elements(self) -> Reading[None]:
         tape = self._tape
-        if (yield from tape.span()) and self._has_framing:
-            is_last = not (yield from tape.peek())
-            if is_last or (yield from tape.ahead(self._tags.starts)):
-                tape.drop()
+        if (yield from tape.span()) and (
+            (yield from tape.ahead(self._tags.starts)) or (self._has_framing and (yield from tape.at_last()))
+        ):
+            tape.context.count("framing")
+            tape.drop()
         tape.release(self._write)
         yield from self._copy_json()
 
     def _copy_json(self) -> Reading[None]:
-        if self._opening.may_be_json or not self._thinking:
+        if self._opening.constrained or not self._thinking:
             yield from self._tape.copy_json_answer(self._tags.starts, self._write, self._lane)
 
     def _write(self, text: str) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from proxy.errors import bad_field
+from proxy.formats.detection import matching
 from proxy.formats.family import Family
 from proxy.jsonio import JsonObject
 from proxy.rewrites.draft import Draft
@@ -71,11 +72,16 @@ def thinking(draft: Draft) -> bool:
     own = draft.target.family.switch
     if switch is None:
         return changed
-    if own == "reasoning_effort":  # Mistral's encoder takes no kwargs
-        return put(body, (own,), "high" if switch else "none") | changed
+    if own == "reasoning_effort":  # Mistral's encoder takes no kwargs, and is off by default
+        return (switch and not _lacks_switch(draft) and put(body, (own,), "high")) or changed
     for key in (*_SWITCHES, own):
         changed |= put(body, (_KWARGS, key), switch)
     return changed
+
+
+def _lacks_switch(draft: Draft) -> bool:
+    pattern = draft.target.family.lacks_switch
+    return bool(pattern and matching(pattern, [draft.target.model or ""]))
 
 
 def _move_options(draft: Draft, options: JsonObject) -> None:
@@ -108,7 +114,7 @@ def reasoning_effort(draft: Draft) -> bool:
         return False
     for_model = draft.target.family.efforts.get(asked, asked)
     effort = draft.target.dialect.efforts.get(for_model, for_model)
-    if effort is None:
+    if effort is None or _lacks_switch(draft):
         return remove(draft.body, "reasoning_effort")
     return assign(draft.body, "reasoning_effort", effort)
 

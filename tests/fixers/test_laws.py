@@ -1,16 +1,18 @@
 """The laws of repair, on random replies made of markers, JSON and broken pieces of both."""
 
 import json
-from dataclasses import replace
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from proxy.events import CallArgs, CallFragment, Finish, Reasoning, Text
+from proxy.events import CallFragment, Finish, Reasoning, Text
 from proxy.fixers.chain import FIXER_NAMES
-from proxy.formats.catalog import FAMILIES
+from proxy.formats.catalog import FAMILIES, GENERIC
 from proxy.turn import Turn
-from tests.fixers.harness import Reply, chain_for, cut, fold, play
+from tests.fixers import laws
+from tests.fixers.harness import cut, play
+from tests.fixers.laws import as_a_client_reads, some_sizes
 
 law = settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 seeds = st.randoms(use_true_random=True)
@@ -66,14 +68,13 @@ PIECES = [
     *('[{"name": "run", "parameters": ', '{"name": "ls"}', '{"arguments": {}, "name": "run"}', "}]"),
     *("```", "```json\n", "\n```", " ", "\n", "\t", "KQ-20", "word", "潮", "潮", "潮"),
 ]
-DROPS = {"trailing_text", "echo", "malformed_markup", "residue", "tool_choice", "unknown_tool"}
 OPENINGS = ["", "", "{", '{"s": "', '```json\n{"s": "', '[{"name": "run", "parameters": {"s": "', "</think>"]
 
 
 def some_turn(rng):
     choice = rng.choice(["auto", "auto", "auto", "none", "required", "named"])
     return Turn(
-        rng.choice(list(FAMILIES.values())),
+        rng.choice([*FAMILIES.values(), *[FAMILIES["kimi-k2"], FAMILIES["kimi-k2.5"], GENERIC] * 12]),
         tools=rng.choice([TOOLS, TOOLS, TOOLS, {}]),
         tool_choice=choice,
         named_tool="run" if choice == "named" else None,
@@ -118,89 +119,19 @@ def rounds(rng):
     return ((some_turn(rng), some_events(rng), some_settings(rng)) for _ in range(8))
 
 
-def some_sizes(rng):
-    return rng.choice([[1], [rng.randint(1, 12) for _ in range(5)]])
-
-
-def as_a_client_reads(events):
-    reply = Reply(finish=events[-1].reason)
-    for event in events[:-1]:
-        if type(event) is Text:
-            reply.content += event.text
-        elif type(event) is Reasoning:
-            reply.reasoning += event.text
-        elif event.index == len(reply.calls):
-            reply.calls.append([event.name, event.text])
-            reply.ids.append(event.id)
-        else:
-            reply.calls[event.index][0] += event.name or ""
-            reply.calls[event.index][1] += event.text
-            reply.ids[event.index] += event.id or ""
-    return reply
+@pytest.mark.parametrize("holds", laws.ALL)
+@settings(law, max_examples=120)
+@given(rng=seeds)
+def test_law(holds, rng):
+    for case in rounds(rng):
+        holds(rng, *case)
 
 
 @law
 @given(seeds)
-def test_chunking_is_invisible(rng):
-    for turn, events, config in rounds(rng):
-        chain, repairs = chain_for(turn, **config)
-        pieces = play(turn, cut(events, some_sizes(rng)), **config)
-        assert pieces == fold(chain.feed(events)), (turn, events, config)
-        assert pieces.repairs == repairs, (turn, events, config)
-
-
-@law
-@given(seeds)
-def test_no_change_goes_uncounted(rng):
-    for turn, events, config in [*rounds(rng), *[(some_turn(rng), some_faulty_fragments(rng), {})] * 2]:
-        chain, repairs = chain_for(turn, **config)
-        fed, out = [], []
-        for event in cut(events, some_sizes(rng)):
-            fed.append(event)
-            out += chain.feed([event])
-            if not repairs:
-                for channel in (Text, Reasoning):
-                    sent, came = ("".join(e.text for e in es if type(e) is channel) for es in (out, fed))
-                    assert came.startswith(sent), (turn, events, config)
-        reply = fold(out)
-        if not repairs:
-            original = as_a_client_reads(events)
-            assert (reply, reply.ids) == (original, original.ids), (turn, events, config)
-
-
-@law
-@given(seeds)
-def test_no_text_is_lost(rng):
-    """Only a call's header, an echo and text behind a JSON answer could take the character counted here."""
-    for turn, events, config in [*rounds(rng), (some_turn(rng), some_faulty_fragments(rng), {})]:
-        turn = replace(turn, include_reasoning=True, parallel_calls=True)
-        reply = play(turn, cut(events, some_sizes(rng)), max_held_chars=rng.choice([8, 10_000]), **config)
-        if not {kind for _, kind in reply.repairs} & DROPS:
-            came = "".join(event.text for event in events[:-1])
-            assert repr(reply).count("潮") == came.count("潮"), (turn, events, config)
-
-
-@law
-@given(seeds)
-def test_a_lane_keeps_its_promise(rng):
-    for turn, events, config in rounds(rng):
-        (slow, slow_repairs), (fast, fast_repairs) = chain_for(turn, **config), chain_for(turn, **config)
-        for event in cut(events, [rng.randint(3, 30)]):
-            slow_out, fast_out = slow.feed([event]), fast.feed([event])
-            assert [getattr(e, "text", type(e)) for e in slow_out] == [
-                getattr(e, "text", type(e)) for e in fast_out
-            ]
-            lane = None if type(event) is Finish or rng.random() < 0.5 else slow.lane(event)
-            if lane is None:
-                continue
-            tokens = [piece for piece in PIECES if not set(piece) & set(lane.stops)]
-            skipped = rng.choices(tokens + ["\\n", '\\"', "\\\\"] * 3 * lane.passes_escapes, k=3)
-            counted = slow_repairs.copy()
-            for token in skipped:
-                promised = CallArgs(lane.call_index, token) if lane.output is CallArgs else lane.output(token)
-                assert slow.feed([replace(event, text=token)]) == [promised], (turn, events, config, skipped)
-            fast.feed([replace(event, text="".join(skipped))])
-            assert slow_repairs == fast_repairs == counted
+def test_faulty_fragments_are_counted_and_lose_nothing(rng):
+    for holds in (laws.no_change_goes_uncounted, laws.no_text_is_lost):
+        holds(rng, some_turn(rng), some_faulty_fragments(rng), {})
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.text() | st.sampled_from(PIECES)
@@ -223,16 +154,6 @@ def test_clean_traffic_is_unchanged_and_uncounted(family, thought, answer, calls
         Turn(family, TOOLS, engine_splits_reasoning=rng.random() < 0.5), cut(events, some_sizes(rng))
     )
     assert (reply, reply.repairs) == (as_a_client_reads(events), {})
-
-
-@settings(law, max_examples=80)
-@given(prose, prose, st.lists(objects, min_size=1, max_size=3), seeds)
-def test_kimi_markup_is_read_back(thought, answer, calls, rng):
-    texts = [json.dumps(arguments, ensure_ascii=False) for arguments in calls]
-    markup = "".join(f"{CALL}functions.ls:{n}{ARGS}{text}{END}" for n, text in enumerate(texts))
-    events = [Text(f"{thought}</think>{answer}{SECTION}{markup}{SECTION_END}<|im_end|>"), Finish("stop")]
-    reply = play(Turn(FAMILIES["kimi-k2.5"], TOOLS), cut(events, some_sizes(rng)))
-    assert reply == Reply(thought, answer, [["ls", text] for text in texts], "tool_calls")
 
 
 def spells(before, after):
