@@ -6,11 +6,11 @@ of the fixer that was added, so this needs no knowledge of any family's markup.
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from itertools import accumulate, groupby
 from typing import Literal, NamedTuple
 
 from proxy.debug.answers import Answer
+from proxy.debug.matching import Matching, match
 from proxy.debug.rerun import Outcome, Rerun
 from proxy.fixers.chain import FIXER_NAMES
 
@@ -19,13 +19,8 @@ _LEAVE_TEXT_ALONE = {"id", "finish_reason", "field_name", "field_type", "empty_e
 _ID_CAUSES = ("call_shape.id", "calls.", "call_shape.repeated_header", "call_shape.", "")
 _UNEXPLAINED = "not seen in a replay"
 
-_MARKER = r"<[|｜][^<>\s]{1,60}>|</?\w{1,60}>"
-_WORDS = re.compile(rf"{_MARKER}|\w+|.", re.DOTALL)
+_WORDS = re.compile(r"<[|｜][^<>\s]{1,60}>|</?\w{1,60}>|\w+|.", re.DOTALL)
 _JSON_VALUES = re.compile(r'"(?:[^"\\]|\\.)*+"|[\w.+-]+|.', re.DOTALL)
-_LINES = re.compile(rf"{_MARKER}|[^<\s](?:[^<\n]*[^<\s])?|\s+|.")
-_PASSAGES = re.compile(rf"{_MARKER}|[^<\s](?:[^<]*[^<\s])?|\s+|.")
-# A diff is quadratic at worst, so longer texts are compared in larger pieces.
-_MOST_TOKENS = 6000
 
 
 class Mark(NamedTuple):
@@ -88,7 +83,8 @@ class _Tracker:
         before, self._now = self._now, answer
         if _texts(before) == _texts(answer):
             return
-        old, new = _tokens(before, answer, by_value=repairs[0].startswith("coercion."))
+        pattern = _JSON_VALUES if repairs[0].startswith("coercion.") else _WORDS
+        old, new = _tokens(before, pattern), _tokens(answer, pattern)
         starts = [0, *accumulate(len(token.text) for token in old)]
         sources, changes = _alignment(old, new)
         together = ", ".join(dict.fromkeys(repairs))
@@ -142,45 +138,20 @@ def _texts(answer: Answer) -> dict[str, str]:
     return {key: text for key, text in answer.labelled().items() if _channel(key) not in ("id", "finish")}
 
 
-def _tokens(before: Answer, after: Answer, by_value: bool) -> tuple[list[_Token], list[_Token]]:
-    for pattern in (_JSON_VALUES if by_value else _WORDS, _LINES, _PASSAGES):
-        old, new = (
-            [_Token(word, _channel(key)) for key, text in texts.items() for word in pattern.findall(text)]
-            for texts in (_texts(before), _texts(after))
-        )
-        if max(len(old), len(new)) <= _MOST_TOKENS:
-            break
-    return old, new
+def _tokens(answer: Answer, pattern: re.Pattern[str]) -> list[_Token]:
+    channels = ((_channel(label), text) for label, text in _texts(answer).items())
+    return [_Token(word, channel) for channel, text in channels for word in pattern.findall(text)]
 
 
-def _alignment(old: list[_Token], new: list[_Token]) -> tuple[dict[int, int], list[tuple[range, range]]]:
-    """The old position of each new token that has one, and the runs that differ."""
-    sources, changes = _diff([token.text for token in old], [token.text for token in new])
+def _alignment(old: list[_Token], new: list[_Token]) -> Matching:
+    sources, changes = match([token.text for token in old], [token.text for token in new])
     # Content that followed a call now stands before it, and one diff cannot see both in order.
     moves = {now: was for now, was in sources.items() if {old[was].channel, new[now].channel} != {"content"}}
     taken = set(moves.values())
     olds = [at for at, token in enumerate(old) if token.channel == "content" and at not in taken]
     news = [at for at, token in enumerate(new) if token.channel == "content" and at not in moves]
-    stays, _ = _diff([old[at].text for at in olds], [new[at].text for at in news])
-    return moves | {news[now]: olds[was] for now, was in stays.items()}, changes
-
-
-def _diff(old: list[str], new: list[str]) -> tuple[dict[int, int], list[tuple[range, range]]]:
-    shortest = min(len(old), len(new))
-    head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
-    tail = next((at for at in range(shortest - head) if old[~at] != new[~at]), shortest - head)
-    olds, news = range(head, len(old) - tail), range(head, len(new) - tail)
-    sources = {at: at for at in range(head)} | {news.stop + at: olds.stop + at for at in range(tail)}
-    if max(len(olds), len(news)) > _MOST_TOKENS:
-        return sources, [(olds, news)]
-    changes = []
-    matcher = SequenceMatcher(None, old[head : olds.stop], new[head : news.stop], autojunk=len(news) > 1000)
-    for tag, a, b, c, d in matcher.get_opcodes():
-        if tag == "equal":
-            sources.update(zip(news[c:d], olds[a:b], strict=True))
-        else:
-            changes.append((olds[a:b], news[c:d]))
-    return sources, changes
+    stays, _ = match([old[at].text for at in olds], [new[at].text for at in news])
+    return Matching(moves | {news[now]: olds[was] for now, was in stays.items()}, changes)
 
 
 def _side(answer: Answer, marks: list[Mark | None], other: Answer, whole: dict[str, Mark]) -> Side:

@@ -69,3 +69,11 @@ def test_a_long_reply_keeps_its_marks_small():
     raw, _ = marks.marked_choices(rerun_of(case), None)[0]
     removed = [piece.text.strip() for piece in raw["content"] if piece.mark and piece.mark.how == "removed"]
     assert removed == ["<think>", "</think>", "<|im_end|>"]
+
+
+def test_long_arguments_are_moved_and_not_rewritten():
+    body = " ".join(f"line{number % 97}" for number in range(5000))
+    text = f'<tool_call>\n{{"name": "write", "arguments": {{"body": "{body}"}}}}\n</tool_call>'
+    case = {"profile": "qwen3", "engine": {"text": text}, "request": {"tools": [wire.tool("write")]}}
+    _, repaired = marks.marked_choices(rerun_of(case), None)[0]
+    assert [piece.mark for piece in repaired["arguments"]] == [marks.Mark("moved", "calls.markup")]
