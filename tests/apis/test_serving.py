@@ -1,5 +1,6 @@
 """The official SDKs, through the real server."""
 
+import asyncio
 import hashlib
 
 import anthropic
@@ -149,3 +150,21 @@ async def test_no_count_is_an_error_and_not_a_guess(claude, engine):
     engine.routes["/v1/chat/completions"] = wire.completion("One", usage=None)
     with pytest.raises(anthropic.InternalServerError, match="no count"):
         await claude.messages.count_tokens(model="m", messages=GO)
+
+
+async def test_a_silent_engine_gets_the_client_keep_alives(api, start_proxy, engine):
+    proxy, heard = await start_proxy(keep_alive_secs=0.02), asyncio.Event()
+    first, *rest = said("One")
+
+    @engine.on_chat
+    async def answer(asked):
+        asked.begin()
+        await asked.send(first)
+        await heard.wait()
+        await asked.send(*rest)
+        asked.end()
+
+    async with proxy.post(api.path, json={**api.ask, "stream": True}) as response:
+        body = await response.content.readuntil(b"event: ping" if api is messages else b": keep-alive")
+        heard.set()
+        assert api.read(body + await response.read()).blocks == [("text", "One")]
