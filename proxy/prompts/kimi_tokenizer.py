@@ -34,6 +34,7 @@ _RESERVED_IDS = 256
 _LONGEST_TEXT = 400_000
 _LONGEST_RUN = 25_000
 _LONG_RUN = re.compile(rf"(?<!\S)\S{{{_LONGEST_RUN},}}|(?<!\s)\s{{{_LONGEST_RUN},}}")
+_RUN_END = re.compile(r"\s\S|\S\s")
 
 
 class KimiTokenizer(Vocabulary):
@@ -92,8 +93,15 @@ def _cuts(text: str) -> Iterator[int]:
     for start in range(0, len(text), _LONGEST_TEXT):
         if start:
             yield start
-        for run in _LONG_RUN.finditer(text[start : start + _LONGEST_TEXT]):
+        piece = text[start : start + _LONGEST_TEXT]
+        for run in _LONG_RUN.finditer(piece) if _may_have_long_run(piece) else ():
             yield from range(start + run.start() + _LONGEST_RUN, start + run.end(), _LONGEST_RUN)
+
+
+def _may_have_long_run(text: str) -> bool:
+    """A full scan holds the GIL for long. Such a run would fill one of these blocks."""
+    size = _LONGEST_RUN // 2
+    return not all(_RUN_END.search(text, at, at + size) for at in range(0, len(text) - size + 1, size))
 
 
 def _read_ranks(path: Path) -> dict[bytes, int]:

@@ -143,9 +143,9 @@ def test_kimi_never_joins_han_to_other_letters(tmp_path):
 
 def test_kimi_cuts_long_runs_and_long_texts_but_no_marker(tmp_path):
     model = Model(kimi_model(tmp_path))
-    for lead in ("." * 24_999, ". " * 199_999 + " "):
+    for lead in ("." * 24_999, ". " * 6251 + "." * 24_999, ". " * 199_999 + " "):
         assert model.pieces(model.tokenizer.encode(lead + "aa")[-2:]) == ["a", "a", ""]
-        assert model.pieces(model.tokenizer.encode(lead[1:] + "aa")[-1:]) == ["aa", ""]
+        assert model.pieces(model.tokenizer.encode(lead[:-1] + "aa")[-1:]) == ["aa", ""]
         assert model.pieces(model.tokenizer.encode(lead + "<|im_end|>")[-1:]) == ["<|im_end|>", ""]
 
 
