@@ -16,7 +16,7 @@ from proxy.rewrites import Prepared
 # Stands for a token's text in a sample frame. JSON spells it one way only, and no engine writes it.
 PLACEHOLDER = "tokenmend-placeholder-5f1c9e"
 
-Shortcut = Callable[[bytes], bytes]  # a token's text, still JSON-escaped -> the client's bytes
+Shortcut = Callable[[bytes], bytes]  # a token's text, still JSON-escaped -> the client's bytes, maybe none
 
 
 class Encoder(Protocol):

@@ -124,9 +124,10 @@ class BlockEncoder(ABC):
     def _read(self, part: Part) -> list[Event]:
         events = part.fixed
         if events and type(last := events[-1]) is Finish:
-            self._last_choice, self._finish_reason = part.choice, last.reason
+            reason = "length" if last.reason == "repetition" else last.reason  # vLLM cut a loop short
+            self._last_choice, self._finish_reason = part.choice, reason
             # A whole reply is complete even if it gives no reason.
-            self._ended_early = last.reason in _EARLY_ENDS and not (last.reason is None and part.sent)
+            self._ended_early = reason in _EARLY_ENDS and not (reason is None and part.sent)
         return events if self._shows_reasoning else [e for e in events if type(e) is not Reasoning]
 
     def _event(self, event: Event) -> bytes:

@@ -67,6 +67,7 @@ def test_a_blank_start_of_the_arguments_is_not_sent():
         ("stop", {"matched_stop": "<|im_end|>"}, ("end_turn", None)),
         ("tool_calls", {}, ("end_turn", None)),
         ("length", {}, ("max_tokens", None)),
+        ("repetition", {}, ("max_tokens", None)),
         ("content_filter", {}, ("refusal", None)),
     ],
 )
