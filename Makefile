@@ -3,7 +3,6 @@ BIN := .venv/bin
 # Stamps: serving needs only the runtime dependencies, which install in a fraction of the time.
 RUNTIME := .venv/.runtime-installed
 TOOLS := .venv/.tools-installed
-SMG := $(BIN)/smg
 WITH_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 
 .PHONY: help install demo run test test-engines test-clients test-deploy test-router soak bench
@@ -32,13 +31,13 @@ test-clients: $(TOOLS) ## Run the Codex CLI and the Vercel AI SDK through the pr
 test-deploy: $(TOOLS) ## Test the charts against a real Kubernetes API server (Linux)
 	$(WITH_VENV) tests/deploy/run.sh $(ARGS)
 
-test-router: $(SMG) ## Drain one of two proxies behind the real smg router (Linux)
+test-router: $(TOOLS) ## Drain one of two proxies behind the real smg router (Linux)
 	$(WITH_VENV) tests/isolated.sh pytest -q -s tests/load/test_router.py
 
 soak: $(TOOLS) ## Send 100,000 requests with random faults, and look for leaks
 	$(BIN)/pytest -q -s tests/load/test_soak.py
 
-bench: $(SMG) ## Measure beside smg and nginx (Linux) [ARGS='--suites cost --peers smg']
+bench: $(TOOLS) ## Measure beside smg and nginx (Linux) [ARGS='--suites cost --peers smg']
 	@$(WITH_VENV) tests/isolated.sh python -m bench $(ARGS)
 
 protos: $(TOOLS) ## Generate the gRPC stubs from protos/
@@ -66,9 +65,8 @@ $(RUNTIME): setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
+# xgrammar's dependencies include torch, which the tests do not need.
 $(TOOLS): setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps xgrammar==0.2.9
 	@touch $@ $(RUNTIME)
-
-$(SMG): | $(TOOLS)
-	$(BIN)/pip install --quiet --disable-pip-version-check smg==1.13.0

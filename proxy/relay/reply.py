@@ -150,8 +150,11 @@ class Reply:
                 record.finish_reasons.append(last.reason)
 
     def _add_choice(self, index: int) -> Choice:
-        chain = build_chain(self._turn, self._config, self._record.repairs) if self._api.repaired else None
-        choice = self._choices[index] = Choice(chain, self._record)
+        record, repaired = self._record, self._api.repaired
+        chain = (
+            build_chain(self._turn, self._config, record.repairs, record.call_checks) if repaired else None
+        )
+        choice = self._choices[index] = Choice(chain, record)
         return choice
 
     def _send(self, ready: list[Frame]) -> bytes:

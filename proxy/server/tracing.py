@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import structlog
 
@@ -13,6 +13,7 @@ from proxy.trace import Trace
 log = structlog.get_logger()
 
 _MOST_UNSENT_BYTES = 64 << 20
+_FLUSH_SECS = 3.0
 _SPOILED = b"\0\n"  # ends the half line that a dead worker may have left; JSON holds no NUL
 
 
@@ -75,4 +76,5 @@ async def _to_pipe(pipe: socket.socket) -> AsyncIterator[Callable[[bytes], None]
 
     yield add
     writer.close()
-    await asyncio.wait([asyncio.create_task(writer.wait_closed())], timeout=3)
+    with suppress(OSError):  # the recorder is gone, or too slow
+        await asyncio.wait_for(writer.wait_closed(), _FLUSH_SECS)

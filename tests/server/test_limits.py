@@ -80,7 +80,7 @@ async def test_an_endless_event_ends_the_stream(engine, start_proxy):
 
 
 async def test_held_text_is_released_at_its_limit(engine, start_proxy):
-    text = "<|tool_calls_section_begin|><|tool_call_begin|>" + "x" * 500
+    text = '["' + "x" * 500  # a constrained answer, or the start of the reasoning
 
     @engine.on_chat
     async def answer(asked):
@@ -88,10 +88,11 @@ async def test_held_text_is_released_at_its_limit(engine, start_proxy):
         await asked.send(*(wire.chunk({"content": text[at : at + 60]}) for at in range(0, len(text), 60)))
         await asked.hung_up()
 
-    proxy = await start_proxy(profile="kimi-k2", max_held_chars=100)
-    async with proxy.post(json={**wire.ASK, "stream": True, "tools": [wire.tool("f")]}) as response:
-        released = wire.fold(await response.content.readuntil(b"\n\n")).content
-    assert released and text.startswith(released)
+    proxy = await start_proxy(profile="kimi-k2.5", max_held_chars=100)
+    request = {**wire.ASK, "stream": True, "response_format": {"type": "json_object"}}
+    async with proxy.post(json=request) as response:
+        released = wire.fold(await response.content.readuntil(b"\n\n")).reasoning
+    assert released == text[:120]
 
 
 async def test_requests_beyond_the_limit_get_a_429_until_one_ends(engine, start_proxy):
