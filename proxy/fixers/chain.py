@@ -59,7 +59,8 @@ def _text_fixers(context: Context) -> list[Fixer]:
         fixers.append(InlineReasoning(context))
     if not turn.include_reasoning:
         fixers.append(HiddenReasoning(context))
-    return [fixer for fixer in fixers if fixer.name not in context.config.disable_fixer]
+    disabled = context.config.disable_fixer
+    return [fixer for fixer in fixers if fixer.name not in disabled] if disabled else fixers
 
 
 def _call_fixers(context: Context) -> tuple[Fragments | PlainFragments, list[Fixer]]:

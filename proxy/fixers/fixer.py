@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from typing import ClassVar
 
 from proxy.config import Config
@@ -57,23 +57,19 @@ class Fixer:
             self._count(kind)
 
 
+@lru_cache(maxsize=1024)
 def narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
     """The lane with more stops. Escapes pass only if all who stop at a backslash let them."""
     if "\\" in stops:
         passes_escapes = passes_escapes and (lane.passes_escapes or "\\" not in lane.stops)
     else:
         passes_escapes = lane.passes_escapes
-    return Lane(lane.output, _union(lane.stops, stops), lane.call_index, passes_escapes)
+    return Lane(lane.output, "".join(dict.fromkeys(lane.stops + stops)), lane.call_index, passes_escapes)
 
 
 def continued(lane: Lane, own: Lane | None) -> Lane | None:
     """The lane through a fixer that makes its own promise about what `lane` delivers."""
     return narrowed(own, lane.stops, lane.passes_escapes) if own and lane.stops else own
-
-
-@cache
-def _union(first: str, second: str) -> str:
-    return "".join(dict.fromkeys(first + second))
 
 
 def joined(events: list[Event]) -> list[Event]:

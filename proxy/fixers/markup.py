@@ -21,7 +21,8 @@ class MarkupCalls(Fixer):
         if type(event) is CallFragment:
             out += (self._parser or self._start()).engine_called()
         elif type(event) is Finish and self._parser:
-            out += joined(self._parser.finish(cut=event.reason not in NATURAL_ENDS))
+            events = self._parser.finish(cut=event.reason not in NATURAL_ENDS)
+            out += joined(events) if len(events) > 1 else events
         out.append(event)
 
     def lane(self, lane: Lane) -> Lane | None:

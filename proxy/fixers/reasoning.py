@@ -12,6 +12,7 @@ from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued
 from proxy.formats.family import THINK_TAGS
 from proxy.formats.markers import markers_of
 
+_NO_ENDERS = markers_of()
 _LONGEST_INDENT = 256  # whitespace before an opening tag
 
 
@@ -25,7 +26,7 @@ class ReasoningSplit(Fixer):
         self._state: Literal["start", "reasoning", "content"] = "start" if self._tags else "content"
         self._source: type[Text] | type[Reasoning] = Text  # the events in which the reasoning arrives
         self._tail = ""  # could still become a marker
-        self._enders = markers_of()
+        self._enders = _NO_ENDERS
         self._candidate: Candidate | None = None
         self._doubted = context.buffer()
         self._untouched = True  # no text has been filed yet

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 from proxy.jsonio import JsonObject
 
 _ALL_TYPES = frozenset(("string", "integer", "number", "boolean", "null", "array", "object"))
+_ONE_TYPE = {name: frozenset([name]) for name in _ALL_TYPES}
 _TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 _COMBINATORS = frozenset(("$ref", "allOf", "anyOf", "oneOf"))
 _MOST_STEPS = 256  # references may loop, or multiply
@@ -132,6 +133,8 @@ def _choices(schema: JsonObject) -> list[Any] | None:
 
 def _types(schema: JsonObject) -> frozenset[str]:
     declared = schema.get("type")
+    if type(declared) is str and declared in _ONE_TYPE and "nullable" not in schema:
+        return _ONE_TYPE[declared]
     if declared is None:
         names = [_TYPE_OF.get(type(choice), "null") for choice in _choices(schema) or ()]
     else:

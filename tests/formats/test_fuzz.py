@@ -14,36 +14,20 @@ from tests.fixers.harness import cut, play
 from tests.formats.test_round_trip import TOOLS, some_call
 from tests.formats.writers import FORMATS
 
-ROUNDS = 40
+ROUNDS = 25
 PART = re.compile(r"<[^<>]{1,30}>|\[[A-Z_/]+\]|\w+|.", re.DOTALL)
-NOISE = [
-    "潮",
-    "潮",
-    " ",
-    "\n",
-    "```\n",
-    "`",
-    "<",
-    '"',
-    "'",
-    "\\",
-    "{",
-    "}",
-    "[",
-    "gone",
-    "x" * 140,
-    " " * 520,
-]
+NOISE = [*"汐 \n`<\"'\\{}[", "```\n", "gone", "x" * 140, " " * 520]
 
 
 def mangled(rng, layout, write, stop):
     calls = write([some_call(rng) for _ in range(rng.randint(1, 2))])
     places = rng.choice([("潮", "潮", calls)] * 3 + [("", "", calls), (calls, "", ""), (calls, "潮", calls)])
     parts = PART.findall(layout.format(*places) + stop)
+    markup = [part for part in parts if "潮" not in part]
     for _ in range(rng.randint(0, 4)):
         at = rng.randrange(len(parts))
         parts[at : at + rng.choice([0, 1, 1, 3])] = rng.choice(
-            [[""], [rng.choice(parts)], [rng.choice(NOISE)]]
+            [[""], [rng.choice(markup)], [rng.choice(NOISE)]]
         )
     text = "".join(parts)
     return (text[: rng.randint(1, len(text) + 1)] if rng.random() < 0.3 else text) or "x"

@@ -104,3 +104,13 @@ def test_long_text_streams_and_has_a_lane(profile, layout, write, stop):
         lane = chain.lane(Text("word"))
         assert lane.output is output
         assert not set(lane.stops) & set("the cache, 1.，")
+
+
+@pytest.mark.parametrize("profile", ["qwen3", "qwen3-coder", "llama4", "gpt-oss"])
+def test_a_megabyte_argument_is_never_held(profile):
+    _, layout, write, _ = next(each for each in FORMATS if each[0] == profile)
+    arguments = {"s": 'if a < b: print("潮")\n' * 50_000}
+    events = cut([Text(layout.format("Hm.", "", write([["run", arguments]]))), Finish("stop")], [4001])
+    reply = play(Turn(FAMILIES[profile], TOOLS), events, max_held_chars=8192)
+    assert json.loads(reply.calls[0][1]) == arguments
+    assert "overflow" not in {kind for _, kind in reply.repairs}
