@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from proxy.prompts.json_tokenizer import JsonTokenizer
 from tests.grpc_engines.asking import ask, both_ways, choices, complete, documents, only, refusal
 from tests.grpc_engines.model import CONTEXT, VOCABULARY, encode, write_model
 from tests.grpc_engines.servers import Sglang, Trtllm, Vllm
@@ -182,3 +183,37 @@ async def test_tokens_are_counted_without_the_engine(engine, proxy):
     async with proxy.post("/v1/messages/count_tokens", json=wire.ASK) as response:
         assert await response.json() == {"input_tokens": len(PROMPT)}
     assert not engine.asked
+
+
+@only(Sglang)
+async def test_a_huge_prompt_is_refused_without_tokenizing_it_all(engine, start_proxy, monkeypatch):
+    engine.context_length, lengths, tokenize = 1000, [], JsonTokenizer.encode
+    monkeypatch.setattr(
+        JsonTokenizer, "encode", lambda *given: lengths.append(len(given[1])) or tokenize(*given)
+    )
+    proxy, text = await start_proxy(), "tide " * 400_000
+    _, error = await refusal(proxy, messages=[{"role": "user", "content": text}])
+    _, (doc,) = await complete(proxy, prompt=text)
+    assert error["code"] == doc["error"]["code"] == "context_length_exceeded"
+    assert "2000000 tokens" in doc["error"]["message"]
+    assert sum(lengths) < len(text) / 10
+
+
+@only(Vllm)
+@both_ways
+async def test_messages_names_the_stop_sequence(engine, proxy, stream):
+    engine.says("one. two")
+    request = {**wire.ASK, "max_tokens": 9, "stop_sequences": ["!", ". t"], "stream": stream}
+    async with proxy.post("/v1/messages", json=request) as response:
+        docs = documents(await response.read())
+    ending = docs[-2]["delta"] if stream else docs[0]
+    assert (ending["stop_reason"], ending["stop_sequence"]) == ("stop_sequence", ". t")
+
+
+async def test_a_strict_tool_becomes_a_structural_tag(engine, kimi):
+    tool = wire.tool("tides", days="integer")
+    tool["function"]["strict"] = True
+    await ask(kimi, tools=[tool])
+    kind, text = engine.asked[0].guide
+    assert kind == json.loads(text)["type"] == "structural_tag"
+    assert "tides" in text

@@ -1,5 +1,6 @@
 """The real command in front of the real SGLang that with_sglang.sh starts."""
 
+import json
 import os
 from pathlib import Path
 
@@ -13,13 +14,15 @@ _HTTP_FIXTURES = {"direct", "engine_log"}
 
 
 def pytest_collection_modifyitems(config, items):
-    """test_grpc.py runs over gRPC alone. Any other test runs over both, unless it needs the HTTP server."""
+    """test_grpc.py runs over gRPC alone. Other tests of the engine run over both, unless they need HTTP."""
     over_grpc = os.environ.get("ENGINE_URL", "").startswith("grpc")
 
     def applies(item):
         if item.path.name == "test_grpc.py":
             return over_grpc
-        return not over_grpc or _HTTP_FIXTURES.isdisjoint(item.fixturenames)
+        return not over_grpc or (
+            "engine_url" in item.fixturenames and _HTTP_FIXTURES.isdisjoint(item.fixturenames)
+        )
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
@@ -50,8 +53,19 @@ def sidecar(tmp_path_factory, engine_url):
 
 
 @pytest.fixture(scope="session")
-def kimi_sidecar(tmp_path_factory, engine_url):
-    yield from _sidecar(tmp_path_factory, "--upstream", engine_url, "--profile", "kimi-k2.5")
+def kimi_flags(tmp_path_factory, engine_url):
+    """Over gRPC the prompt says whether reasoning is open, so the template must open it as Kimi's does."""
+    if not engine_url.startswith("grpc"):
+        return ("--profile", "kimi-k2.5")
+    config = json.loads(Path(os.environ["MODEL_DIR"], "tokenizer_config.json").read_text())
+    template = tmp_path_factory.mktemp("template") / "kimi.jinja"
+    template.write_text(config["chat_template"] + "{% if thinking is not false %}<think>{% endif %}")
+    return ("--profile", "kimi-k2.5", "--chat-template", str(template))
+
+
+@pytest.fixture(scope="session")
+def kimi_sidecar(tmp_path_factory, engine_url, kimi_flags):
+    yield from _sidecar(tmp_path_factory, "--upstream", engine_url, *kimi_flags)
 
 
 def _client(url):

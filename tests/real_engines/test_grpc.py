@@ -58,6 +58,7 @@ def test_two_live_requests_may_share_an_id(client, engine_log):
     assert len(set(re.findall(r"tm-\w+-twin", engine_log.read_text()))) == 2
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 @pytest.mark.parametrize("n", [1, 2])
 def test_a_hang_up_frees_the_scheduler(client, running_requests, n):
     endless = {"prompt": "Tides", "max_tokens": 1900, "extra_body": {"ignore_eos": True}}

@@ -21,8 +21,9 @@ class Output:
         self.finish_reason: str | None = None
 
     @property
-    def stopped_by_string(self) -> bool:
-        return self._matcher is not None and self._matcher.matched
+    def stop_string(self) -> str | None:
+        """The one that ended it."""
+        return self._matcher.matched if self._matcher else None
 
     def push(self, ids: Sequence[int]) -> str:
         """It sets `finish_reason` at a stop, and reads no further."""

@@ -1,19 +1,18 @@
 """A request as calls of Generate, and what is left for the proxy to do to their output."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from proxy.config import Config
-from proxy.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.engines.grpc.guides import read_guide
 from proxy.engines.grpc.images import load_images
+from proxy.engines.grpc.long_prompts import in_thread, refuse_hopeless, too_long
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_sampling
 from proxy.engines.grpc.services.base import Job
 from proxy.engines.grpc.stops import read_stops
-from proxy.errors import ApiError, bad_field
+from proxy.errors import bad_field
 from proxy.jsonio import JsonObject
 from proxy.prompts.base import Prompt
 from proxy.rewrites import Prepared
@@ -25,7 +24,8 @@ _MOST_CHOICES = 1024  # of all the prompts in a batch
 _NOT_CARRIED = (
     *("best_of", "use_beam_search", "length_penalty", "bad_words", "allowed_token_ids", "prompt_logprobs"),
     *("truncate_prompt_tokens", "lora_path", "lora_request", "cache_salt", "priority", "custom_params"),
-    *("custom_logit_processor", "thinking_token_budget", "stop_regex", "guided_json", "chat_template"),
+    *("custom_logit_processor", "thinking_token_budget", "stop_regex", "chat_template"),
+    *("guided_json", "guided_grammar", "guided_choice", "json_schema", "grammar", "structural_tag"),
 )
 
 
@@ -50,16 +50,15 @@ class Plan:
     mark_spelled: bool
 
 
-async def make_plan(model: Model, prepared: Prepared, chat: bool, config: Config) -> Plan:
-    """Raises ApiError. The work that grows with the prompt is done in a thread."""
+async def make_plan(model: Model, prepared: Prepared, size: int, chat: bool, config: Config) -> Plan:
+    """Raises ApiError. The work that grows with the request's `size` is done in a thread."""
     images = await _images(model, prepared, config) if chat else []
-    return await asyncio.to_thread(_plan, model, prepared, chat, images)
+    return await in_thread(size, _plan, model, prepared, chat, images)
 
 
-async def count_tokens(model: Model, prepared: Prepared, config: Config) -> int:
-    return len(
-        (await asyncio.to_thread(_render, model, prepared, await _images(model, prepared, config))).ids
-    )
+async def count_tokens(model: Model, prepared: Prepared, size: int, config: Config) -> int:
+    prompt = await in_thread(size, _render, model, prepared, await _images(model, prepared, config))
+    return len(prompt.ids)
 
 
 async def _images(model: Model, prepared: Prepared, config: Config) -> list[bytes]:
@@ -116,8 +115,9 @@ def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes])
 
 
 def _render(model: Model, prepared: Prepared, images: Sequence[bytes]) -> Prompt:
-    turn = prepared.turn
-    prompt = model.prompter.render(prepared.body, turn, images, model.identity.service.image_form)
+    body, turn = prepared.body, prepared.turn
+    refuse_hopeless(model, [body["messages"], body.get("tools")], "messages")
+    prompt = model.prompter.render(body, turn, images, model.identity.service.image_form)
     turn.prompt_tail, turn.marks_spelled_brackets = prompt.tail, model.prompter.marks_spelled
     return prompt
 
@@ -137,6 +137,7 @@ def _completion_prompts(model: Model, body: JsonObject, sampling: Sampling) -> l
 
 def _completion_prompt(model: Model, given: Any, add_bos: bool) -> Prompt:
     if isinstance(given, str):
+        refuse_hopeless(model, given, "prompt")
         return Prompt(model.prompter.tokenizer.encode(given, add_bos), tail=given)
     if isinstance(given, list):
         return Prompt(check_token_ids(given, "prompt", model.vocabulary_size), tail="")
@@ -161,6 +162,5 @@ def _room(model: Model, prompt: Prompt, param: str) -> int:
     if not length:
         raise bad_field(param, "must make at least one token")
     if length >= context:
-        message = f"The prompt has {length} tokens, and the model's maximum context length is {context}."
-        raise ApiError(400, message, param=param, code=CONTEXT_LENGTH_EXCEEDED)
+        raise too_long(model, f"{length} tokens", param)
     return context - length

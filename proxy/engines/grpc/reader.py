@@ -97,10 +97,11 @@ class Reader:
         return self._writer.begin(self._first_index + at, self.call.echo)
 
     def _write(self, at: int, text: str, logprobs: Sequence[Any] = ()) -> bytes:
-        output = self._outputs[at]
-        if output.finish_reason:
-            self._envelopes[at] = None
-            # The engine ends a choice at a stop token by itself, but knows nothing of stop strings.
-            strings_matched = any(other.stopped_by_string for other in self._outputs)
-            self.wasting = strings_matched and self.finished
-        return self._writer.piece(self._first_index + at, text, logprobs, output.finish_reason)
+        output, index = self._outputs[at], self._first_index + at
+        out = self._writer.piece(index, text, logprobs)
+        if not output.finish_reason:
+            return out
+        self._envelopes[at] = None
+        # The engine ends a choice at a stop token by itself, but knows nothing of stop strings.
+        self.wasting = self.finished and any(other.stop_string for other in self._outputs)
+        return out + self._writer.finish(index, output.finish_reason, output.stop_string)

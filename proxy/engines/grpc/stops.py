@@ -27,15 +27,15 @@ class StopMatcher:
         self._stops = stops
         self._keep = keep
         self._held = ""
-        self.matched = False
+        self.matched: str | None = None
 
     def push(self, text: str) -> str:
         marked = self._held + text
         plain = marked.replace(SPELLED_BRACKET, "<")
         found = [(at + len(stop), at) for stop in self._stops if (at := plain.find(stop)) >= 0]
         if found:
-            self.matched, self._held = True, ""
             end, start = min(found)
+            self.matched, self._held = plain[start:end], ""
             return marked[: _marked_length(marked, end if self._keep else start)]
         cut = _marked_length(marked, min(_start_of_partial(plain, stop) for stop in self._stops))
         self._held = marked[cut:]

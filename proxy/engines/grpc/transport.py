@@ -48,7 +48,7 @@ class GrpcTransport:
     async def count_tokens(self, request: EngineRequest, target: Target) -> int:
         assert request.prepared
         model = await self._model(metadata_from(request.headers))
-        return await count_tokens(model, request.prepared, self._config)
+        return await count_tokens(model, request.prepared, len(request.body or b""), self._config)
 
     async def close(self) -> None:
         await self._channel.close()
@@ -67,7 +67,7 @@ class GrpcTransport:
         if (prepared := request.prepared) is None:
             raise ApiError(501, "--observe needs an HTTP engine.", code="route_not_supported")
         model = await self._model(metadata)
-        plan = await make_plan(model, prepared, chat, self._config)
+        plan = await make_plan(model, prepared, len(request.body or b""), chat, self._config)
         await generate(self._channel, model, plan, metadata, Writer(model, prepared, plan, chat), flow)
 
     async def _list_models(self, name: str, metadata: Metadata, flow: TaskFlow) -> None:

@@ -56,7 +56,7 @@ class Writer:
     def begin(self, index: int, echo: str) -> bytes:
         if not self._stream:
             return self.piece(index, echo)
-        choice = self._choice(index, echo, None, None)
+        choice = self._choice(index, echo, None)
         if self._chat:
             choice["delta"] = {"role": "assistant", "content": ""}
         elif not echo and not self._extras:
@@ -64,19 +64,19 @@ class Writer:
         extras, self._extras = self._extras, {}
         return self._event([choice], **extras)
 
-    def piece(
-        self, index: int, text: str, logprobs: Sequence[Logprob] = (), finish: str | None = None
-    ) -> bytes:
+    def piece(self, index: int, text: str, logprobs: Sequence[Logprob] = ()) -> bytes:
         if self._stream:
-            out = (
-                self._event([self._choice(index, text, logprobs or None, None)]) if text or logprobs else b""
-            )
-            return out + self._event([self._choice(index, "", None, finish)]) if finish else out
+            return self._event([self._choice(index, text, logprobs or None)]) if text or logprobs else b""
         self._texts[index].append(text)
         self._logprobs[index] += logprobs
-        if finish:
-            whole = None if self._top_count is None else self._logprobs[index]
-            self._finished[index] = self._choice(index, "".join(self._texts[index]), whole, finish)
+        return b""
+
+    def finish(self, index: int, reason: str, stop_string: str | None) -> bytes:
+        ending = {"finish_reason": reason, **({"matched_stop": stop_string} if stop_string else {})}
+        if self._stream:
+            return self._event([self._choice(index, "", None) | ending])
+        logprobs = None if self._top_count is None else self._logprobs[index]
+        self._finished[index] = self._choice(index, "".join(self._texts[index]), logprobs) | ending
         return b""
 
     def end(self, prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> bytes:
@@ -94,9 +94,7 @@ class Writer:
     def _event(self, choices: list[JsonObject], **extras: object) -> bytes:
         return sse.encode(jsonio.dumps({**self._header, "choices": choices, **extras}))
 
-    def _choice(
-        self, index: int, text: str, logprobs: Sequence[Logprob] | None, finish: str | None
-    ) -> JsonObject:
+    def _choice(self, index: int, text: str, logprobs: Sequence[Logprob] | None) -> JsonObject:
         choice: JsonObject = {"index": index}
         if not self._chat:
             choice["text"] = text
@@ -110,7 +108,7 @@ class Writer:
             choice["logprobs"] = (
                 self._chat_logprobs(logprobs) if self._chat else self._columns(index, logprobs)
             )
-        choice["finish_reason"] = finish
+        choice["finish_reason"] = None
         return choice
 
     def _chat_logprobs(self, logprobs: Sequence[Logprob]) -> JsonObject:
