@@ -1,6 +1,6 @@
 """A tool's schema, restated in the part of JSON Schema that xgrammar reads as the standard does.
 
-Elsewhere xgrammar fails, or silently reads something else: `allOf` allows anything, `anyOf` hides the keywords
+Elsewhere xgrammar fails, or silently reads something else: `allOf` allows anything, `anyOf` hides what is
 beside it, and a required key without a schema can never be written. What cannot be restated is left out.
 """
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from proxy import jsonio
-from proxy.guidance import strings
+from proxy.guidance import patterns
 from proxy.guidance.survey import MOST_BYTES, UnusableSchema, resolve, survey
 from proxy.jsonio import JsonObject
 
@@ -21,6 +21,8 @@ _CACHED_SCHEMAS = 256
 _MOST_STEPS = 8000  # merging can multiply a schema
 _MOST_DEPTH = 48
 _LARGEST_BOUND = 2**53
+# A string with a length limit can hold no escape, so one that may be prose or code is left unlimited.
+_LONGEST_COUNTED = 256
 
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -116,6 +118,8 @@ class _Fitting:
         for one, another in ((merged, other), (other, merged)):
             if one.get("additionalProperties", True) is not True:  # it would come to cover fewer keys
                 self._complete &= another.get("properties", {}).keys() <= one.get("properties", {}).keys()
+            if "items" in one:  # the same, for the first items
+                self._complete &= "prefixItems" not in another
         for key, value in other.items():
             if key not in merged or merged[key] == value:
                 merged[key] = value
@@ -176,18 +180,16 @@ class _Fitting:
         return fitted | ({"prefixItems": [self._restate(each, depth + 1) for each in first]} if first else {})
 
     def _string(self, own: JsonObject) -> JsonObject:
-        least, most = int(own.get("minLength", 0)), own.get("maxLength")
-        is_counted = bool(least) or most is not None
-        if "pattern" in own:
-            pattern = strings.anchored(own["pattern"])
-            self._complete &= pattern is not None and not is_counted
-            if pattern:
-                return {"pattern": pattern}
-        if not is_counted:
-            return {"format": own["format"]} if "format" in own else {}
-        if max(least, most or 0) > strings.LONGEST_COUNTED:
-            self._complete, least, most = False, min(least, strings.LONGEST_COUNTED), None
-        return {"pattern": strings.of_length(least, most and int(most))}
+        lengths = {key: int(own[key]) for key in ("minLength", "maxLength") if key in own}
+        if lengths.get("minLength") == 0:
+            del lengths["minLength"]
+        pattern = patterns.anchored(own["pattern"]) if "pattern" in own else None
+        is_short = lengths.get("maxLength", math.inf) <= _LONGEST_COUNTED
+        # xgrammar follows only one of the three.
+        self._complete &= bool(pattern) == ("pattern" in own) and (not lengths or (is_short and not pattern))
+        if pattern:
+            return {"pattern": pattern}
+        return lengths if is_short else {key: own[key] for key in own.keys() & {"format"}}
 
     def _bounds(self, own: JsonObject, whole: bool) -> JsonObject:
         usable = {key: value for key, value in own.items() if type(value) is not bool}
@@ -220,12 +222,18 @@ def _either(options: list[JsonObject]) -> JsonObject:
     return options[0] if len(options) == 1 else {"anyOf": options}
 
 
+def _kinds(option: JsonObject) -> set[str | None]:
+    """None stands for any."""
+    kinds = [_TYPES.get(type(value), "null") for value in option.get("enum", ())] or [option.get("type")]
+    return {"number" if kind == "integer" else kind for kind in kinds}
+
+
 def _are_distinct(options: list[JsonObject]) -> bool:
     """Whether their types, or one key that tells them apart, show that no value fits two."""
-    kinds = ["number" if each.get("type") == "integer" else each.get("type") for each in options]
+    kinds = [kind for each in options for kind in _kinds(each)]
     if None not in kinds and len(set(kinds)) == len(kinds):
         return True
-    for key in options[0].get("required", ()) if set(kinds) == {"object"} else ():
+    for key in options[0].get("required", ()) if all("required" in each for each in options) else ():
         tags = [each["properties"][key].get("enum") if key in each["required"] else None for each in options]
         values = [jsonio.dumps(value) for tag in tags for value in tag or ()]
         if all(tags) and len(set(values)) == len(values):

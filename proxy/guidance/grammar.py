@@ -5,14 +5,14 @@ It has each marker's proper spelling and the whitespace that the model was train
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from proxy import jsonio
 from proxy.formats.envelopes import EnvelopeCalls
 from proxy.formats.family import Family
 from proxy.formats.harmony import Harmony
 from proxy.formats.sections import SectionCalls
-from proxy.formats.shape import CallShape, Spellings
+from proxy.formats.shape import Spellings
 from proxy.guidance.tags import (
     Format,
     any_text,
@@ -27,6 +27,8 @@ from proxy.guidance.tags import (
 )
 from proxy.jsonio import JsonObject
 
+_JsonShape = SectionCalls | EnvelopeCalls
+
 _REGEX_SYNTAX = re.compile(r"[][\\.|(){}*+?^$]")
 _BREAKS = regex(r"\n{0,2}")
 
@@ -37,14 +39,13 @@ class Calls(NamedTuple):
     tools: Mapping[str, JsonObject]  # each one's arguments
     forced: bool  # the answer is calls and nothing else
     many: bool
-    in_reasoning: bool  # the grammar starts inside reasoning that the prompt has opened
+    reasoning: Literal["open", "may_open", "none"]  # where the grammar starts
 
 
 def covers(family: Family) -> bool:
     if family.channels:
         return isinstance(family.channels, Harmony)
-    shapes = _shapes(family)
-    return bool(shapes) and all(isinstance(shape, SectionCalls | EnvelopeCalls) for shape in shapes)
+    return isinstance(family.calls, _JsonShape)
 
 
 def reply_format(family: Family, calls: Calls) -> Format:
@@ -60,33 +61,38 @@ def reply_format(family: Family, calls: Calls) -> Format:
     return _after_reasoning(family, answer, calls)
 
 
-def _shapes(family: Family) -> list[CallShape]:
-    return [shape for shape in (family.calls, family.other_calls) if shape]
+def _shapes(family: Family) -> list[_JsonShape]:
+    return [shape for shape in (family.calls, family.other_calls) if isinstance(shape, _JsonShape)]
+
+
+def _is_unmarked(shape: _JsonShape) -> bool:
+    """Whether the model writes no opener as a rule. With a closer, a missing opener is a slip."""
+    return shape.bare and not shape.call_close
 
 
 def _after_reasoning(family: Family, answer: Format, calls: Calls) -> Format:
     span, enders = family.reasoning, family.markup.ends_reasoning if family.markup else ()
     # A control token ends the reasoning and opens a call, so to the grammar reasoning is more free text.
-    if span is None or (enders and not calls.forced):
+    if span is None or calls.reasoning == "none" or (enders and not calls.forced):
         return answer
-    padding = _BREAKS if calls.forced else ""
-    if not calls.in_reasoning:
-        return sequence(optional(tag(span.open, any_text(enders), span.close)), padding, answer)
-    thought = tag("", any_text(enders), span.close)
-    return sequence(optional(thought), padding, answer)
+    # Optional even when it is open: an engine may have changed the template's default.
+    thought = optional(tag("" if calls.reasoning == "open" else span.open, any_text(enders), span.close))
+    return sequence(thought, _BREAKS if calls.forced else "", answer)
 
 
-def _units(shape: CallShape, calls: Calls) -> list[Format]:
+def _units(shape: _JsonShape, calls: Calls) -> list[Format]:
     """The tags that may stand in free text: one for each tool, or one for a whole section or array."""
     opener, closer = _first(shape.call_open), _first(shape.call_close)
     if isinstance(shape, SectionCalls):
         tags = [_named_call(shape, name, schema) for name, schema in calls.tools.items()]
-    elif isinstance(shape, EnvelopeCalls) and shape.listed:
+    elif shape.listed:
         entries = [_envelope(shape, name, schema, "", "") for name, schema in calls.tools.items()]
-        tags = [tag(opener, sequence(regex(r" ?\["), series(entries, ", ", many=calls.many), "]"), closer)]
+        tags = [tag(opener, sequence(regex(r" ?\["), series(entries, ", ", many=calls.many)), "]" + closer)]
     else:
-        assert isinstance(shape, EnvelopeCalls)
-        before, after = "" if shape.bare else opener + shape.padding, closer and shape.padding + closer
+        before, after = (
+            "" if _is_unmarked(shape) else opener + shape.padding,
+            closer and shape.padding + closer,
+        )
         tags = [_envelope(shape, name, schema, before, after) for name, schema in calls.tools.items()]
     if not shape.section_open:
         return tags
@@ -108,17 +114,17 @@ def _envelope(shape: EnvelopeCalls, name: str, schema: JsonObject, before: str, 
     return tag(before + header, sequence(json_value(schema), own_id), "}" + after)
 
 
-def _forced(shape: CallShape, units: list[Format], many: bool) -> Format:
+def _forced(shape: _JsonShape, units: list[Format], many: bool) -> Format:
     is_whole = bool(shape.section_open) or (isinstance(shape, EnvelopeCalls) and shape.listed)
-    marker = regex(f"({_escape(shape.call_open[0])})?") if shape.bare and shape.call_open else ""
+    marker = regex(f"({_escape(shape.call_open[0])})?") if _is_unmarked(shape) and shape.call_open else ""
     return sequence(marker, units[0] if is_whole else series(units, shape.separator, many=many))
 
 
-def _free(units: list[Format], shapes: list[CallShape], calls: Calls) -> Format:
+def _free(units: list[Format], shapes: list[_JsonShape], calls: Calls) -> Format:
     triggers: list[str] = []
     excludes: list[str] = []
     for shape in shapes:
-        if shape.bare:  # only a tool's name tells such a call from a JSON answer
+        if _is_unmarked(shape):  # only a tool's name tells such a call from a JSON answer
             triggers += [unit["begin"] for unit in units if unit["begin"].startswith("{")]
             continue
         opener, *others = shape.openers

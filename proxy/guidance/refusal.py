@@ -7,7 +7,7 @@ from proxy.errors import ApiError
 
 _BAD_REQUEST = (400, 422)
 _ABOUT_GRAMMAR = re.compile(
-    r"grammar|structural[ _]?tag|structured[ _]output|response_format|guided[ _]decoding", re.IGNORECASE
+    r"grammar|structural.?tag|structured.output|response_format|guided.decoding|json.schema", re.IGNORECASE
 )
 
 

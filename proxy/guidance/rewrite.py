@@ -29,7 +29,7 @@ _OTHER_CONSTRAINTS = (
 
 def guided_calls(draft: "Draft") -> bool:
     """A forced call becomes part of the grammar, since engines refuse one beside a constraint."""
-    turn, target = draft.turn, draft.target
+    turn = draft.turn
     if draft.guided_calls == "off" or not turn.allows_calls:
         return False
     offered = _offered(draft)
@@ -51,12 +51,11 @@ def guided_calls(draft: "Draft") -> bool:
     is_complete = len(fitted) == len(due) and all(each.complete for each in fitted.values())
     draft.guidance = "guided" if is_complete else "partial"
 
-    waits = turn.engine_splits_reasoning and target.dialect.grammar_waits_for_reasoning
     calls = grammar.Calls(
         tools={name: fitted[name].schema if name in fitted else ANY_OBJECT for name in names},
         forced=turn.forces_call,
         many=turn.parallel_calls and turn.named_tool is None,
-        in_reasoning=turn.starts_in_reasoning and not waits,
+        reasoning=_reasoning(draft),
     )
     draft.body["response_format"] = {
         "type": "structural_tag",
@@ -70,6 +69,13 @@ def guided_calls(draft: "Draft") -> bool:
 def _offered(draft: "Draft") -> list[Any]:
     lists = (draft.body.get("tools") or (), *(tools for _, tools in draft.history.declared_tools))
     return [tool for tools in lists for tool in tools]
+
+
+def _reasoning(draft: "Draft") -> Literal["open", "may_open", "none"]:
+    turn, target = draft.turn, draft.target
+    if not turn.starts_in_reasoning:
+        return "may_open" if turn.family.reasons(turn.thinking) else "none"
+    return "none" if target.splits_reasoning and target.dialect.grammar_waits_for_reasoning else "open"
 
 
 def _obstacle(draft: "Draft", offered: list[Any]) -> Outcome | None:
