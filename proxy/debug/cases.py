@@ -1,5 +1,6 @@
 """A replayed reply as a test case, in the format of tests/cases."""
 
+from dataclasses import replace
 from typing import Any
 
 from proxy import frames
@@ -39,6 +40,7 @@ def beyond_a_case(rerun: Rerun) -> list[str]:
         "--disable-fixer": config.disable_fixer,
         "--unknown-tools": config.unknown_tools != "auto",
         "--harmony-preamble": config.harmony_preamble != "plain",
+        "the prompt's end": turn.starts_in_reasoning != replace(turn, prompt_tail=None).starts_in_reasoning,
         "a grammar": turn.constraint == "grammar",
         "markers spelled in ordinary tokens": SPELLED_BRACKET.encode() in rerun.reply,
     }

@@ -48,10 +48,10 @@ def stream_from(url):
 
 
 @pytest.fixture(scope="module")
-def recorded(tmp_path_factory, engine_url):
+def recorded(tmp_path_factory, engine_url, kimi_flags):
     """Two workers have served one request, with the inspector and a capture on."""
     folder = tmp_path_factory.mktemp("recorded")
-    flags = ("--profile", "kimi-k2.5", "--workers", "2", "--debug-port", "0")
+    flags = (*kimi_flags, "--workers", "2", "--debug-port", "0")
     with serving(folder / "log", "--upstream", engine_url, *flags, "--capture-file", folder / "c") as served:
         eventually(lambda: status_of(f"{served.url}/health") == 200)
         assert wire.fold(stream_from(served.url)) == REPAIRED
