@@ -12,6 +12,15 @@ import orjson
 
 from proxy import jsonio
 from proxy.guidance import patterns
+from proxy.guidance.keywords import (
+    BY_TYPE,
+    NOT_ENFORCED,
+    are_distinct,
+    assertions,
+    common_types,
+    type_of,
+    types,
+)
 from proxy.guidance.survey import MOST_BYTES, UnusableSchema, resolve, survey
 from proxy.jsonio import JsonObject
 
@@ -23,25 +32,6 @@ _MOST_DEPTH = 48
 _LARGEST_BOUND = 2**53
 # A string with a length limit can hold no escape, so one that may be prose or code is left unlimited.
 _LONGEST_COUNTED = 256
-
-_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-_BY_TYPE = {
-    "object": ("properties", "required", "additionalProperties", "minProperties", "maxProperties"),
-    "array": ("items", "prefixItems", "minItems", "maxItems"),
-    "string": ("pattern", "format", "minLength", "maxLength"),
-    "number": _BOUNDS,
-    "integer": _BOUNDS,
-    "boolean": (),
-    "null": (),
-}
-_NOT_ENFORCED = frozenset(
-    {"not", "if", "contains", "uniqueItems", "multipleOf", "patternProperties", "propertyNames"}
-    | {"dependencies", "dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
-)
-_KEYWORDS = _NOT_ENFORCED.union(
-    ("type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"), *_BY_TYPE.values()
-)
 
 
 class Fitted(NamedTuple):
@@ -87,7 +77,7 @@ class _Fitting:
         self._steps += 1
         if self._steps > _MOST_STEPS or depth > _MOST_DEPTH:
             raise UnusableSchema
-        node = _keywords(given)
+        node = assertions(given)
         if list(node) == ["$ref"]:
             return self._refer(node["$ref"])
         if "$ref" in node:
@@ -97,14 +87,16 @@ class _Fitting:
                 node = self._merge(node, part)
             return self._restate(node, depth)
         if key := next((key for key in ("anyOf", "oneOf") if key in node), None):
-            branches = node.pop(key)
-            options = [self._restate(self._merge(node, branch), depth + 1) for branch in branches]
-            self._complete &= key == "anyOf" or _are_distinct(options)
+            branches = [self._merge(node, branch) for branch in node.pop(key)]
+            options = [self._restate(branch, depth + 1) for branch in branches]
+            # A branch that names no type also fits the values that its keywords say nothing about.
+            is_typed = all(branch.keys() & {"type", "enum", "const"} for branch in branches)
+            self._complete &= key == "anyOf" or (is_typed and are_distinct(options))
             return _either(options)
-        self._complete &= not any(node.get(key) not in (None, False) for key in _NOT_ENFORCED)
+        self._complete &= not any(node.get(key) not in (None, False) for key in NOT_ENFORCED)
         if "const" in node or "enum" in node:
             return self._choices(node)
-        return _either([self._of_type(kind, node, depth) for kind in _types(node)] or [{}])
+        return _either([self._of_type(kind, node, depth) for kind in types(node)] or [{}])
 
     def _refer(self, reference: str) -> JsonObject:
         if reference not in self._names:
@@ -114,7 +106,7 @@ class _Fitting:
 
     def _merge(self, first: Any, second: Any) -> JsonObject:
         """One schema for the values that fit both. Where two keywords clash, the second's stands."""
-        merged, other = _keywords(first), _keywords(second)
+        merged, other = assertions(first), assertions(second)
         for one, another in ((merged, other), (other, merged)):
             if one.get("additionalProperties", True) is not True:  # it would come to cover fewer keys
                 self._complete &= another.get("properties", {}).keys() <= one.get("properties", {}).keys()
@@ -132,23 +124,24 @@ class _Fitting:
                 merged[key] = merged[key] | value | shared
             elif key == "$ref":
                 merged["allOf"] = [*merged.get("allOf", ()), resolve(value, self._root)]
+            elif key == "type" and (common := common_types(merged, other)):
+                merged[key] = common
             else:
-                self._complete &= key == "type" and set(_types(other)) <= set(_types(merged))
-                merged[key] = value
+                self._complete, merged[key] = False, value
         return merged
 
     def _choices(self, node: JsonObject) -> JsonObject:
-        kinds = _types(node) if "type" in node else list(_BY_TYPE)
+        kinds = types(node) if "type" in node else list(BY_TYPE)
         kinds += ["integer"] * ("number" in kinds)
         listed = [node["const"]] if "const" in node else node["enum"]
-        values = [value for value in listed if _TYPES.get(type(value), "null") in kinds]
+        values = [value for value in listed if type_of(value) in kinds]
         if not values or not isinstance(listed, list):
             raise UnusableSchema
-        self._complete &= node.keys() <= {"type", "const", "enum", "format"}
+        self._complete &= len(node.keys() - {"type", "format"}) == 1
         return {"enum": values}
 
     def _of_type(self, kind: str, node: JsonObject, depth: int) -> JsonObject:
-        own = {key: node[key] for key in _BY_TYPE[kind] if key in node}
+        own = {key: node[key] for key in BY_TYPE[kind] if key in node}
         if kind == "object":
             own |= self._members(node, depth)
         elif kind == "array":
@@ -165,7 +158,9 @@ class _Fitting:
         is_map = "patternProperties" in node or not (declared or (depth == 0 and "properties" in node))
         others = "patternProperties" in node or node.get("additionalProperties", is_map)
         members = {name: each for name, each in declared.items() if each is not False}
-        members |= {name: others or True for name in required if name not in members}
+        members |= {
+            name: others or node.get("additionalProperties", True) for name in required if name not in members
+        }
         return {
             "properties": {name: self._restate(each, depth + 1) for name, each in members.items()},
             "required": required,
@@ -201,41 +196,7 @@ class _Fitting:
         return {key: (math.ceil if key in upward else math.floor)(value) for key, value in usable.items()}
 
 
-def _keywords(schema: Any) -> JsonObject:
-    """A copy without annotations, which only make the request longer."""
-    return {} if schema is True else {key: value for key, value in schema.items() if key in _KEYWORDS}
-
-
-def _types(node: JsonObject) -> list[str]:
-    """Those that it names, or else the one that its keywords are about. Empty for any."""
-    if "type" not in node:
-        return [kind for kind, keys in _BY_TYPE.items() if not node.keys().isdisjoint(keys)][:1]
-    kinds = [node["type"]] if isinstance(node["type"], str) else list(node["type"])
-    if not kinds or not _BY_TYPE.keys() >= set(kinds):
-        raise UnusableSchema
-    return kinds
-
-
 def _either(options: list[JsonObject]) -> JsonObject:
     if not options:
         raise UnusableSchema
     return options[0] if len(options) == 1 else {"anyOf": options}
-
-
-def _kinds(option: JsonObject) -> set[str | None]:
-    """None stands for any."""
-    kinds = [_TYPES.get(type(value), "null") for value in option.get("enum", ())] or [option.get("type")]
-    return {"number" if kind == "integer" else kind for kind in kinds}
-
-
-def _are_distinct(options: list[JsonObject]) -> bool:
-    """Whether their types, or one key that tells them apart, show that no value fits two."""
-    kinds = [kind for each in options for kind in _kinds(each)]
-    if None not in kinds and len(set(kinds)) == len(kinds):
-        return True
-    for key in options[0].get("required", ()) if all("required" in each for each in options) else ():
-        tags = [each["properties"][key].get("enum") if key in each["required"] else None for each in options]
-        values = [jsonio.dumps(value) for tag in tags for value in tag or ()]
-        if all(tags) and len(set(values)) == len(values):
-            return True
-    return False

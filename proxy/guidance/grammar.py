@@ -15,10 +15,10 @@ from proxy.formats.sections import SectionCalls
 from proxy.formats.shape import Spellings
 from proxy.guidance.tags import (
     Format,
+    after_optional,
     any_text,
     either,
     json_value,
-    optional,
     regex,
     sequence,
     series,
@@ -76,8 +76,8 @@ def _after_reasoning(family: Family, answer: Format, calls: Calls) -> Format:
     if span is None or calls.reasoning == "none" or (enders and not calls.forced):
         return answer
     # Optional even when it is open: an engine may have changed the template's default.
-    thought = optional(tag("" if calls.reasoning == "open" else span.open, any_text(enders), span.close))
-    return sequence(thought, _BREAKS if calls.forced else "", answer)
+    thought = tag("" if calls.reasoning == "open" else span.open, any_text(enders), span.close)
+    return after_optional(sequence(thought, _BREAKS if calls.forced else ""), answer)
 
 
 def _units(shape: _JsonShape, calls: Calls) -> list[Format]:
@@ -117,7 +117,7 @@ def _envelope(shape: EnvelopeCalls, name: str, schema: JsonObject, before: str, 
 def _forced(shape: _JsonShape, units: list[Format], many: bool) -> Format:
     is_whole = bool(shape.section_open) or (isinstance(shape, EnvelopeCalls) and shape.listed)
     marker = regex(f"({_escape(shape.call_open[0])})?") if _is_unmarked(shape) and shape.call_open else ""
-    return sequence(marker, units[0] if is_whole else series(units, shape.separator, many=many))
+    return sequence(marker, series(units, shape.separator, many=many and not is_whole))
 
 
 def _free(units: list[Format], shapes: list[_JsonShape], calls: Calls) -> Format:
@@ -145,13 +145,16 @@ def _harmony(marks: Harmony, calls: Calls) -> Format:
         tag(recipient + name, sequence(header, marks.message, json_value(schema), terminator))
         for name, schema in calls.tools.items()
     ]
-    analysis = optional(tag(f"{marks.channel}analysis{marks.message}", any_text(), marks.end))
+    analysis = tag(f"{marks.channel}analysis{marks.message}", any_text(), marks.end)
     if calls.forced:
-        return sequence(analysis, regex(f"{start}({channel}commentary)?"), series(tags, "", many=False))
-    final = sequence(
-        regex(f"{start}{channel}final{_escape(marks.message)}"), any_text((marks.start, marks.channel))
+        return after_optional(analysis, sequence(regex(f"{start}({channel}commentary)?"), either(*tags)))
+    # Once the answer has begun, a recipient is prose, and any further message is more of the answer.
+    final = f"{marks.channel}final{marks.message}"
+    more = triggered(
+        [marks.start], [tag(marks.start, sequence(marks.role + final))], [marks.channel], many=True
     )
-    return sequence(analysis, either(triggered([recipient], tags, many=False), final))
+    answer = sequence(regex(start), final, more)
+    return after_optional(analysis, either(triggered([recipient], tags, many=False), answer))
 
 
 def _first(spellings: Spellings) -> str:

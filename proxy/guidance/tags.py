@@ -45,9 +45,9 @@ def series(tags: list[Format], separator: str, *, many: bool) -> Format:
     }
 
 
-def optional(only: Format) -> Format:
-    """The tag or nothing. The format of that name is newer than some engines."""
-    return series([only], "", many=False) | {"at_least_one": False}
+def after_optional(first: Format, rest: Format) -> Format:
+    """The `optional` format would be shorter, but older engines lack it."""
+    return either(sequence(first, rest), rest)
 
 
 def triggered(triggers: list[str], tags: list[Format], excludes: Iterable[str] = (), *, many: bool) -> Format:
