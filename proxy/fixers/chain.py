@@ -28,6 +28,7 @@ from proxy.turn import Turn
 
 FIXER_NAMES: tuple[str, ...] = ("reasoning", "calls", "call_shape", "coercion", "json_answer", "leaks")
 
+_CALL_STARTS = (CallStart, CallFragment)
 _OPEN_LANES: dict[type, Lane] = {Text: Lane(Text), Reasoning: Lane(Reasoning)}
 
 
@@ -84,7 +85,10 @@ class Chain:
             self._last_input = type(events[-1])
         events = _run(self._text_fixers, events)
         if self._fragments is None:
-            if not any(map(_concerns_calls, events)):
+            for event in events:
+                if type(event) in _CALL_STARTS or (type(event) is Finish and event.reason == "tool_calls"):
+                    break
+            else:
                 return events
             self._fragments, self._call_fixers = _call_fixers(self._context)
             if self._call_checks is not None:
@@ -99,12 +103,6 @@ class Chain:
             return _through(self._call_fixers, self._fragments.lane_for(like) if self._fragments else None)
         lane = _through(self._text_fixers, _OPEN_LANES[type(like)])
         return _through(self._call_fixers, lane) if lane and lane.output is CallArgs else lane
-
-
-def _concerns_calls(event: Event) -> bool:
-    return type(event) in (CallStart, CallFragment) or (
-        type(event) is Finish and event.reason == "tool_calls"
-    )
 
 
 def _run(fixers: list[Fixer], events: list[Event]) -> list[Event]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import ClassVar
+from typing import ClassVar, Protocol, cast
 
 from proxy.config import Config
 from proxy.events import CallArgs, Event, Lane, Reasoning, Text
@@ -57,14 +57,21 @@ class Fixer:
             self._count(kind)
 
 
-@lru_cache(maxsize=1024)
-def narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
+def _narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
     """The lane with more stops. Escapes pass only if all who stop at a backslash let them."""
     if "\\" in stops:
         passes_escapes = passes_escapes and (lane.passes_escapes or "\\" not in lane.stops)
     else:
         passes_escapes = lane.passes_escapes
     return Lane(lane.output, "".join(dict.fromkeys(lane.stops + stops)), lane.call_index, passes_escapes)
+
+
+class _Narrowing(Protocol):
+    def __call__(self, lane: Lane, stops: str, passes_escapes: bool = False) -> Lane: ...
+
+
+# It is asked for after every parsed token, and a reply has few different lanes.
+narrowed = cast(_Narrowing, lru_cache(maxsize=1024)(_narrowed))
 
 
 def continued(lane: Lane, own: Lane | None) -> Lane | None:

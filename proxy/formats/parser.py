@@ -140,6 +140,7 @@ class CallParser:
         if after_call and tape.held.size and tape.held.peek().isspace() and (yield from tape.at_last()):
             tape.drop()
         tape.release(self._say)
+        self._in_section = self._in_section and tape.calls > 0  # else its opener was only a mention
 
     def _read_call(self, shape: CallShape, place: Place) -> Reading[bool]:
         """Whether it was one, to its end."""

@@ -20,13 +20,17 @@ class Schema:
     def __init__(self, sources: list[Any], root: JsonObject, required: bool = False) -> None:
         self._root = root
         self.required = required  # by the object that holds the value
+        self._children: dict[str | int, Schema] = {}
+        if len(sources) == 1 and type(sources[0]) is dict and _COMBINATORS.isdisjoint(sources[0]):  # most
+            self._options: list[JsonObject] = sources
+            self.types = _types(sources[0])
+            return
         try:
             expansion = _Expansion(root)
             self._options = [option for source in sources for option in expansion.options(source)] or [{}]
         except _TooComplex:
             self._options = [{}]
         self.types = frozenset[str]().union(*map(_types, self._options))
-        self._children: dict[str | int, Schema] = {}
 
     @staticmethod
     def of_tool(parameters: JsonObject | None) -> "Schema":

@@ -162,10 +162,10 @@ class Tape:
     def copy_json(self, write: Write, promise: Promise | None = None) -> Reading[bool]:
         """Writes one JSON value, in whose strings a marker is data. False if it breaks or never ends."""
         scanner = JsonScanner()
+        lane = None if self.call is None else Lane(CallArgs, STRING_STOPS, self.call, True)
 
         def in_arguments() -> Lane | None:
-            is_open = self.call is not None and scanner.in_string
-            return Lane(CallArgs, STRING_STOPS, self.call or 0, True) if is_open else None
+            return lane if scanner.in_string else None
 
         while True:
             at, self._at = self._at, scanner.scan(self._text, self._at)[1]

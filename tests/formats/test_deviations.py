@@ -87,7 +87,7 @@ def test_is_a_call(profile, text, calls):
         ("llama3", '{"name": "run", "description": "Runs.", "parameters": {}}'),
         ("llama3", f"Send {ENVELOPE}"),
         ("llama3", f"```json\n{ENVELOPE}\n```"),
-        ("llama3", "<|python_tag|>print(1)"),
+        ("llama3", "<|python_tag|>rows = [dict(a=1)]\nprint(rows)"),
         ("llama4", '[run("positional")]'),
         ("llama4", '[run(s=__import__("os").getcwd())]'),
         ("llama4", "[run(n=1 + 1)]"),
