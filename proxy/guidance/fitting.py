@@ -175,7 +175,7 @@ class _Fitting:
         return fitted | ({"prefixItems": [self._restate(each, depth + 1) for each in first]} if first else {})
 
     def _string(self, own: JsonObject) -> JsonObject:
-        lengths = {key: int(own[key]) for key in ("minLength", "maxLength") if key in own}
+        lengths: JsonObject = {key: int(own[key]) for key in ("minLength", "maxLength") if key in own}
         if lengths.get("minLength") == 0:
             del lengths["minLength"]
         pattern = patterns.anchored(own["pattern"]) if "pattern" in own else None

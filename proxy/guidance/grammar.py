@@ -148,13 +148,10 @@ def _harmony(marks: Harmony, calls: Calls) -> Format:
     analysis = tag(f"{marks.channel}analysis{marks.message}", any_text(), marks.end)
     if calls.forced:
         return after_optional(analysis, sequence(regex(f"{start}({channel}commentary)?"), either(*tags)))
-    # Once the answer has begun, a recipient is prose, and any further message is more of the answer.
+    # Once the answer has begun, a recipient is prose.
     final = f"{marks.channel}final{marks.message}"
-    more = triggered(
-        [marks.start], [tag(marks.start, sequence(marks.role + final))], [marks.channel], many=True
-    )
-    answer = sequence(regex(start), final, more)
-    return after_optional(analysis, either(triggered([recipient], tags, many=False), answer))
+    answer = tag(final, any_text((marks.start, marks.channel)), [marks.finish, ""])
+    return after_optional(analysis, triggered([recipient, final], [*tags, answer], many=False))
 
 
 def _first(spellings: Spellings) -> str:

@@ -55,7 +55,7 @@ def common_types(first: JsonObject, second: JsonObject) -> list[str]:
 
 def _kinds(option: JsonObject) -> set[str | None]:
     """None stands for any."""
-    kinds = [type_of(value) for value in option.get("enum", ())] or [option.get("type")]
+    kinds: list[Any] = [type_of(value) for value in option.get("enum", ())] or [option.get("type")]
     return {"number" if kind == "integer" else kind for kind in kinds}
 
 

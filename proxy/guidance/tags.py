@@ -27,10 +27,10 @@ def json_value(schema: JsonObject) -> Format:
 
 
 def any_text(excludes: Iterable[str] = ()) -> Format:
-    return {"type": "any_text", "excludes": list(excludes)}
+    return {"type": "any_text", "excludes": list(dict.fromkeys(excludes))}
 
 
-def tag(begin: str, content: Format, end: str = "") -> Format:
+def tag(begin: str, content: Format, end: str | list[str] = "") -> Format:
     return {"type": "tag", "begin": begin, "content": content, "end": end}
 
 
