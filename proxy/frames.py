@@ -1,6 +1,5 @@
 """An engine's reply, one frame at a time. A reply that is not streamed is a single frame."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,12 +28,12 @@ class Frame:
 
 def decode(raw: bytes, doc: JsonObject) -> Frame:
     """Reads a Chat or Completions chunk or reply. What has an unexpected type is passed over, not lost."""
-    choices = doc.get("choices")
-    if not isinstance(choices, list):
-        return Frame(raw, doc)
-    return Frame(
-        raw, doc, [_part(choice, at) for at, choice in enumerate(choices) if isinstance(choice, dict)]
-    )
+    choices, parts = doc.get("choices"), []
+    if type(choices) is list:
+        for position, choice in enumerate(choices):
+            if type(choice) is dict:
+                parts.append(_part(choice, position))
+    return Frame(raw, doc, parts)
 
 
 def call_entries(message: JsonObject) -> list[JsonObject]:
@@ -42,8 +41,10 @@ def call_entries(message: JsonObject) -> list[JsonObject]:
     return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
 
-def as_delta(events: Iterable[Event]) -> list[Event]:
+def as_delta(events: list[Event]) -> list[Event]:
     """The events as one Chat delta holds them: reasoning, text, a fragment for each call, the finish."""
+    if not events or (len(events) == 1 and type(events[0]) in (Text, Reasoning)):
+        return events
     reasoning, text, finish = "", "", None
     calls: dict[int | None, CallFragment] = {}
     for event in events:

@@ -77,7 +77,7 @@ def dumps_text(value: Any) -> str:
 
 def _may_hold_long_number(data: bytes) -> bool:
     sampled = data[::_SAMPLE_STEP].translate(_DIGITS_AS_ZERO)
-    return b"000" in sampled and _LONG_NUMBER in data.translate(_DIGITS_AS_ZERO)
+    return sampled.find(b"000") >= 0 and _LONG_NUMBER in data.translate(_DIGITS_AS_ZERO)
 
 
 def _read_int(source: str) -> int | float:

@@ -6,7 +6,7 @@ DONE = b"data: [DONE]\n\n"
 KEEP_ALIVE = b": keep-alive\n\n"
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
-_CR = ord("\r")
+_CR, _LF = b"\r\n"  # `in` finds a number faster than a string
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -18,7 +18,7 @@ class Splitter:
 
     def feed(self, data: bytes) -> list[bytes]:
         partial = self.partial
-        if not partial and data.endswith(b"\n\n") and _CR not in data:
+        if not partial and data[-2:] == b"\n\n" and _CR not in data:
             *whole, rest = data.split(b"\n\n")
             if not rest:
                 return [data] if len(whole) == 1 else [event + b"\n\n" for event in whole]
@@ -40,15 +40,16 @@ class Splitter:
 
 def payload(event: bytes) -> bytes | None:
     """The event's data; None for a comment."""
-    if event.startswith(b"data: ") and event.find(b"\n") == len(event) - 2:
-        return event[6:].strip()
+    if event[:6] == b"data: " and _LF not in (data := event[6:-2]) and event[-2:] == b"\n\n":
+        return data.strip()
     lines = [line[5:].strip() for line in event.removeprefix(_BOM).splitlines() if line.startswith(b"data:")]
     return b"\n".join(lines) if lines else None
 
 
 def with_payload(event: bytes, data: bytes) -> bytes:
     """The same event with other data; its `event:` and `id:` lines stay."""
-    return b"%bdata: %b\n\n" % (event[: max(event.find(b"data:"), 0)], data)
+    lines_before = b"" if event[:5] == b"data:" else event[: max(event.find(b"data:"), 0)]
+    return b"%bdata: %b\n\n" % (lines_before, data)
 
 
 def encode(data: bytes, name: str | None = None) -> bytes:

@@ -10,7 +10,7 @@ from proxy.apis.nvext import Nvext
 from proxy.config import Config
 from proxy.engines.target import Target
 from proxy.errors import ApiError
-from proxy.frames import Frame, Part, as_delta
+from proxy.frames import Frame, as_delta
 from proxy.jsonio import JsonObject
 from proxy.record import Record
 from proxy.rewrites import Prepared, prepare_chat, prepare_completion
@@ -62,16 +62,15 @@ class ChatEncoder:
     def _patch_choices(self, frame: Frame, streamed: bool) -> bool:
         patched = False
         for part in frame.parts:
-            if self._needs_patch(part):
-                chat_delta.patch(part, self._reasoning_keys, streamed)
+            if fault := chat_delta.wire_fault(part, self._reasoning_keys):
+                self._record.repairs[fault] = 1
+            elif part.fixed == part.sent:
+                continue
+            delta = as_delta(part.fixed)
+            if fault or delta != part.sent:
+                chat_delta.patch(part, delta, self._reasoning_keys, streamed)
                 patched = True
         return patched
-
-    def _needs_patch(self, part: Part) -> bool:
-        if fault := chat_delta.wire_fault(part, self._reasoning_keys):
-            self._record.repairs[fault] = 1
-            return True
-        return part.fixed != part.sent and as_delta(part.fixed) != part.sent
 
     def _patch_header(self, frame: Frame, doc: JsonObject) -> bool:
         changed = self._nvext.apply(frame, doc)
@@ -88,8 +87,10 @@ class ChatEncoder:
 
 def _is_empty(frame: Frame, doc: JsonObject) -> bool:
     """Whether the fixers hold or dropped all that the frame said."""
-    extras = (value for key, value in doc.items() if key not in _HEADER_KEYS)
-    return all(map(chat_delta.says_nothing, frame.parts)) and all(value is None for value in extras)
+    for part in frame.parts:
+        if not chat_delta.says_nothing(part):
+            return False
+    return chat_delta.is_null_beyond(doc, _HEADER_KEYS)
 
 
 def _begin(

@@ -1,7 +1,7 @@
 """Writes repaired events into a Chat choice, touching only the keys whose value changed."""
 
 from proxy.events import CallFragment, Event, Finish, Reasoning, Text
-from proxy.frames import Part, as_delta, call_entries
+from proxy.frames import Part, call_entries
 from proxy.jsonio import JsonObject
 
 REASONING_KEYS = {
@@ -9,6 +9,7 @@ REASONING_KEYS = {
     "reasoning": ("reasoning",),
     "both": ("reasoning_content", "reasoning"),
 }
+_CHOICE_FRAME = frozenset({"index", "delta"})
 
 
 def wire_fault(part: Part, reasoning_keys: tuple[str, ...]) -> tuple[str, str] | None:
@@ -21,8 +22,9 @@ def wire_fault(part: Part, reasoning_keys: tuple[str, ...]) -> tuple[str, str] |
     return None
 
 
-def patch(part: Part, reasoning_keys: tuple[str, ...], streamed: bool) -> None:
-    reasoning, text, calls, reason = _channels(as_delta(part.fixed))
+def patch(part: Part, delta: list[Event], reasoning_keys: tuple[str, ...], streamed: bool) -> None:
+    """`delta` is the part's fixed events, as one delta holds them."""
+    reasoning, text, calls, reason = _channels(delta)
     _, sent_text, sent_calls, _ = _channels(part.sent)
     message = part.message
 
@@ -37,9 +39,8 @@ def patch(part: Part, reasoning_keys: tuple[str, ...], streamed: bool) -> None:
         if sent_calls:
             del message["tool_calls"]
     elif calls != sent_calls or not all(map(_well_formed, call_entries(message))):
-        originals = {
-            entry["id"]: entry for entry in call_entries(message) if isinstance(entry.get("id"), str)
-        }
+        entries = call_entries(message) if sent_calls else ()
+        originals = {entry["id"]: entry for entry in entries if isinstance(entry.get("id"), str)}
         message["tool_calls"] = [_entry(call, originals.get(call.id, {}), streamed) for call in calls]
     if message:
         part.choice["delta" if streamed else "message"] = message
@@ -48,8 +49,14 @@ def patch(part: Part, reasoning_keys: tuple[str, ...], streamed: bool) -> None:
 
 
 def says_nothing(part: Part) -> bool:
-    others = (value for key, value in part.choice.items() if key not in ("index", "delta"))
-    return not any(part.message.values()) and all(value is None for value in others)
+    return not any(part.message.values()) and is_null_beyond(part.choice, _CHOICE_FRAME)
+
+
+def is_null_beyond(fields: JsonObject, known: frozenset[str]) -> bool:
+    for key, value in fields.items():  # noqa: SIM110 (a generator costs three times as much)
+        if value is not None and key not in known:
+            return False
+    return True
 
 
 def _channels(delta: list[Event]) -> tuple[str, str, list[CallFragment], str | None]:

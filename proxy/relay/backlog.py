@@ -24,7 +24,7 @@ class Backlog:
 
     def admit(self, frame: Frame) -> list[Frame]:
         """The frames that may go out now."""
-        if not self._enabled:
+        if not self._enabled or (self._repairs and not self.frames):
             return [frame]
         if not self.frames and all(part.fixed == part.sent for part in frame.parts):
             return [frame]

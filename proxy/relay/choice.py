@@ -20,6 +20,8 @@ _RETRY_EVERY = 32
 
 
 class Choice:
+    __slots__ = ("_chain", "_record", "_unused_lanes", "finished", "lane")
+
     def __init__(self, chain: Chain | None, record: Record) -> None:
         self._chain = chain  # None relays events as they came
         self._record = record
@@ -28,10 +30,13 @@ class Choice:
         self.finished = False
 
     def fix(self, events: list[Event]) -> list[Event]:
-        self.catch_up()
+        if self.lane:
+            self.catch_up()
+        if not events:
+            return events
         if self.finished:  # TensorRT-LLM repeats the finish of an ended choice
             return _as_they_came([event for event in events if not isinstance(event, Finish)])
-        self.finished = bool(events) and isinstance(events[-1], Finish)
+        self.finished = type(events[-1]) is Finish
         return self._feed(events)
 
     def catch_up(self) -> None:

@@ -7,7 +7,6 @@ come out unchanged, the text is cut from the engine's envelope and put in the cl
 import json
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 
 from proxy import frames, jsonio, sse
@@ -16,6 +15,7 @@ from proxy.events import CallArgs, CallFragment, Event, Lane, Reasoning, Text
 from proxy.frames import Frame
 
 Piece = Text | Reasoning | CallFragment
+_Test = Callable[[bytes], object]
 
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 
@@ -23,38 +23,41 @@ _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n
 class FastLane:
     __slots__ = (
         "_accepts",
-        "_end",
+        "_envelope",
+        "_is_plain",
         "_like",
         "_prefix",
         "_shortcut",
-        "_start",
         "_suffix",
         "promise",
         "skipped",
     )
 
     def __init__(self, prefix: bytes, suffix: bytes, like: Piece, promise: Lane, shortcut: Shortcut) -> None:
-        self._prefix, self._start = prefix, len(prefix)
-        self._suffix, self._end = suffix, -len(suffix)
+        self._prefix, self._suffix, self._envelope = prefix, suffix, len(prefix) + len(suffix)
         self._like = like
-        self._accepts = _text_matcher(promise.stops, promise.passes_escapes)
+        self._is_plain, self._accepts = _text_tests(promise.stops, promise.passes_escapes)
         self._shortcut = shortcut
         self.promise = promise
         self.skipped: list[bytes] = []  # relayed, but not yet seen by the chain
 
     def relay(self, event: bytes) -> bytes | None:
         """The client's bytes, or None when the event has to be parsed."""
-        if event.startswith(self._prefix) and event.endswith(self._suffix):
-            text = event[self._start : self._end]
-            if self._accepts(text):
-                self.skipped.append(text)
-                return self._shortcut(text)
+        # These two cost half as much as startswith and endswith.
+        text = event.removeprefix(self._prefix).removesuffix(self._suffix)
+        if (
+            text
+            and len(event) - len(text) == self._envelope
+            and (self._is_plain(text) or self._accepts(text))
+        ):
+            self.skipped.append(text)
+            return self._shortcut(text)
         return None
 
     def take_skipped(self) -> Piece:
         text = (b'"%b"' % b"".join(self.skipped)).decode(errors="replace")
         self.skipped.clear()
-        return replace(self._like, text=jsonio.loads_text(text))
+        return _with_text(self._like, jsonio.loads_text(text))
 
     def survives(self, frame: Frame) -> bool:
         """Whether the envelope and the encoder's state are still the same after this parsed frame."""
@@ -70,7 +73,7 @@ def lone_piece(frame: Frame) -> Piece | None:
     if len(part.sent) != 1 or part.choice.get("logprobs"):
         return None
     piece = part.sent[0]
-    return piece if isinstance(piece, Piece) and piece.text else None
+    return piece if isinstance(piece, (Text, Reasoning, CallFragment)) and piece.text else None
 
 
 def learn(raw: bytes, piece: Piece, promise: Lane, encoder: Encoder) -> FastLane | None:
@@ -84,7 +87,7 @@ def learn(raw: bytes, piece: Piece, promise: Lane, encoder: Encoder) -> FastLane
     prefix, suffix = before + b'"', b'"' + after
 
     # Reading the envelope with another text in it proves that the cut is in the right place.
-    like = replace(piece, text=PLACEHOLDER)
+    like = _with_text(piece, PLACEHOLDER)
     sample = _read(prefix + PLACEHOLDER.encode() + suffix)
     if sample is None or lone_piece(sample) != like:
         return None
@@ -100,6 +103,12 @@ def _read(event: bytes) -> Frame | None:
         return None
 
 
+def _with_text(piece: Piece, text: str) -> Piece:
+    if isinstance(piece, CallFragment):
+        return CallFragment(piece.index, piece.id, piece.name, text)
+    return type(piece)(text)
+
+
 def _output(promise: Lane, text: str) -> Event:
     if promise.output is CallArgs:
         return CallArgs(promise.call_index, text)
@@ -113,8 +122,8 @@ def _is_output(event: Event, promise: Lane) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _text_matcher(stops: str, passes_escapes: bool) -> Callable[[bytes], object]:
-    """Matches the inside of a JSON string whose value has none of `stops`, however it is escaped."""
+def _text_tests(stops: str, passes_escapes: bool) -> tuple[_Test, _Test]:
+    """Both pass the inside of a JSON string whose value has none of `stops`. The quicker takes no escape."""
     # The first byte of a stop stands for all of it: a few harmless characters take the slow path too.
     first_bytes = "".join(f"\\x{stop.encode()[0]:02x}" for stop in stops)
     choices = [rf'[^"\\\x00-\x1f{first_bytes}]++']
@@ -125,4 +134,5 @@ def _text_matcher(stops: str, passes_escapes: bool) -> Callable[[bytes], object]
     choices.append(rf"\\u(?i:(?!{refused})[0-9a-f]{{4}})")
     if passes_escapes:
         choices.append(r'\\\\(?:[/bfnrt]|\\["\\])')
-    return re.compile(f"(?:{'|'.join(choices)})++".encode()).fullmatch
+    special = frozenset([*b'"\\', *range(32), *(stop.encode()[0] for stop in stops)])
+    return special.isdisjoint, re.compile(f"(?:{'|'.join(choices)})++".encode()).fullmatch

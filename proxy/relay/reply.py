@@ -50,12 +50,15 @@ class Reply:
 
     @property
     def token_events(self) -> int:
-        lanes = [choice.lane for choice in self._choices.values() if choice.lane]
-        return self._record.token_events + sum(len(lane.skipped) for lane in lanes)
+        events = self._record.token_events
+        for choice in self._choices.values():
+            if choice.lane:
+                events += len(choice.lane.skipped)
+        return events
 
     def feed(self, data: bytes) -> bytes:
         events = self._splitter.feed(data)
-        self._ending = data.endswith(sse.DONE) and len(events) < _FEWEST_EVENTS_FOR_A_LANE
+        self._ending = 0 < len(events) < _FEWEST_EVENTS_FOR_A_LANE and events[-1] == sse.DONE
         out = self._event(events[0]) if len(events) == 1 else b"".join(map(self._event, events))
         if self._splitter.partial:
             self.lane = None
@@ -158,7 +161,7 @@ class Reply:
         return choice
 
     def _send(self, ready: list[Frame]) -> bytes:
-        return b"".join([self._encoder.frame(frame) for frame in ready])
+        return b"".join(map(self._encoder.frame, ready))
 
     def _done(self, event: bytes) -> bytes:
         if not self._all_finished():
@@ -171,9 +174,9 @@ class Reply:
         self._record.error = error
         self._close_lanes()
         ready = self._backlog.give_up()
-        ready += [
-            self._flush(index, choice) for index, choice in self._choices.items() if not choice.finished
-        ]
+        for index, choice in self._choices.items():
+            if not choice.finished:
+                ready.append(self._flush(index, choice))
         return self._send(ready) + self._encoder.end(error)
 
     def _flush(self, index: int, choice: Choice) -> Frame:

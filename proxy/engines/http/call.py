@@ -27,7 +27,7 @@ class Call:
         self._status = 0
         self._ends_at_close = False
         self._paused = False
-        self._complete = False
+        self._after_chunk = self._complete = self._reusable = False
         # httptools calls the on_* attributes. One read goes to the receiver as one piece, so as one write.
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
@@ -56,25 +56,31 @@ class Call:
             connection.socket.abort()
 
     def received(self, data: bytes) -> None:
-        parser, pieces, error = self._parser, self._pieces, None
-        if parser is None:
-            return
+        assert self._parser
         try:
-            try:
-                parser.feed_data(data)
-            except httptools.HttpParserCallbackError:
-                raise
-            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-                error = engine_errors.broken_reply("is not valid HTTP")
-            if pieces and self._receiver:
-                body = b"".join(pieces)
-                pieces.clear()
-                self._receiver.on_body(body)
-        except Exception:
-            log.exception("relay_failed")
-            self._end(ApiError(500, "The proxy failed while relaying the reply."))
-        if self._complete or error:
-            self._end(None if self._complete else error)
+            self._parser.feed_data(data)
+            error = None
+        except httptools.HttpParserCallbackError:
+            self.failed()
+            return
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            error = engine_errors.broken_reply("is not valid HTTP")
+        if self._pieces and self._receiver:
+            body = b"".join(self._pieces)
+            self._pieces.clear()
+            self._receiver.on_body(body)
+        if self._complete:
+            self._keep_connection()
+            self._end(None)
+        elif error:
+            self._end(error)
+        elif self._connection and self._receiver:
+            between_chunks = self._after_chunk and data.endswith(b"\r\n")
+            self._connection.on_chunk = self._receiver.on_body if between_chunks else None
+
+    def failed(self) -> None:
+        log.exception("relay_failed")
+        self._end(ApiError(500, "The proxy failed while relaying the reply."))
 
     def disconnected(self, delivered: bool) -> None:
         self._connection = None
@@ -99,15 +105,15 @@ class Call:
         if self._head_only:  # the parser would wait for a body
             self._end(None)
 
+    def on_chunk_header(self) -> None:
+        self._after_chunk = False
+
+    def on_chunk_complete(self) -> None:
+        self._after_chunk = True
+
     def on_message_complete(self) -> None:
-        if self._status < 200 or not self._parser or self._complete:
-            return
-        self.resume()
-        # An engine may answer before it has read the request; what is left would start the next one.
-        sent = self._connection and not self._connection.socket.get_write_buffer_size()
-        if sent and self._parser.should_keep_alive() and (connection := self._release()):
-            self._pool.give_back(connection)
-        self._complete = True
+        if self._status >= 200 and self._parser and not self._complete:
+            self._complete, self._reusable = True, self._parser.should_keep_alive()
 
     async def _connect(self) -> None:
         try:
@@ -124,10 +130,17 @@ class Call:
         self._connection, connection.user = connection, self
         connection.socket.writelines(self._message or ())
 
+    def _keep_connection(self) -> None:
+        self.resume()
+        # An engine may answer before it has read the request; what is left would start the next one.
+        sent = self._connection and not self._connection.socket.get_write_buffer_size()
+        if sent and self._reusable and (connection := self._release()):
+            self._pool.give_back(connection)
+
     def _release(self) -> Connection | None:
         connection, self._connection = self._connection, None
         if connection:
-            connection.user = None
+            connection.user = connection.on_chunk = None
         return connection
 
     def _end(self, error: ApiError | None) -> None:

@@ -5,11 +5,15 @@ import fcntl
 import ssl
 import termios
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Protocol, cast
 
 # Engines close an idle connection after 5 s. Letting go well before that avoids racing them.
 _IDLE_SECS = 2.0
-_CONNECT_SECS = 5.0
+_CONNECT_SECS = 10.0
+# A chunk's size line, in either case, and the length of the chunk with the line end that follows it.
+_CHUNK_LENGTHS = {line % size: size + 2 for size in range(1, 1024) for line in (b"%x", b"%X")}
+_LINE_FEED = ord("\n")
 
 
 class User(Protocol):
@@ -18,21 +22,34 @@ class User(Protocol):
     def disconnected(self, delivered: bool) -> None:
         """`delivered` is False only when the engine cannot have read the whole request."""
 
+    def failed(self) -> None:
+        """Called while an exception from `on_chunk` or `received` is being handled."""
+
 
 class Connection(asyncio.Protocol):
-    socket: asyncio.Transport
+    __slots__ = ("on_chunk", "socket", "user")
 
     def __init__(self) -> None:
         self.user: User | None = None
+        # Set while the user's parser stands between two chunks, where one whole chunk would leave it.
+        self.on_chunk: Callable[[bytes], None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.socket = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if self.user is None:
-            self.socket.abort()
-        else:
-            self.user.received(data)
+        size, _, rest = data.partition(b"\r\n")
+        try:
+            if self.on_chunk and _CHUNK_LENGTHS.get(size) == len(rest) and rest[-1] == _LINE_FEED:
+                self.on_chunk(rest[:-2])  # most reads: one token
+            elif self.user:
+                self.user.received(data)
+            else:
+                self.socket.abort()
+        except Exception:
+            if self.user is None:
+                raise
+            self.user.failed()
 
     def eof_received(self) -> None:
         self._disconnect(delivered=self.user is None or not self._has_undelivered_bytes())
@@ -41,7 +58,7 @@ class Connection(asyncio.Protocol):
         self._disconnect(delivered=not isinstance(exc, BrokenPipeError))
 
     def _disconnect(self, delivered: bool) -> None:
-        user, self.user = self.user, None
+        user, self.user, self.on_chunk = self.user, None, None
         self.socket.abort()
         if user is not None:
             user.disconnected(delivered)
