@@ -102,6 +102,7 @@ def test_a_long_prompt(claude, client, stream):
     assert raised.value.code == "context_length_exceeded"
 
 
+@pytest.mark.usefixtures("direct")  # HTTP only: over gRPC, max_tokens is cut to what fits
 def test_too_many_max_tokens(claude):
     with pytest.raises(anthropic.BadRequestError, match=r"exceed context limit: \d+ \+ 2040 > 20\d\d"):
         message(claude, max_tokens=2040)
