@@ -148,10 +148,7 @@ def _harmony(marks: Harmony, calls: Calls) -> Format:
     analysis = tag(f"{marks.channel}analysis{marks.message}", any_text(), marks.end)
     if calls.forced:
         return after_optional(analysis, sequence(regex(f"{start}({channel}commentary)?"), either(*tags)))
-    # Once the answer has begun, a recipient is prose.
-    final = f"{marks.channel}final{marks.message}"
-    answer = tag(final, any_text((marks.start, marks.channel)), [marks.finish, ""])
-    return after_optional(analysis, triggered([recipient, final], [*tags, answer], many=False))
+    return after_optional(analysis, triggered([recipient], tags, many=False))
 
 
 def _first(spellings: Spellings) -> str:

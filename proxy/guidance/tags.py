@@ -30,7 +30,7 @@ def any_text(excludes: Iterable[str] = ()) -> Format:
     return {"type": "any_text", "excludes": list(dict.fromkeys(excludes))}
 
 
-def tag(begin: str, content: Format, end: str | list[str] = "") -> Format:
+def tag(begin: str, content: Format, end: str = "") -> Format:
     return {"type": "tag", "begin": begin, "content": content, "end": end}
 
 

@@ -82,7 +82,7 @@ def test_parallel_calls(form, choice):
 
 @every_form
 def test_prose_is_free_unless_a_call_is_forced(form):
-    prose = 'Use <tool_call> tags, or to=functions.x:\n{"name": "tides", "port": 1} <b>é 潮'
+    prose = 'Use <tool_call> tags, or functions.tides:\n{"name": "tides", "port": 1} <b>é 潮'
     final = "<|channel|>final<|message|>" if "gpt-oss" in form else ""
     text = WRITERS[form][0].format("Hm.") + final + prose
     assert grammar_for(form).allows(text)

@@ -77,7 +77,11 @@ async def test_a_refused_grammar_is_taken_off_once(engine, proxy, logs, stream, 
     assert first["rid"] != second["rid"] == engine.generations[1].headers["x-request-id"]
     assert await outcomes(proxy) == {"refused": 1}
     (line,) = [line for line in logs if line.get("guidance")]
-    assert (line["engine_request_id"], line["status"], line["call_checks"]) == (second["rid"], 200, {"valid": 1})
+    assert (line["engine_request_id"], line["status"], line["call_checks"]) == (
+        second["rid"],
+        200,
+        {"valid": 1},
+    )
     assert "Oban" not in str(logs)
 
 
