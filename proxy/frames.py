@@ -84,16 +84,16 @@ def _part(choice: JsonObject, position: int) -> Part:
 
     events: list[Event] = []
     reasoning = message.get("reasoning_content") or message.get("reasoning")
-    if reasoning and isinstance(reasoning, str):
+    if reasoning and type(reasoning) is str:
         events.append(Reasoning(reasoning))
     text = message.get("content") or choice.get("text")
-    if text and isinstance(text, str):
+    if text and type(text) is str:
         events.append(Text(text))
     if message.get("tool_calls"):
         for at, entry in enumerate(call_entries(message)):
             events.append(_fragment(entry, entry.get("index") if streamed else at))
     reason = choice.get("finish_reason")
-    if reason and isinstance(reason, str):
+    if reason and type(reason) is str:
         events.append(Finish(reason))
 
     index = choice.get("index")

@@ -69,9 +69,12 @@ class _Stderr:
     """structlog's bytes logger, except that a closed pipe or a full disk costs the line, not the request."""
 
     def _write(self, line: bytes) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            sys.stderr.buffer.write(line)
-            sys.stderr.buffer.flush()
+        try:
+            stream = sys.stderr.buffer
+            stream.write(line)
+            stream.flush()
+        except (OSError, ValueError):
+            pass
 
     debug = info = warning = error = critical = _write
 

@@ -2,12 +2,18 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from proxy.errors import ApiError
 from proxy.jsonio import JsonObject
 
 Repairs = Counter[tuple[str, str]]  # by fixer and kind
+
+# An empty one needs no __init__, which is slow Python.
+_new_counter: Callable[[], Counter[Any]] = partial(Counter.__new__, Counter)
 
 
 @dataclass(slots=True)
@@ -30,9 +36,11 @@ class Record:
     rewrites: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
     message_hashes: list[str] | None = None
-    repairs: Repairs = field(default_factory=Counter)
+    repairs: Repairs = field(default_factory=_new_counter)
     guidance: str | None = None  # what became of the grammar for its calls, if one was due
-    call_checks: Counter[str] = field(default_factory=Counter)  # finished calls, by how they fit their schema
+    call_checks: Counter[str] = field(
+        default_factory=_new_counter
+    )  # finished calls, by how they fit their schema
 
     token_events: int = 0  # the engine's events that carried output
     usage: JsonObject | None = None
@@ -45,6 +53,9 @@ class Record:
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
+
+    def named_repairs(self) -> dict[str, int]:
+        return {f"{fixer}.{kind}": count for (fixer, kind), count in self.repairs.items()}
 
     def tokens(self, kind: str) -> int | None:
         """A count from the engine's usage, such as "prompt_tokens"."""

@@ -53,9 +53,9 @@ class _CallText:
         self._has_escaped = False
         self._after_backslash = False
         schema = None if "coercion" in disabled else context.turn.tools.get(tool)
-        self._coercer = Coercer(Schema.of_tool(schema), context.buffer(), self._count_coercion)
+        self._coercer = Coercer(Schema.of_tool(schema), context.buffer(), context.counter("coercion"))
         framing = () if "leaks" in disabled else family.leaks + family.closers
-        self._rest = Edges(markers_of(*framing), context.buffer(), self._count_leak, trim_start=False)
+        self._rest = Edges(markers_of(*framing), context.buffer(), context.counter("leaks"), trim_start=False)
 
     @property
     def streams_string(self) -> bool:
@@ -85,9 +85,3 @@ class _CallText:
             lambda match: json.dumps(match[1])[1:-1] if match[1] else match[0], sent + text
         )
         return kind, escaped[len(sent) :]
-
-    def _count_coercion(self, kind: str) -> None:
-        self._repairs["coercion", kind] += 1
-
-    def _count_leak(self, kind: str) -> None:
-        self._repairs["leaks", kind] += 1

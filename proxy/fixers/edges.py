@@ -9,6 +9,8 @@ from proxy.formats.markers import Markers
 class Edges:
     """Tokens in the middle are data. Whitespace is never held, except behind a token that may be the end."""
 
+    __slots__ = ("_at_start", "_count", "_run", "_tail", "tokens")
+
     def __init__(
         self, tokens: Markers, run: Held, count: Callable[[str], None], trim_start: bool = True
     ) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import ClassVar, Protocol, cast
 
 from proxy.config import Config
@@ -27,9 +27,17 @@ class Context:
     def buffer(self) -> Held:
         return Held(self.config.max_held_chars)
 
+    def counter(self, fixer: str) -> Callable[[str], None]:
+        """Counts repairs for a fixer's parts. Its own bound method would be a cycle, and keep the request."""
+        return partial(_count, self.repairs, fixer)
+
     def for_parser(self, count: Callable[[str], None]) -> ParserContext:
         leaks = self.turn.family.leak_markers
         return ParserContext(self.turn.tools, leaks, self.parsed_indexes, self.config.max_held_chars, count)
+
+
+def _count(repairs: Counter[tuple[str, str]], fixer: str, kind: str) -> None:
+    repairs[fixer, kind] += 1
 
 
 class Fixer:

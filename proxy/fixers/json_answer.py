@@ -20,7 +20,8 @@ class JsonAnswer(Fixer):
         self._is_document = False
         self._space = context.buffer()  # after the value: kept if nothing else follows
         # For a fenced value that breaks, whose end the scanner cannot find.
-        self._closing_fence = Edges(markers_of("```"), context.buffer(), self._count, trim_start=False)
+        count = context.counter(self.name)
+        self._closing_fence = Edges(markers_of("```"), context.buffer(), count, trim_start=False)
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is Text:

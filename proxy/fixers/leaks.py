@@ -15,8 +15,9 @@ class Leaks(Fixer):
             in_text = in_reasoning = turn.family.leak_markers
         else:
             in_text, in_reasoning = turn.family.edge_markers
-        self._text = Edges(in_text, context.buffer(), self._count)
-        self._reasoning = Edges(in_reasoning, context.buffer(), self._count)
+        count = context.counter(self.name)
+        self._text = Edges(in_text, context.buffer(), count)
+        self._reasoning = Edges(in_reasoning, context.buffer(), count)
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is Reasoning:

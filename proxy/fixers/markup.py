@@ -29,5 +29,6 @@ class MarkupCalls(Fixer):
         return continued(lane, (self._parser or self._start()).lane()) if lane.output is Text else lane
 
     def _start(self) -> CallParser:
-        self._parser = CallParser(self._markup, self._context.for_parser(self._count))
+        context = self._context
+        self._parser = CallParser(self._markup, context.for_parser(context.counter(self.name)))
         return self._parser

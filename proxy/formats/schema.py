@@ -51,7 +51,9 @@ class Schema:
     def member(self, key: str) -> "Schema":
         if key in self._children:
             return self._children[key]
-        objects = [option for option in self._options if "object" in _types(option)]
+        objects = self._options
+        if len(objects) > 1 or "object" not in self.types:
+            objects = [option for option in objects if "object" in _types(option)]
         declaring = [option for option in objects if key in _field(option, "properties", dict)]
         if not declaring:
             others: list[Any] = [

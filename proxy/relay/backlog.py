@@ -26,8 +26,12 @@ class Backlog:
         """The frames that may go out now."""
         if not self._enabled or (self._repairs and not self.frames):
             return [frame]
-        if not self.frames and all(part.fixed == part.sent for part in frame.parts):
-            return [frame]
+        if not self.frames:
+            for part in frame.parts:
+                if part.fixed != part.sent:
+                    break
+            else:
+                return [frame]
         self.frames.append(frame)
         if self._repairs or len(self.frames) > _MOST_FRAMES:
             return self.give_up()

@@ -1,5 +1,7 @@
 """One reply, from the engine's bytes to the client's."""
 
+from operator import attrgetter
+
 from proxy import engine_errors, frames, jsonio, sse
 from proxy.apis.base import Api, Encoder
 from proxy.config import Config
@@ -17,6 +19,7 @@ from proxy.rewrites import Prepared
 _FEWEST_EVENTS_FOR_A_LANE = 8
 _MOST_SKIPPED = 256
 _HEADER_KEYS = ("id", "object", "created", "model")
+_is_finished = attrgetter("finished")
 
 
 class Reply:
@@ -147,9 +150,9 @@ class Reply:
         for part in frame.parts:
             choice = self._choices.get(part.index) or self._add_choice(part.index)
             part.fixed = choice.fix(part.sent)
-            if part.sent and not isinstance(part.sent[0], Finish):
+            if part.sent and type(part.sent[0]) is not Finish:
                 record.token_events += 1
-            if part.fixed and isinstance(last := part.fixed[-1], Finish) and last.reason:
+            if part.fixed and type(last := part.fixed[-1]) is Finish and last.reason:
                 record.finish_reasons.append(last.reason)
 
     def _add_choice(self, index: int) -> Choice:
@@ -187,10 +190,11 @@ class Reply:
     def _close_lanes(self) -> None:
         self.lane = None
         for choice in self._choices.values():
-            choice.close_lane()
+            if choice.lane:
+                choice.close_lane()
 
     def _all_finished(self) -> bool:
-        return bool(self._choices) and all(choice.finished for choice in self._choices.values())
+        return bool(self._choices) and all(map(_is_finished, self._choices.values()))
 
 
 def _read_object(data: bytes | None) -> JsonObject | None:

@@ -8,6 +8,7 @@ from proxy.rewrites.fields import optional, put, remove, required
 
 Constraint = Literal["json", "grammar"]
 
+_FIELDS = frozenset({"response_format", "structured_outputs", "regex", "guided_regex", "ebnf"})
 _FORMAT_TYPES: dict[str, Constraint] = {
     "json_object": "json",
     "json_schema": "json",
@@ -26,6 +27,8 @@ _STRUCTURED_OUTPUTS: dict[str, Constraint] = {
 
 def read_constraint(body: JsonObject) -> tuple[Constraint | Literal["regex"] | None, str | None]:
     """The kind of constraint, and its pattern if it is a regex."""
+    if _FIELDS.isdisjoint(body):
+        return None, None
     structured = optional(body, "structured_outputs", dict)
     pattern = optional(body, "regex", str) or optional(body, "guided_regex", str)
     if response_format := optional(body, "response_format", dict):

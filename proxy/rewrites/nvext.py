@@ -22,6 +22,8 @@ def wanted_fields(body: JsonObject) -> frozenset[str]:
 
 def nvext_fields(draft: Draft) -> bool:
     """What only the engine knows is asked for in its own spelling."""
+    if not draft.nvext_fields:
+        return False
     changed = False
     for name, switch in draft.target.dialect.nvext_switches.items():
         changed |= name in draft.nvext_fields and assign(draft.body, switch, True)

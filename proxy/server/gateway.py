@@ -1,7 +1,7 @@
 """Admits each request, and owns it from arrival to its log line."""
 
 import asyncio
-import os
+import random
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import cast
@@ -81,7 +81,7 @@ def _new_record(request: web.BaseRequest, path: str, api: Api | None) -> Record:
     if given := request.headers.get("X-Request-Id"):
         with suppress(ApiError):  # refused later, on the routes that use it
             request_id = check_id(given, "X-Request-Id")
-    record = Record(api.name if api else "forwarded", path, request_id or os.urandom(12).hex())
+    record = Record(api.name if api else "forwarded", path, request_id or f"{random.getrandbits(96):024x}")
     record.traceparent = request.headers.get("traceparent")
     return record
 

@@ -17,8 +17,11 @@ READ_RESPONSE = RELAYED_RESPONSE | {"content-type", "content-encoding", "x-reque
 
 
 def crossing(headers: Iterable[tuple[str, str]], dropped: frozenset[str]) -> Headers:
-    lowered = [(name.lower(), value) for name, value in headers]
-    for name, value in lowered:
-        if name == "connection":  # it may name more headers that belong to this hop
-            dropped = dropped.union(value.lower().replace(",", " ").split())
-    return [header for header in lowered if header[0] not in dropped]
+    kept: Headers = []
+    named: list[str] = []  # Connection may name more headers that belong to this hop
+    for name, value in headers:
+        if (name := name.lower()) not in dropped:
+            kept.append((name, value))
+        elif name == "connection" and value != "keep-alive":
+            named += value.lower().replace(",", " ").split()
+    return [header for header in kept if header[0] not in named] if named else kept

@@ -1,4 +1,4 @@
-"""The one log line of a request."""
+"""The one log line of a request. A field with nothing to say is left out."""
 
 from typing import Any
 
@@ -12,33 +12,38 @@ _LONGEST_VALUE = 200  # for what the caller wrote
 
 
 def log_request(record: Record) -> None:
-    error = record.error
     fields: dict[str, Any] = {
         "request_id": record.request_id,
-        "engine_request_id": record.engine_id,
-        "response_id": record.response_id,
-        "traceparent": record.traceparent and record.traceparent[:_LONGEST_VALUE],
         "path": record.path[:_LONGEST_VALUE],
         "stream": record.stream,
-        "status": record.status,
-        "ttft_ms": _millis(record.first_token_secs),
-        "duration_ms": _millis(record.duration_secs),
-        "prompt_tokens": record.tokens("prompt_tokens"),
-        "completion_tokens": record.tokens("completion_tokens"),
-        "finish_reasons": record.finish_reasons or None,
+        "duration_ms": _millis(record.duration_secs or 0),
         "rewrites": record.rewrites,
-        "dropped_fields": record.dropped or None,
-        "repairs": {f"{fixer}.{kind}": count for (fixer, kind), count in record.repairs.items()},
-        "message_hashes": record.message_hashes,
-        "guidance": record.guidance,
-        "call_checks": record.call_checks or None,
-        "observed": record.observed or None,
-        "client_left": record.client_left or None,
-        "error": error and (f"The engine answered {error.status}." if error.from_engine else error.message),
+        "repairs": record.named_repairs() if record.repairs else {},
     }
+    if record.first_token_secs is not None:
+        fields["ttft_ms"] = _millis(record.first_token_secs)
+    for name, value in (
+        ("status", record.status),
+        ("engine_request_id", record.engine_id),
+        ("response_id", record.response_id),
+        ("traceparent", record.traceparent and record.traceparent[:_LONGEST_VALUE]),
+        ("prompt_tokens", record.usage and record.tokens("prompt_tokens")),
+        ("completion_tokens", record.usage and record.tokens("completion_tokens")),
+        ("finish_reasons", record.finish_reasons),
+        ("dropped_fields", record.dropped),
+        ("message_hashes", record.message_hashes),
+        ("guidance", record.guidance),
+        ("call_checks", record.call_checks),
+        ("observed", record.observed),
+        ("client_left", record.client_left),
+    ):
+        if value:
+            fields[name] = value
+    if error := record.error:
+        fields["error"] = f"The engine answered {error.status}." if error.from_engine else error.message
     write = log.warning if record.dropped or (error and error.status >= 500) else log.info
-    write("request", **{name: value for name, value in fields.items() if value is not None})
+    write("request", **fields)
 
 
-def _millis(secs: float | None) -> float | None:
-    return None if secs is None else round(secs * 1000, 1)
+def _millis(secs: float) -> float:
+    return int(secs * 10_000) / 10
