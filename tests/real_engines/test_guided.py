@@ -55,7 +55,7 @@ def test_each_family_writes_a_valid_call(start):
     options = {
         "tools": offering("convert", schema, strict=True),
         "tool_choice": "required",
-        "max_tokens": 200,
+        "max_tokens": 400,
     }
     options |= {"parallel_tool_calls": False, "extra_body": {"thinking": False}}
     profiles = ("kimi-k2.5", "qwen3", "deepseek-v3.1", "llama3", "mistral", "gpt-oss")
