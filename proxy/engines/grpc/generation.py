@@ -91,9 +91,9 @@ async def _call(
 ) -> None:
     call = channel.stream(service.method("Generate"), reader.call.request, metadata)
     reader.call.request = b""  # it may be hundreds of megabytes
-    read, feed, running = call.read, reader.feed, True
+    feed, running = reader.feed, True
     try:
-        while (data := await read()) is not grpc.aio.EOF:
+        async for data in call:
             if flow.paused:  # gRPC's flow control then holds the engine's stream back
                 await flow.paused.wait()
             if out := feed(data):
