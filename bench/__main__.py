@@ -14,20 +14,23 @@ from pathlib import Path
 
 import uvloop
 
-from bench import measures
+from bench import grpc_engine, measures
 from bench.engine import Engine
 from bench.measures import Figures
 from bench.peers import Peer, started
 
 Results = dict[str, dict[str, list[float]]]  # by figure and peer, one value for each round
 
-_SUITES = {"cost": measures.cost, "latency": measures.latency, "scale": measures.scale}
+_HTTP_SUITES = {"cost": measures.cost, "latency": measures.latency, "scale": measures.scale}
+_SUITES = [*_HTTP_SUITES, "grpc"]
 
 
 async def _run(suites: list[str], names: list[str], rounds: int) -> Results:
     results: Results = defaultdict(lambda: defaultdict(list))
 
-    async def take_turns(upstream: str, folder: Path, measure: Callable[[Peer], Awaitable[Figures]]) -> None:
+    async def take_turns(
+        names: list[str], upstream: str, measure: Callable[[Peer], Awaitable[Figures]]
+    ) -> None:
         with ExitStack() as stack:
             peers = [
                 await asyncio.to_thread(stack.enter_context, started(n, upstream, folder)) for n in names
@@ -38,9 +41,14 @@ async def _run(suites: list[str], names: list[str], rounds: int) -> Results:
 
     engine = Engine()
     upstream = await engine.start()
-    for suite in suites:
-        with tempfile.TemporaryDirectory() as folder:
-            await take_turns(upstream, Path(folder), partial(_SUITES[suite], engine=engine))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for suite in suites:
+            if suite in _HTTP_SUITES:
+                await take_turns(names, upstream, partial(_HTTP_SUITES[suite], engine=engine))
+                continue
+            async with grpc_engine.serving(folder) as address:
+                await take_turns([name for name in names if name != "nginx"], address, measures.over_grpc)
     return results
 
 
@@ -62,7 +70,7 @@ def _median(values: list[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", description="tokenmend beside its peers, in one run.")
-    parser.add_argument("--suites", nargs="+", choices=list(_SUITES), default=list(_SUITES))
+    parser.add_argument("--suites", nargs="+", choices=_SUITES, default=_SUITES)
     parser.add_argument("--peers", nargs="*", choices=["smg", "nginx"], default=["smg", "nginx"])
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()

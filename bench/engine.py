@@ -10,7 +10,7 @@ from typing import cast
 
 import httptools
 
-from bench.traffic import MODEL, SCRIPTS
+from bench.traffic import MODEL, SCRIPTS, STEP_SECS
 
 _PLAY = re.compile(rb"play:(\w+):(\d+)")
 _INFO = {"model_path": MODEL, "served_model_name": MODEL, "is_generation": True, "object": "list"}
@@ -38,7 +38,7 @@ _STEPS = {name: [*(_event(content=token) for token in tokens), _END] for name, t
 
 class Engine:
     def __init__(self) -> None:
-        self.step_secs = 0.025
+        self.step_secs = STEP_SECS
         self.sent_at: dict[int, list[float]] = defaultdict(list)  # each stream's tokens
         self.streams: dict[asyncio.Transport, tuple[Iterator[bytes], list[float]]] = {}
 

@@ -7,12 +7,11 @@ from collections.abc import Awaitable, Iterable
 from bench.client import Client
 from bench.engine import Engine
 from bench.peers import Peer
-from bench.traffic import SCRIPTS, request
+from bench.traffic import SCRIPTS, STEP_SECS, request
 
 Figures = dict[str, float]
 
 STREAMS = 256
-_STEP_SECS = 0.025
 _ARRIVAL_SECS = 1.0  # over which the streams of the latency suite start
 
 
@@ -30,7 +29,7 @@ async def cost(peer: Peer, engine: Engine) -> Figures:
             figures[f"CPU per event, raw, as {api.title()} (µs)"] = await per_event(peer, "raw", api=api)
     engine.step_secs = 0
     figures["Peak events per second per core"] = 1e6 / await per_event(peer, "long", streams=64)
-    engine.step_secs = _STEP_SECS
+    engine.step_secs = STEP_SECS
     return figures
 
 
@@ -44,7 +43,7 @@ async def scale(peer: Peer, engine: Engine) -> Figures:
     if peer.name != "tokenmend":
         return {}
     usual = await per_event(peer, "raw")
-    engine.step_secs = 10 * _STEP_SECS  # the same events per second
+    engine.step_secs = 10 * STEP_SECS  # the same events per second
     figures = {"Cost per event at 10x the streams": await per_event(peer, "raw", 10 * STREAMS) / usual}
     engine.step_secs = 0
     usual = await per_event(peer, "argument", streams=16)
@@ -55,8 +54,16 @@ async def scale(peer: Peer, engine: Engine) -> Figures:
     )
     engine.step_secs = 0.001
     figures["Longest stall beside 10 MB requests (ms)"] = await _stall(peer, engine)
-    engine.step_secs = _STEP_SECS
+    engine.step_secs = STEP_SECS
     return figures
+
+
+async def over_grpc(peer: Peer) -> Figures:
+    """Here smg detokenizes and parses too. More streams would outrun the Python engine."""
+    return {
+        "CPU per event, raw, over gRPC (µs)": await per_event(peer, "raw", streams=64),
+        "Memory over gRPC, with a tiny tokenizer (MB)": peer.memory_mb(),
+    }
 
 
 async def per_event(peer: Peer, script: str, streams: int = STREAMS, api: str = "chat") -> float:

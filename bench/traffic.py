@@ -5,6 +5,7 @@ from itertools import cycle, islice
 from typing import Any
 
 MODEL = "moonshotai/Kimi-K2.5"
+STEP_SECS = 0.025  # between two tokens of a stream
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
 
 _PROSE = [" The", " test", " fails", " because", " the", " 缓存", " is", " stale", ",", " so", ".\n"]

@@ -13,7 +13,8 @@ from proxy.config import Config
 
 
 async def main(upstream):
-    config = Config(upstream=upstream, listen="127.0.0.1:0", engine="sglang", profile="kimi-k2.5")
+    known = {"engine": "sglang", "profile": "kimi-k2.5", "engine_parsers": "off"}
+    config = Config(upstream=upstream, listen="127.0.0.1:0", **known)
     logs.configure(config)
     from proxy.server.run import running, tune_collector
 
