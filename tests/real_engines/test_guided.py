@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,9 @@ from proxy.guidance.fitting import ANY_OBJECT
 from tests.command import eventually, serving, status_of
 from tests.guidance.schemas import SAMPLES, record, whole
 from tests.real_engines.asking import ask, both_ways
+
+# Over gRPC that profile needs gpt-oss's own tokenizer.
+HARMONY = () if os.environ.get("ENGINE_URL", "").startswith("grpc") else ("gpt-oss",)
 
 
 @pytest.fixture
@@ -58,7 +62,7 @@ def test_each_family_writes_a_valid_call(start):
         "max_tokens": 400,
     }
     options |= {"parallel_tool_calls": False, "extra_body": {"thinking": False}}
-    profiles = ("kimi-k2.5", "qwen3", "deepseek-v3.1", "llama3", "mistral", "gpt-oss")
+    profiles = ("kimi-k2.5", "qwen3", "deepseek-v3.1", "llama3", "mistral", *HARMONY)
     sidecars = [start(profile) for profile in profiles]
     with ThreadPoolExecutor(len(sidecars)) as pool:
         replies = list(pool.map(lambda sidecar: ask(sidecar[0], True, **options), sidecars))
@@ -70,7 +74,7 @@ def test_each_family_writes_a_valid_call(start):
         assert [(line["guidance"], line["call_checks"]) for line in logged(1)] == [("guided", {"valid": 1})]
 
 
-@pytest.mark.parametrize("profile", ["kimi-k2", "qwen3", "gpt-oss"])
+@pytest.mark.parametrize("profile", ["kimi-k2", "qwen3", *HARMONY])
 def test_prose_is_as_it_would_be_without_the_grammar(start, profile):
     client, logged = start(profile)
     guided, free = (
