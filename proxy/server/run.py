@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -26,6 +27,8 @@ log = structlog.get_logger()
 
 # Requests make few cycles, and by default a long history would start a collection every 700 objects.
 _GC_THRESHOLD = 50_000
+# While a thread reads a large request, each token waits this long for the interpreter, several times over.
+_SWITCH_SECS = 0.0005
 
 
 def serve(config: Config) -> int:
@@ -33,7 +36,7 @@ def serve(config: Config) -> int:
     _check(config)
     listeners = listen(config, config.workers)
     log.info("listening", url=listeners.url, version=__version__, workers=config.workers)
-    tune_collector()
+    tune_interpreter()
     if config.workers > 1:
         return _supervise(config, listeners)
     uvloop.run(_work(config, listeners, Board(), 0, None))
@@ -51,10 +54,10 @@ async def running(config: Config) -> AsyncIterator[str]:
             yield listeners.url
 
 
-def tune_collector() -> None:
-    """What was imported is never scanned again, so forked workers also keep sharing its pages."""
-    gc.freeze()
+def tune_interpreter() -> None:
+    gc.freeze()  # what was imported is never scanned again, so forked workers keep sharing its pages
     gc.set_threshold(_GC_THRESHOLD)
+    sys.setswitchinterval(_SWITCH_SECS)
 
 
 def _check(config: Config) -> None:

@@ -16,9 +16,9 @@ async def main(upstream):
     known = {"engine": "sglang", "profile": "kimi-k2.5", "engine_parsers": "off"}
     config = Config(upstream=upstream, listen="127.0.0.1:0", **known)
     logs.configure(config)
-    from proxy.server.run import running, tune_collector
+    from proxy.server.run import running, tune_interpreter
 
-    tune_collector()
+    tune_interpreter()
     async with running(config) as url:
         print(url, flush=True)
         while await asyncio.to_thread(sys.stdin.readline):
