@@ -14,15 +14,13 @@ _HTTP_FIXTURES = {"direct", "engine_log"}
 
 
 def pytest_collection_modifyitems(config, items):
-    """test_grpc.py runs over gRPC alone. Other tests of the engine run over both, unless they need HTTP."""
+    """test_grpc.py runs over gRPC alone. Other tests run over both, unless they need HTTP."""
     over_grpc = os.environ.get("ENGINE_URL", "").startswith("grpc")
 
     def applies(item):
         if item.path.name == "test_grpc.py":
             return over_grpc
-        return not over_grpc or (
-            "engine_url" in item.fixturenames and _HTTP_FIXTURES.isdisjoint(item.fixturenames)
-        )
+        return not over_grpc or _HTTP_FIXTURES.isdisjoint(item.fixturenames)
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
