@@ -38,9 +38,7 @@ class Record:
     message_hashes: list[str] | None = None
     repairs: Repairs = field(default_factory=_new_counter)
     guidance: str | None = None  # what became of the grammar for its calls, if one was due
-    call_checks: Counter[str] = field(
-        default_factory=_new_counter
-    )  # finished calls, by how they fit their schema
+    call_checks: Counter[str] = field(default_factory=_new_counter)  # by how each call fits its schema
 
     token_events: int = 0  # the engine's events that carried output
     usage: JsonObject | None = None

@@ -49,6 +49,7 @@ class Api:
     engine_path: str = "/v1/chat/completions"
     native: bool = False  # the engine speaks it too, so what needs no change keeps its bytes
     repaired: bool = True
+    id_headers: tuple[str, ...] = ("x-request-id",)  # where its SDKs look for the request id
     # For a route that only counts the prompt's tokens: the body of its reply.
     count_body: Callable[[int], bytes] | None = None
 

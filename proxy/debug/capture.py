@@ -79,7 +79,7 @@ def _outcome(record: Record) -> JsonObject:
         "finish_reasons": record.finish_reasons,
         "rewrites": record.rewrites,
         "dropped": record.dropped,
-        "repairs": {f"{fixer}.{kind}": count for (fixer, kind), count in record.repairs.items()},
+        "repairs": record.named_repairs(),
         "guidance": record.guidance,
         "call_checks": dict(record.call_checks),
     }

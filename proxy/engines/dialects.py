@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 FieldPath = tuple[str, ...]  # keys from the top of a request body down to one value
 
@@ -24,6 +25,9 @@ class Dialect:
     health_paths: tuple[str, ...] = ("/health", "/v1/models")  # cheap checks; a 404 means try the next
     model_info_paths: tuple[str, ...] = ()  # the first that answers describes the model
     launch_info_paths: tuple[str, ...] = ()  # the same for launch arguments; slower, so asked second
+    metrics_path: str = "/metrics"
+    # How /tokenize renders messages: as Chat does, from the template's inputs alone, or not at all.
+    tokenizes: Literal["chat", "template"] | None = None
 
     id_field: str | None = None
     aborts_by_prefix: bool = False
@@ -53,6 +57,7 @@ SGLANG = Dialect(
     health_paths=("/ready", "/v1/models"),  # its /health generates a token
     model_info_paths=("/model_info", "/get_model_info"),
     launch_info_paths=("/server_info", "/get_server_info"),
+    tokenizes="chat",
     id_field="rid",
     aborts_by_prefix=True,
     regex_path=("regex",),
@@ -67,6 +72,7 @@ SGLANG = Dialect(
 VLLM = Dialect(
     name="vllm",
     owned_by="vllm",
+    tokenizes="template",
     id_field="request_id",
     history_reasoning_field="reasoning",
     regex_path=("structured_outputs", "regex"),
@@ -102,6 +108,7 @@ _TRTLLM_COMPLETION = _names("prompt suffix return_context_logits detokenize")
 TRTLLM = Dialect(
     name="trtllm",
     owned_by="tensorrt_llm",
+    metrics_path="/prometheus/metrics",  # its /metrics is JSON, and each read empties it
     regex_path=("response_format", "regex"),
     token_spacing_path=("spaces_between_special_tokens",),
     budget_path=("thinking_token_budget",),

@@ -31,7 +31,7 @@ class Reply:
     def __init__(
         self, api: Api, prepared: Prepared, encoder: Encoder, config: Config, record: Record
     ) -> None:
-        self._api = api
+        self.api = api
         self._turn = prepared.turn
         self._expected_choices = prepared.choices
         self._encoder = encoder
@@ -156,7 +156,7 @@ class Reply:
                 record.finish_reasons.append(last.reason)
 
     def _add_choice(self, index: int) -> Choice:
-        record, repaired = self._record, self._api.repaired
+        record, repaired = self._record, self.api.repaired
         chain = (
             build_chain(self._turn, self._config, record.repairs, record.call_checks) if repaired else None
         )
@@ -170,7 +170,7 @@ class Reply:
         if not self._all_finished():
             return self._end(engine_errors.broken_reply())
         out = self._end(None)
-        return out.removesuffix(sse.DONE) + event if self._api.native else out
+        return out.removesuffix(sse.DONE) + event if self.api.native else out
 
     def _end(self, error: ApiError | None) -> bytes:
         self.ended = True

@@ -20,7 +20,8 @@ from proxy.server.access import Access
 from proxy.server.activity import Activity
 from proxy.server.bodies import json_response
 from proxy.server.connections import ClientConnection
-from proxy.server.dispatch import Dispatcher
+from proxy.server.dispatch import Dispatcher, Job
+from proxy.server.forwarding import Forwarder
 from proxy.server.request_log import log_request
 from proxy.trace import Trace
 
@@ -36,6 +37,7 @@ class Gateway:
         access: Access,
         activity: Activity,
         dispatcher: Dispatcher,
+        forwarder: Forwarder,
         keep_trace: Callable[[Trace], None] | None,
     ) -> None:
         """`open_routes` need no key, count against no limit and leave no log line."""
@@ -43,6 +45,7 @@ class Gateway:
         self._access = access
         self._activity = activity
         self._dispatcher = dispatcher
+        self._forwarder = forwarder
         self._keep_trace = keep_trace
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -60,9 +63,9 @@ class Gateway:
             self._access.check(request)
             self._activity.check_capacity()
             if api is None:
-                return await self._dispatcher.forward(request, record)
+                return await self._forwarder.forward(request, record)
             trace = Trace(record, b"") if self._keep_trace else None
-            return await self._dispatcher.generate(request, record, api, trace)
+            return await self._dispatcher.generate(Job(request, record, api, trace))
         except (asyncio.CancelledError, ConnectionError):
             record.client_left = not record.answered
             raise
@@ -98,7 +101,7 @@ def _refuse(
         trace.to_client.add(body)
     response = json_response(error.status, body)
     response.headers.extend(error.headers)
-    response.headers["x-request-id"] = record.request_id
+    response.headers.update(dict.fromkeys(api.id_headers, record.request_id))
     if error.status == 401:
         response.headers.setdefault("www-authenticate", "Bearer")
     if error.status == 429:

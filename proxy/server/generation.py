@@ -5,6 +5,7 @@ import structlog
 from proxy import engine_errors
 from proxy.engines.transport import EngineRequest, Headers
 from proxy.errors import ApiError
+from proxy.guidance import refusal
 from proxy.record import Record
 from proxy.relay.fast_lane import FastLane
 from proxy.relay.reply import Reply
@@ -34,6 +35,13 @@ class Generation(Exchange):
     @property
     def token_events(self) -> int:
         return self._reply.token_events
+
+    @property
+    def began(self) -> bool:
+        return self._reply.began
+
+    def may_have_refused_grammar(self, error: ApiError) -> bool:
+        return not self.began and refusal.may_refuse_grammar(error, self._status, self.record.stream)
 
     def tick(self, most_silent_ticks: int) -> None:
         if self._request and self._reply.began:
@@ -108,4 +116,5 @@ class Generation(Exchange):
 
     def _open(self, own: Headers, length: int | None = None) -> None:
         self.record.status = 200
-        self.outlet.open(200, [*self.headers, *own, ("x-request-id", self.record.request_id)], length)
+        ids = [(name, self.record.request_id) for name in self._reply.api.id_headers]
+        self.outlet.open(200, [*self.headers, *own, *ids], length)

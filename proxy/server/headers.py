@@ -13,7 +13,7 @@ RELAYED_REQUEST = _HOP_BY_HOP | {"host", "content-length", "content-encoding", "
 READ_REQUEST = RELAYED_REQUEST | {"content-type", "accept-encoding", "x-request-id"}
 KEYS = frozenset({"authorization", "x-api-key"})
 RELAYED_RESPONSE = _HOP_BY_HOP | {"content-length"}
-READ_RESPONSE = RELAYED_RESPONSE | {"content-type", "content-encoding", "x-request-id"}
+READ_RESPONSE = RELAYED_RESPONSE | {"content-type", "content-encoding", "x-request-id", "request-id"}
 
 
 def crossing(headers: Iterable[tuple[str, str]], dropped: frozenset[str]) -> Headers:

@@ -48,8 +48,7 @@ class Scrape:
         target = self._upstream.target
         if target is None or self._config.speaks_grpc:
             return b""
-        # TensorRT-LLM's /metrics is JSON, and each read empties it.
-        path = "/prometheus/metrics" if target.dialect.name == "trtllm" else "/metrics"
+        path = target.dialect.metrics_path
         authorization = self._access.for_engine(request)
         asked = EngineRequest("GET", path, [("authorization", authorization)] if authorization else [])
         with suppress(ApiError, TimeoutError):

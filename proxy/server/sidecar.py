@@ -15,7 +15,9 @@ from proxy.metrics.series import LOOP_LAG
 from proxy.server.access import Access
 from proxy.server.activity import Activity
 from proxy.server.connections import Clients
+from proxy.server.courier import Courier
 from proxy.server.dispatch import Dispatcher
+from proxy.server.forwarding import Forwarder
 from proxy.server.gateway import Gateway, Route
 from proxy.server.health import Health
 from proxy.server.listeners import BACKLOG, Listeners
@@ -47,8 +49,10 @@ class Sidecar:
             "/health_generate": health.generating,
             "/metrics": scrape.answer,
         }
-        dispatcher = Dispatcher(config, upstream, access, activity)
-        self._clients = Clients(Gateway(open_routes, access, activity, dispatcher, keep_trace).handle)
+        courier = Courier(upstream, access, activity)
+        dispatcher, forwarder = Dispatcher(config, courier), Forwarder(config, courier, access.engine_key)
+        gateway = Gateway(open_routes, access, activity, dispatcher, forwarder, keep_trace)
+        self._clients = Clients(gateway.handle)
         self._scrapers = Clients(scrape.answer)
 
     @asynccontextmanager

@@ -168,3 +168,11 @@ async def test_a_silent_engine_gets_the_client_keep_alives(api, start_proxy, eng
         body = await response.content.readuntil(b"event: ping" if api is messages else b": keep-alive")
         heard.set()
         assert api.read(body + await response.read()).blocks == [("text", "One")]
+
+
+async def test_anthropics_sdk_finds_the_request_id(claude, engine):
+    named = {"extra_headers": {"X-Request-Id": "r7"}}
+    assert (await claude.messages.create(**messages.ask, **named))._request_id == "r7"
+    with pytest.raises(anthropic.BadRequestError) as raised:
+        await claude.messages.create(**{**messages.ask, "messages": 1}, **named)
+    assert raised.value.request_id == "r7"

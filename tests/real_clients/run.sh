@@ -20,5 +20,5 @@ if ! cmp -s "$here/package.json" "$CLIENTS/installed.json"; then
 fi
 cp "$here/ai_sdk.js" "$CLIENTS/" # Node looks for packages beside the script
 
-exec unshare --net sh -c 'ip link set lo up && exec "$@"' sh \
+exec "$here/../isolated.sh" \
   env -i CLIENTS="$CLIENTS" NODE="$(node -p process.execPath)" "$(command -v pytest)" -v "$here" "$@"

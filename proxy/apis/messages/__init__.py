@@ -24,10 +24,13 @@ def _begin(
     return prepared, MessagesEncoder(prepared, record, shows_reasoning=bool(request.wants_thinking(body)))
 
 
-MESSAGES = Api("messages", partial(_begin, counting=False), error_body)
+_ID_HEADERS = ("x-request-id", "request-id")
+
+MESSAGES = Api("messages", partial(_begin, counting=False), error_body, id_headers=_ID_HEADERS)
 COUNT_TOKENS = Api(
     "count_tokens",
     partial(_begin, counting=True),
     error_body,
+    id_headers=_ID_HEADERS,
     count_body=lambda count: jsonio.dumps({"input_tokens": count}),
 )

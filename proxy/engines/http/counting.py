@@ -31,9 +31,9 @@ async def count_prompt_tokens(ask: Ask, target: Target, body: JsonObject) -> int
 def _tokenize_is_exact(target: Target, body: JsonObject) -> bool:
     if any(isinstance(message.get("content"), list) for message in body["messages"]):
         return False  # an image becomes tokens only on its way to the model
-    if target.dialect.name == "vllm":  # there it reads the template's inputs, and no other field
+    if target.dialect.tokenizes == "template":
         return target.family.prompt != "harmony" and "reasoning_effort" not in body
-    return target.dialect.name == "sglang"
+    return target.dialect.tokenizes == "chat"
 
 
 def _number(reply: bytes, *path: str) -> int | None:

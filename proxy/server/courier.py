@@ -1,0 +1,62 @@
+"""Takes a request to the engine, with the headers and key that may cross, and sees its exchange through."""
+
+from typing import cast
+
+from aiohttp import web
+
+from proxy.engines.target import Target
+from proxy.engines.transport import EngineRequest, Headers
+from proxy.engines.upstream import Upstream
+from proxy.errors import ApiError
+from proxy.record import Record
+from proxy.server import headers, paths
+from proxy.server.access import Access
+from proxy.server.activity import Activity
+from proxy.server.connections import ClientConnection
+from proxy.server.exchange import Exchange
+from proxy.server.outlet import Outlet, TracedOutlet
+from proxy.trace import Trace, Transcript
+
+
+class Courier:
+    def __init__(self, upstream: Upstream, access: Access, activity: Activity) -> None:
+        self.upstream = upstream
+        self._access = access
+        self._activity = activity
+
+    async def discover(self, request: web.BaseRequest) -> Target:
+        return await self.upstream.discover(self._access.for_engine(request))
+
+    def headers(self, request: web.BaseRequest, dropped: frozenset[str]) -> Headers:
+        if self._access.engine_key:
+            dropped |= headers.KEYS
+        crossing = headers.crossing(request.headers.items(), dropped)
+        passed_on = not self._access.engine_key and "Authorization" in request.headers
+        if not passed_on and (authorization := self._access.for_engine(request)):
+            crossing.append(("authorization", authorization))
+        return crossing
+
+    def as_it_came(self, request: web.BaseRequest, record: Record, body: bytes) -> EngineRequest:
+        path = paths.encoded(record.path, request.rel_url.raw_query_string)
+        return EngineRequest(request.method, path, self.headers(request, headers.RELAYED_REQUEST), body)
+
+    def outlet(self, request: web.BaseRequest, transcript: Transcript | None = None) -> Outlet:
+        closing = self._activity.draining
+        return Outlet(request, closing) if transcript is None else TracedOutlet(request, closing, transcript)
+
+    async def run(
+        self, request: web.BaseRequest, exchange: Exchange, sent: EngineRequest, trace: Trace | None = None
+    ) -> web.StreamResponse:
+        """Raises ApiError when the client has been sent nothing."""
+        self._activity.exchanges[exchange] = 0
+        try:
+            await exchange.run(self.upstream.transport, sent, cast(ClientConnection, request.protocol), trace)
+        except ApiError as error:
+            if error.code == "engine_unreachable":
+                self.upstream.forget()
+            error.headers = exchange.headers
+            raise
+        finally:
+            exchange.record.answered = exchange.complete
+            self._activity.forget(exchange)
+        return exchange.outlet.response
