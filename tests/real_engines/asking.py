@@ -1,5 +1,6 @@
 """Greedy requests through the official client. Never add a seed and a temperature: the CPU engine dies."""
 
+import math
 import re
 
 import pytest
@@ -15,9 +16,9 @@ def ask(client, stream=False, **options):
     if not stream:
         return client.chat.completions.create(**request)
     state = ChatCompletionStreamState()
-    for chunk in client.chat.completions.create(
-        stream=True, stream_options={"include_usage": True}, **request
-    ):
+    chunks = client.chat.completions.create(stream=True, stream_options={"include_usage": True}, **request)
+    # SGLang may begin with any choice, and the accumulator fails unless it meets them in order.
+    for chunk in sorted(chunks, key=lambda chunk: chunk.choices[0].index if chunk.choices else math.inf):
         state.handle_chunk(chunk)
     return state.current_completion_snapshot
 
