@@ -29,7 +29,7 @@ def broken_reply(problem: str = "ended before it was complete") -> ApiError:
 
 
 def is_error(doc: JsonObject) -> bool:
-    return bool(doc.get("error")) or doc.get("object") == "error"
+    return doc.get("object") == "error" or ("error" in doc and bool(doc["error"]))
 
 
 def from_body(status: int, body: bytes) -> ApiError:

@@ -1,6 +1,6 @@
 """An engine's reply, one frame at a time. A reply that is not streamed is a single frame."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from proxy import jsonio
@@ -22,17 +22,18 @@ class Part:
 @dataclass(slots=True)
 class Frame:
     raw: bytes  # empty for a frame that the proxy made
-    doc: JsonObject | None = None  # None for a comment, or for data that is no JSON object
-    parts: list[Part] = field(default_factory=list)
+    doc: JsonObject | None  # None for a comment, or for data that is no JSON object
+    parts: list[Part]
 
 
 def decode(raw: bytes, doc: JsonObject) -> Frame:
     """Reads a Chat or Completions chunk or reply. What has an unexpected type is passed over, not lost."""
-    choices, parts = doc.get("choices"), []
+    choices = doc.get("choices")
+    parts: list[Part] = []
     if type(choices) is list:
-        for position, choice in enumerate(choices):
+        for choice in choices:
             if type(choice) is dict:
-                parts.append(_part(choice, position))
+                parts.append(_part(choice, len(parts)))
     return Frame(raw, doc, parts)
 
 
@@ -76,10 +77,7 @@ def as_delta(events: list[Event]) -> list[Event]:
 
 def _part(choice: JsonObject, position: int) -> Part:
     message = choice.get("delta")
-    streamed = isinstance(message, dict)
-    if not streamed:
-        message = choice.get("message")
-    if not isinstance(message, dict):
+    if type(message) is not dict and type(message := choice.get("message")) is not dict:
         message = {}
 
     events: list[Event] = []
@@ -90,6 +88,7 @@ def _part(choice: JsonObject, position: int) -> Part:
     if text and type(text) is str:
         events.append(Text(text))
     if message.get("tool_calls"):
+        streamed = message is choice.get("delta")
         for at, entry in enumerate(call_entries(message)):
             events.append(_fragment(entry, entry.get("index") if streamed else at))
     reason = choice.get("finish_reason")

@@ -33,7 +33,8 @@ class VerbatimNumber(float):
 
 def loads(data: bytes) -> Any:
     """Raises ValueError, whose text gives a position and never the data."""
-    if not _may_hold_long_number(data):
+    sampled = data[::_SAMPLE_STEP].translate(_DIGITS_AS_ZERO)
+    if sampled.find(b"000") < 0 or _LONG_NUMBER not in data.translate(_DIGITS_AS_ZERO):
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
@@ -73,11 +74,6 @@ def dumps_shallow(value: Any) -> bytes:
 
 def dumps_text(value: Any) -> str:
     return dumps(value).decode()
-
-
-def _may_hold_long_number(data: bytes) -> bool:
-    sampled = data[::_SAMPLE_STEP].translate(_DIGITS_AS_ZERO)
-    return sampled.find(b"000") >= 0 and _LONG_NUMBER in data.translate(_DIGITS_AS_ZERO)
 
 
 def _read_int(source: str) -> int | float:

@@ -66,7 +66,7 @@ class ChatEncoder:
                 self._record.repairs[fault] = 1
             elif part.fixed == part.sent:
                 continue
-            delta = as_delta(part.fixed)
+            delta = part.fixed and as_delta(part.fixed)
             if fault or delta != part.sent:
                 chat_delta.patch(part, delta, self._reasoning_keys, streamed)
                 patched = True

@@ -9,6 +9,8 @@ REASONING_KEYS = {
     "reasoning": ("reasoning",),
     "both": ("reasoning_content", "reasoning"),
 }
+_Channels = tuple[str, str, list[CallFragment], str | None]
+_NOTHING: _Channels = ("", "", [], None)
 _CHOICE_FRAME = frozenset({"index", "delta"})
 
 
@@ -24,15 +26,16 @@ def wire_fault(part: Part, reasoning_keys: tuple[str, ...]) -> tuple[str, str] |
 
 def patch(part: Part, delta: list[Event], reasoning_keys: tuple[str, ...], streamed: bool) -> None:
     """`delta` is the part's fixed events, as one delta holds them."""
-    reasoning, text, calls, reason = _channels(delta)
-    _, sent_text, sent_calls, _ = _channels(part.sent)
+    reasoning, text, calls, reason = _channels(delta) if delta else _NOTHING
+    sent_reasoning, sent_text, sent_calls, _ = _channels(part.sent)
     message = part.message
 
-    for key in REASONING_KEYS["both"]:
-        if reasoning and key in reasoning_keys:
-            message[key] = reasoning
-        elif message.get(key):
-            del message[key]
+    if reasoning or sent_reasoning:
+        for key in REASONING_KEYS["both"]:
+            if reasoning and key in reasoning_keys:
+                message[key] = reasoning
+            elif message.get(key):
+                del message[key]
     if text != sent_text:
         message["content"] = text or None
     if not calls:
@@ -59,7 +62,7 @@ def is_null_beyond(fields: JsonObject, known: frozenset[str]) -> bool:
     return True
 
 
-def _channels(delta: list[Event]) -> tuple[str, str, list[CallFragment], str | None]:
+def _channels(delta: list[Event]) -> _Channels:
     reasoning, text, calls, reason = "", "", [], None
     for event in delta:
         if isinstance(event, Text):

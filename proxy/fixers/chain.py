@@ -110,6 +110,8 @@ def _run(fixers: list[Fixer], events: list[Event]) -> list[Event]:
         out: list[Event] = []
         for event in events:
             fixer.feed(event, out)
+        if not out:
+            return out
         events = out
     return events
 

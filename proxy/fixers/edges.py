@@ -25,6 +25,9 @@ class Edges:
         return bool(self._tail or self._run.size)
 
     def feed(self, text: str) -> str:
+        if not self._tail and not self._run.size and not self.tokens.may_start(text):  # most pieces
+            self._at_start = self._at_start and not text.strip()
+            return text
         text, kept, at = self._tail + text, "", 0
         while True:
             start, token = self.tokens.find(text, at)

@@ -28,7 +28,7 @@ class Leaks(Fixer):
             out.append(Reasoning(text))
         if type(event) is Text:
             if text := self._text.feed(event.text):
-                out.append(Text(text))
+                out.append(event if text is event.text else Text(text))
             return
         if self._text.holding and (
             text := self._text.release() if self._cuts_json(event) else self._text.end()

@@ -10,6 +10,7 @@ class Markers:
     def __init__(self, markers: tuple[str, ...]) -> None:
         self.stops = "".join(sorted({marker[0] for marker in markers}))
         self._stop = re.compile(f"[{re.escape(self.stops)}]" if markers else "(?!)")
+        self.may_start = self._stop.search  # somewhere in a text
         self._whole = re.compile("|".join(map(re.escape, sorted(markers, key=len))) or "(?!)")
         self._prefixes = {marker[:size] for marker in markers for size in range(1, len(marker))}
         self.longest = max(map(len, markers), default=0)

@@ -36,7 +36,8 @@ class CallCheck(Fixer):
             calls, self._calls = list(self._calls.values()), {}
             if calls and event.reason not in NATURAL_ENDS and not is_json("".join(calls[-1].pieces or ())):
                 calls.pop()  # it was cut short
-            self._verdicts.update(map(self._judge, calls))
+            for call in calls:
+                self._verdicts[self._judge(call)] += 1
 
     def lane(self, lane: Lane) -> Lane | None:
         return lane

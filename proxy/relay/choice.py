@@ -30,10 +30,9 @@ class Choice:
         self.finished = False
 
     def fix(self, events: list[Event]) -> list[Event]:
+        """`events` is not empty."""
         if self.lane:
             self.catch_up()
-        if not events:
-            return events
         if self.finished:  # TensorRT-LLM repeats the finish of an ended choice
             return _as_they_came([event for event in events if not isinstance(event, Finish)])
         self.finished = type(events[-1]) is Finish

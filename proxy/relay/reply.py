@@ -40,16 +40,17 @@ class Reply:
         self._splitter = sse.Splitter()
         self._backlog = Backlog(record.repairs, enabled=api.native)
         self._choices: dict[int, Choice] = {}
-        self._header: JsonObject = {}
+        self._first_doc: JsonObject = {}
         # Set only between events. The caller may offer it the next data, and `feed` only what it declines.
         self.lane: FastLane | None = None
+        self._has_lanes = False  # or may have
         self._ending = False
         self.ended = False
 
     @property
     def began(self) -> bool:
         """Whether the engine has sent more than comments and errors."""
-        return bool(self._choices or self._header)
+        return bool(self._choices or self._first_doc)
 
     @property
     def token_events(self) -> int:
@@ -110,31 +111,35 @@ class Reply:
     def _event(self, event: bytes) -> bytes:
         if self.ended:
             return b""
-        for choice in self._choices.values():
-            if (lane := choice.lane) and (out := lane.relay(event)) is not None:
-                if len(lane.skipped) >= _MOST_SKIPPED:
-                    choice.catch_up()
-                self.lane = lane
-                return out
-        self.lane = None
-        data = sse.payload(event)
-        if data == b"[DONE]":
+        if self._has_lanes:
+            for choice in self._choices.values():
+                if (lane := choice.lane) and (out := lane.relay(event)) is not None:
+                    if len(lane.skipped) >= _MOST_SKIPPED:
+                        choice.catch_up()
+                    self.lane = lane
+                    return out
+            self.lane = None
+        if event == sse.DONE or (data := sse.payload(event)) == b"[DONE]":
             return self._done(event)
         doc = _read_object(data)
         if doc is None:
-            return self._send(self._backlog.admit(Frame(event)))
+            return self._send(self._backlog.admit(Frame(event, None, [])))
         if engine_errors.is_error(doc):
             return self._end(engine_errors.from_doc(doc))
         return self._frame(frames.decode(event, doc))
 
     def _frame(self, frame: Frame) -> bytes:
         self._fix(frame)
-        if self._record.first_token_secs is None and self._record.token_events:
-            self._record.first_token_secs = self._record.elapsed()
-        out = self._send(self._backlog.admit(frame))
-        if self._backlog.frames or self._ending:  # nothing may overtake held frames
-            self._close_lanes()
+        record = self._record
+        if record.first_token_secs is None and record.token_events:
+            record.first_token_secs = record.elapsed()
+        ready = self._backlog.admit(frame)
+        out = self._encoder.frame(ready[0]) if len(ready) == 1 else self._send(ready)
+        if self._ending or self._backlog.frames:  # nothing may overtake held frames
+            if self._has_lanes:
+                self._close_lanes()
             return out
+        self._has_lanes = True
         for part in frame.parts:
             choice = self._choices[part.index]
             choice.update_lane(frame, self._encoder)
@@ -143,17 +148,20 @@ class Reply:
 
     def _fix(self, frame: Frame) -> None:
         record, doc = self._record, frame.doc or {}
-        if not self._header:
-            self._header = {key: doc[key] for key in _HEADER_KEYS if key in doc}
-        if isinstance(usage := doc.get("usage"), dict):
+        if not self._first_doc and not doc.keys().isdisjoint(_HEADER_KEYS):
+            self._first_doc = doc
+        if (usage := doc.get("usage")) is not None and type(usage) is dict:
             record.usage = usage
         for part in frame.parts:
             choice = self._choices.get(part.index) or self._add_choice(part.index)
-            part.fixed = choice.fix(part.sent)
-            if part.sent and type(part.sent[0]) is not Finish:
-                record.token_events += 1
-            if part.fixed and type(last := part.fixed[-1]) is Finish and last.reason:
-                record.finish_reasons.append(last.reason)
+            if sent := part.sent:
+                part.fixed = fixed = choice.fix(sent)
+                if type(sent[0]) is not Finish:
+                    record.token_events += 1
+                if fixed and type(last := fixed[-1]) is Finish and last.reason:
+                    record.finish_reasons.append(last.reason)
+            elif choice.lane:
+                choice.catch_up()
 
     def _add_choice(self, index: int) -> Choice:
         record, repaired = self._record, self.api.repaired
@@ -175,20 +183,22 @@ class Reply:
     def _end(self, error: ApiError | None) -> bytes:
         self.ended = True
         self._record.error = error
-        self._close_lanes()
+        if self._has_lanes:
+            self._close_lanes()
         ready = self._backlog.give_up()
         for index, choice in self._choices.items():
             if not choice.finished:
                 ready.append(self._flush(index, choice))
-        return self._send(ready) + self._encoder.end(error)
+        return (self._send(ready) if ready else b"") + self._encoder.end(error)
 
     def _flush(self, index: int, choice: Choice) -> Frame:
         entry: JsonObject = {"index": index, "delta": {}, "finish_reason": None}
         part = Part(index, entry, entry["delta"], [], choice.fix([Finish(None)]))
-        return Frame(b"", {**self._header, "choices": [entry]}, [part])
+        header = {key: self._first_doc[key] for key in _HEADER_KEYS if key in self._first_doc}
+        return Frame(b"", {**header, "choices": [entry]}, [part])
 
     def _close_lanes(self) -> None:
-        self.lane = None
+        self.lane, self._has_lanes = None, False
         for choice in self._choices.values():
             if choice.lane:
                 choice.close_lane()
@@ -202,7 +212,7 @@ def _read_object(data: bytes | None) -> JsonObject | None:
         doc = jsonio.loads(data) if data else None
     except ValueError:
         return None
-    return doc if isinstance(doc, dict) else None
+    return doc if type(doc) is dict else None
 
 
 def _read_whole(body: bytes) -> JsonObject:

@@ -98,9 +98,10 @@ def _prepare(
     draft.engine_id = new_engine_id(request_id) if request_id else None
     draft.nvext_fields = wanted_fields(body)
     draft.guided_calls = config.guided_calls
-    disabled = config.disable_rewrite
+    if config.disable_rewrite:
+        rewrites = {name: each for name, each in rewrites.items() if name not in config.disable_rewrite}
     try:
-        applied = [name for name, rewrite in rewrites.items() if name not in disabled and rewrite(draft)]
+        applied = [name for name, rewrite in rewrites.items() if rewrite(draft)]
     except RecursionError:
         raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
     return Prepared(

@@ -33,8 +33,8 @@ def required(source: JsonObject, key: str, kind: type[T], parent: str = "") -> T
 def put(body: JsonObject, path: FieldPath, value: Any) -> bool:
     """Sets a nested field unless the caller did, and says whether it did so."""
     for key in path[:-1]:
-        if optional(body, key, dict) is None:
-            body[key] = {}
+        if type(body.get(key)) is not dict:
+            body[key] = optional(body, key, dict) or {}
         body = body[key]
     if body.get(path[-1]) is not None:
         return False

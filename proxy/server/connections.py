@@ -15,8 +15,9 @@ _TOO_SLOW = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-lengt
 
 
 class ClientConnection(web.RequestHandler):
-    def __init__(self, server: web.Server) -> None:
-        super().__init__(server, loop=asyncio.get_running_loop(), access_log=None)  # type: ignore[arg-type]
+    def __init__(self, server: web.Server, loop: asyncio.AbstractEventLoop) -> None:
+        # TCP keep-alive comes from the listening socket.
+        super().__init__(server, loop=loop, access_log=None, tcp_keepalive=False)  # type: ignore[arg-type]
         self.waiting_since: float | None = time.monotonic()  # for a request's headers
         self.busy = False  # with a request, whose body is not the start of the next
         self._flow: Flow | None = None
@@ -74,7 +75,7 @@ class Clients(web.Server):
         self._handler = handler
 
     def __call__(self) -> ClientConnection:
-        return ClientConnection(self)
+        return ClientConnection(self, self._loop)
 
     def drop_slow(self, timeout_secs: float) -> None:
         """Closes the connections that have been sending their headers for too long."""

@@ -41,9 +41,11 @@ def _bind(host: str, port: int, shared: bool = False) -> socket.socket:
     found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, where a name has both
     both = host == "::" and socket.has_dualstack_ipv6()
-    return socket.create_server(
+    listener = socket.create_server(
         address, family=family, backlog=BACKLOG, reuse_port=shared, dualstack_ipv6=both
     )
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return listener
 
 
 def _bind_metrics(address: str | None) -> socket.socket | None:

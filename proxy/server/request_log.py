@@ -1,5 +1,7 @@
 """The one log line of a request. A field with nothing to say is left out."""
 
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import structlog
@@ -9,6 +11,20 @@ from proxy.record import Record
 log = structlog.get_logger()
 
 _LONGEST_VALUE = 200  # for what the caller wrote
+_TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
+_OPTIONAL = {  # a field, and the record's name for it
+    "status": "status",
+    "engine_request_id": "engine_id",
+    "response_id": "response_id",
+    "finish_reasons": "finish_reasons",
+    "dropped_fields": "dropped",
+    "message_hashes": "message_hashes",
+    "guidance": "guidance",
+    "call_checks": "call_checks",
+    "observed": "observed",
+    "client_left": "client_left",
+}
+_read_optional = attrgetter(*_OPTIONAL.values())
 
 
 def log_request(record: Record) -> None:
@@ -22,23 +38,12 @@ def log_request(record: Record) -> None:
     }
     if record.first_token_secs is not None:
         fields["ttft_ms"] = _millis(record.first_token_secs)
-    for name, value in (
-        ("status", record.status),
-        ("engine_request_id", record.engine_id),
-        ("response_id", record.response_id),
-        ("traceparent", record.traceparent and record.traceparent[:_LONGEST_VALUE]),
-        ("prompt_tokens", record.usage and record.tokens("prompt_tokens")),
-        ("completion_tokens", record.usage and record.tokens("completion_tokens")),
-        ("finish_reasons", record.finish_reasons),
-        ("dropped_fields", record.dropped),
-        ("message_hashes", record.message_hashes),
-        ("guidance", record.guidance),
-        ("call_checks", record.call_checks),
-        ("observed", record.observed),
-        ("client_left", record.client_left),
-    ):
-        if value:
-            fields[name] = value
+    values = _read_optional(record)
+    fields.update(compress(zip(_OPTIONAL, values, strict=True), values))
+    if record.traceparent:
+        fields["traceparent"] = record.traceparent[:_LONGEST_VALUE]
+    if record.usage:
+        fields |= {kind: count for kind in _TOKEN_COUNTS if (count := record.tokens(kind))}
     if error := record.error:
         fields["error"] = f"The engine answered {error.status}." if error.from_engine else error.message
     write = log.warning if record.dropped or (error and error.status >= 500) else log.info
