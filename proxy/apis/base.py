@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Protocol
+from types import MethodType
+from typing import Literal, Protocol
 
 from proxy.config import Config
 from proxy.engines.target import Target
@@ -25,7 +25,7 @@ class Encoder(Protocol):
     def frame(self, frame: Frame) -> bytes:
         """The client's events for one frame of a stream; maybe none."""
 
-    def shortcut(self, sample: Frame) -> Shortcut | None:
+    def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"] | None:
         """A quick way to do what `frame` would for frames like this one, whose one event is PLACEHOLDER.
 
         It is used until `frame` gets an event of another kind for that choice. None declines.
@@ -57,4 +57,4 @@ class Api:
 def fill_in(template: bytes) -> Shortcut:
     """The shortcut that puts each text where `template` has PLACEHOLDER."""
     # A search for one byte is the quickest, and JSON never holds a raw NUL.
-    return partial(template.replace(PLACEHOLDER.encode(), b"\0").replace, b"\0")
+    return MethodType(template.replace(PLACEHOLDER.encode(), b"\0").replace, b"\0")  # a lighter partial

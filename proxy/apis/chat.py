@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 from proxy import jsonio, sse
 from proxy.apis import chat_delta
@@ -45,8 +46,9 @@ class ChatEncoder:
             return b""
         return sse.with_payload(frame.raw, jsonio.dumps(doc))
 
-    def shortcut(self, sample: Frame) -> Shortcut:
-        return fill_in(self.frame(sample))
+    def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"]:
+        out = self.frame(sample)
+        return "as_it_came" if out is sample.raw else fill_in(out)
 
     def keep_alive(self) -> bytes:
         return sse.KEEP_ALIVE

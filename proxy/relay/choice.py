@@ -9,8 +9,8 @@ from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane,
 from proxy.fixers.chain import Chain
 from proxy.frames import Frame
 from proxy.record import Record
-from proxy.relay import fast_lane
-from proxy.relay.fast_lane import FastLane, Piece
+from proxy.relay.envelope import Envelope, Piece, find, lone_piece
+from proxy.relay.fast_lane import FastLane, open_lane
 
 log = structlog.get_logger()
 
@@ -20,12 +20,13 @@ _RETRY_EVERY = 32
 
 
 class Choice:
-    __slots__ = ("_chain", "_record", "_unused_lanes", "finished", "lane")
+    __slots__ = ("_chain", "_record", "_unused_lanes", "envelope", "finished", "lane")
 
     def __init__(self, chain: Chain | None, record: Record) -> None:
         self._chain = chain  # None relays events as they came
         self._record = record
         self._unused_lanes = 0
+        self.envelope: Envelope | None = None  # of the latest lane
         self.lane: FastLane | None = None
         self.finished = False
 
@@ -41,7 +42,7 @@ class Choice:
     def catch_up(self) -> None:
         """Shows the chain the text that went by in the fast lane."""
         if self.lane and self.lane.skipped:
-            self._record.token_events += len(self.lane.skipped)
+            self._record.token_events += self.lane.skipped
             self._unused_lanes = 0
             self._feed([self.lane.take_skipped()])
 
@@ -51,14 +52,22 @@ class Choice:
 
     def update_lane(self, frame: Frame, encoder: Encoder) -> None:
         """Opens, keeps or closes the lane after a frame that was parsed and sent on."""
-        piece = None if self.finished else fast_lane.lone_piece(frame)
+        piece = None if self.finished else lone_piece(frame)
         promise = piece and self._promise(piece)
         if not piece or not promise:
             self.lane = None
         elif not (self.lane and self.lane.promise == promise and self.lane.survives(frame)):
             self._unused_lanes += 1
             worth_it = self._unused_lanes <= _UNUSED_LANES_IN_A_ROW or self._unused_lanes % _RETRY_EVERY == 0
-            self.lane = fast_lane.learn(frame.raw, piece, promise, encoder) if worth_it else None
+            self.lane = self._new_lane(frame, piece, promise, encoder) if worth_it else None
+
+    def _new_lane(self, frame: Frame, piece: Piece, promise: Lane, encoder: Encoder) -> FastLane | None:
+        if not (found := find(frame.raw, piece)):
+            return None
+        envelope, sample = found
+        if envelope != self.envelope:
+            self.envelope = envelope
+        return open_lane(envelope, sample, promise, encoder)
 
     def _promise(self, piece: Piece) -> Lane | None:
         if self._chain is None:

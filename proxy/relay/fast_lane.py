@@ -1,20 +1,20 @@
 """Relays ordinary tokens without parsing them.
 
-An engine wraps each token in the same bytes, its envelope. While the chain promises that a token's text would
-come out unchanged, the text is cut from the engine's envelope and put in the client's, still JSON-escaped.
+While the chain promises that a token's text would come out unchanged, the text is cut from the engine's
+envelope and put in the client's, still JSON-escaped. A stream's memory has gone cold by its next token, so
+what counts here is how few objects a token touches.
 """
 
-import json
 import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from proxy import frames, jsonio, sse
+from proxy import jsonio
 from proxy.apis.base import PLACEHOLDER, Encoder, Shortcut
-from proxy.events import CallArgs, CallFragment, Event, Lane, Reasoning, Text
+from proxy.events import CallArgs, Event, Lane, Reasoning, Text
 from proxy.frames import Frame
+from proxy.relay.envelope import Envelope, Piece, with_text
 
-Piece = Text | Reasoning | CallFragment
 _Test = Callable[[bytes], object]
 
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
@@ -23,41 +23,46 @@ _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n
 class FastLane:
     __slots__ = (
         "_accepts",
-        "_envelope",
         "_is_plain",
         "_like",
         "_prefix",
         "_shortcut",
+        "_skipped_text",
         "_suffix",
+        "_wrapping",
         "promise",
         "skipped",
     )
 
-    def __init__(self, prefix: bytes, suffix: bytes, like: Piece, promise: Lane, shortcut: Shortcut) -> None:
-        self._prefix, self._suffix, self._envelope = prefix, suffix, len(prefix) + len(suffix)
-        self._like = like
+    def __init__(self, envelope: Envelope, promise: Lane, shortcut: Shortcut | None) -> None:
+        """With no shortcut, events go out as they came."""
+        self._prefix, self._suffix, self._like = envelope.prefix, envelope.suffix, envelope.like
+        self._wrapping = len(envelope.prefix) + len(envelope.suffix)
         self._is_plain, self._accepts = _text_tests(promise.stops, promise.passes_escapes)
         self._shortcut = shortcut
+        self._skipped_text = bytearray()
+        self.skipped = 0  # events that were relayed, but not yet seen by the chain
         self.promise = promise
-        self.skipped: list[bytes] = []  # relayed, but not yet seen by the chain
 
     def relay(self, event: bytes) -> bytes | None:
-        """The client's bytes, or None when the event has to be parsed."""
+        """The client's bytes, or None when the chain has to see the event."""
         # These two cost half as much as startswith and endswith.
         text = event.removeprefix(self._prefix).removesuffix(self._suffix)
         if (
             text
-            and len(event) - len(text) == self._envelope
+            and len(event) - len(text) == self._wrapping
             and (self._is_plain(text) or self._accepts(text))
         ):
-            self.skipped.append(text)
-            return self._shortcut(text)
+            self._skipped_text += text
+            self.skipped += 1
+            return event if self._shortcut is None else self._shortcut(text)
         return None
 
     def take_skipped(self) -> Piece:
-        text = (b'"%b"' % b"".join(self.skipped)).decode(errors="replace")
-        self.skipped.clear()
-        return _with_text(self._like, jsonio.loads_text(text))
+        text = self._skipped_text.decode(errors="replace")
+        self._skipped_text.clear()
+        self.skipped = 0
+        return with_text(self._like, jsonio.loads_text(f'"{text}"') if "\\" in text else text)
 
     def survives(self, frame: Frame) -> bool:
         """Whether the envelope and the encoder's state are still the same after this parsed frame."""
@@ -65,48 +70,12 @@ class FastLane:
         return same_kind and frame.raw.startswith(self._prefix) and frame.raw.endswith(self._suffix)
 
 
-def lone_piece(frame: Frame) -> Piece | None:
-    """The frame's one piece of output, if the next frames may differ from it in that text alone."""
-    if len(frame.parts) != 1 or frame.doc is None or frame.doc.get("usage"):
-        return None
-    part = frame.parts[0]
-    if len(part.sent) != 1 or part.choice.get("logprobs"):
-        return None
-    piece = part.sent[0]
-    return piece if isinstance(piece, (Text, Reasoning, CallFragment)) and piece.text else None
-
-
-def learn(raw: bytes, piece: Piece, promise: Lane, encoder: Encoder) -> FastLane | None:
-    """A lane for events that have the envelope of `raw`, whose output is `piece`."""
-    spelled = jsonio.dumps(piece.text)
-    if spelled not in raw:
-        spelled = json.dumps(piece.text).encode()
-    if raw.count(spelled) != 1:
-        return None
-    before, _, after = raw.partition(spelled)
-    prefix, suffix = before + b'"', b'"' + after
-
-    # Reading the envelope with another text in it proves that the cut is in the right place.
-    like = _with_text(piece, PLACEHOLDER)
-    sample = _read(prefix + PLACEHOLDER.encode() + suffix)
-    if sample is None or lone_piece(sample) != like:
-        return None
+def open_lane(envelope: Envelope, sample: Frame, promise: Lane, encoder: Encoder) -> FastLane | None:
     sample.parts[0].fixed = [_output(promise, PLACEHOLDER)]
     shortcut = encoder.shortcut(sample)
-    return shortcut and FastLane(prefix, suffix, like, promise, shortcut)
-
-
-def _read(event: bytes) -> Frame | None:
-    try:
-        return frames.decode(event, jsonio.loads(sse.payload(event) or b""))
-    except ValueError:
+    if shortcut is None:
         return None
-
-
-def _with_text(piece: Piece, text: str) -> Piece:
-    if isinstance(piece, CallFragment):
-        return CallFragment(piece.index, piece.id, piece.name, text)
-    return type(piece)(text)
+    return FastLane(envelope, promise, None if shortcut == "as_it_came" else shortcut)
 
 
 def _output(promise: Lane, text: str) -> Event:

@@ -13,6 +13,7 @@ from proxy.jsonio import JsonObject
 from proxy.record import Record
 from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
+from proxy.relay.envelope import Envelope, Piece, parse
 from proxy.relay.fast_lane import FastLane
 from proxy.rewrites import Prepared
 
@@ -57,7 +58,7 @@ class Reply:
         events = self._record.token_events
         for choice in self._choices.values():
             if choice.lane:
-                events += len(choice.lane.skipped)
+                events += choice.lane.skipped
         return events
 
     def feed(self, data: bytes) -> bytes:
@@ -83,7 +84,7 @@ class Reply:
     def catch_up(self) -> None:
         """Call it now and then if you use `lane`, which keeps its text until the fixers have seen it."""
         for choice in self._choices.values():
-            if choice.lane and len(choice.lane.skipped) >= _MOST_SKIPPED:
+            if choice.lane and choice.lane.skipped >= _MOST_SKIPPED:
                 choice.catch_up()
 
     def keep_alive(self) -> bytes:
@@ -111,14 +112,8 @@ class Reply:
     def _event(self, event: bytes) -> bytes:
         if self.ended:
             return b""
-        if self._has_lanes:
-            for choice in self._choices.values():
-                if (lane := choice.lane) and (out := lane.relay(event)) is not None:
-                    if len(lane.skipped) >= _MOST_SKIPPED:
-                        choice.catch_up()
-                    self.lane = lane
-                    return out
-            self.lane = None
+        if self._has_lanes and (out := self._in_known_envelope(event)) is not None:
+            return out
         if event == sse.DONE or (data := sse.payload(event)) == b"[DONE]":
             return self._done(event)
         doc = _read_object(data)
@@ -126,13 +121,39 @@ class Reply:
             return self._send(self._backlog.admit(Frame(event, None, [])))
         if engine_errors.is_error(doc):
             return self._end(engine_errors.from_doc(doc))
-        return self._frame(frames.decode(event, doc))
-
-    def _frame(self, frame: Frame) -> bytes:
+        frame, record = frames.decode(event, doc), self._record
         self._fix(frame)
-        record = self._record
         if record.first_token_secs is None and record.token_events:
             record.first_token_secs = record.elapsed()
+        return self._pass_on(frame)
+
+    def _in_known_envelope(self, event: bytes) -> bytes | None:
+        self.lane = None
+        for choice in self._choices.values():
+            if (lane := choice.lane) and (out := lane.relay(event)) is not None:
+                if lane.skipped >= _MOST_SKIPPED:
+                    choice.catch_up()
+                self.lane = lane
+                return out
+        for choice in self._choices.values():
+            if choice.envelope and (piece := choice.envelope.open(event)):
+                return self._piece(event, piece, choice, choice.envelope)
+        return None
+
+    def _piece(self, event: bytes, piece: Piece, choice: Choice, envelope: Envelope) -> bytes:
+        """Markup mostly comes to nothing, and then the rest of its event need not be parsed."""
+        fixed = choice.fix([piece])
+        self._record.token_events += 1
+        if envelope.silent and not fixed:
+            choice.lane = None
+            return b""
+        frame = parse(event)
+        frame.parts[0].fixed = fixed
+        out = self._pass_on(frame)
+        envelope.silent |= not (fixed or out or self._backlog.frames)
+        return out
+
+    def _pass_on(self, frame: Frame) -> bytes:
         ready = self._backlog.admit(frame)
         out = self._encoder.frame(ready[0]) if len(ready) == 1 else self._send(ready)
         if self._ending or self._backlog.frames:  # nothing may overtake held frames

@@ -14,6 +14,8 @@ from proxy.trace import Trace
 class Exchange:
     """Relays bytes as they come. The handler sleeps in `run` until the end: the transport calls the rest."""
 
+    __slots__ = ("_ended", "headers", "outlet", "record")
+
     def __init__(self, outlet: Outlet, record: Record) -> None:
         self.outlet = outlet
         self.record = record

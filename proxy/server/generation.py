@@ -23,6 +23,8 @@ _JSON_HEADERS = [("content-type", "application/json")]
 class Generation(Exchange):
     """Until the first event or keep-alive is out, an error is still an HTTP status."""
 
+    __slots__ = ("_body", "_lane", "_reply", "_request", "_status")
+
     def __init__(self, outlet: Outlet, record: Record, reply: Reply, request: EngineRequest | None) -> None:
         """`request` is emptied once the reply has begun, so that a stream does not keep its prompt."""
         super().__init__(outlet, record)

@@ -34,6 +34,8 @@ _WRITTEN = {reusable: _Written(reusable) for reusable in (True, False)}
 
 
 class Outlet:
+    __slots__ = ("_chunked", "_head", "_head_only", "_reusable", "_socket", "ended", "opened", "silent_ticks")
+
     def __init__(self, request: web.BaseRequest, closing: bool) -> None:
         """`closing` closes the connection after this response."""
         socket = request.transport

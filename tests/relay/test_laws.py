@@ -6,7 +6,7 @@ from unittest import mock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.relay import fast_lane
+from proxy import frames
 from tests.support import wire
 from tests.support.offline import new_reply, relayed
 
@@ -47,6 +47,7 @@ requests = st.sampled_from(
         wire.ASK,
         {**TOOLS, "request_id": "r1", "chat_template_kwargs": {"thinking": False}},
         {**TOOLS, "include_reasoning": False},
+        {**TOOLS, "nvext": {"extra_fields": ["worker_id"]}},
         {**wire.ASK, "response_format": {"type": "json_object"}},
     ]
 )
@@ -80,7 +81,7 @@ def parsed_call(text, rng):
 
 
 def without_lanes(*args, **options):
-    with mock.patch.object(fast_lane, "learn", return_value=None):
+    with mock.patch("proxy.relay.choice.find", return_value=None):
         return relayed(*args, **options)
 
 
@@ -103,7 +104,8 @@ def test_chunking_is_invisible(text, request, finish, rng):
 def test_the_fast_lane_equals_the_general_path(text, request, ascii_only, field, rng):
     sent = events(contents(text, rng), ascii_only=ascii_only)
     fast, general = (
-        run(sent, request, "kimi-k2.5", reasoning_field=field) for run in (relayed, without_lanes)
+        run(sent, request, "kimi-k2.5", reasoning_field=field, worker_id=3)
+        for run in (relayed, without_lanes)
     )
     assert wire.documents(fast) == wire.documents(general)
 
@@ -151,7 +153,24 @@ def test_ordinary_tokens_are_not_parsed():
     code = ["def", " f", "(x", "):\\n", " return", " x", " <", " 3"] * 20
     opening, closing = wire.kimi_call("write", '{"text": "@"}').split("@")
     sent = wire.stream(*[" word"] * 200, "</think>", *[" word"] * 200, opening, *code, closing)
-    with mock.patch.object(fast_lane.frames, "decode", wraps=fast_lane.frames.decode) as decode:
+    with mock.patch("proxy.frames.decode", wraps=frames.decode) as decode:
         out = relayed(sent, TOOLS, "kimi-k2.5")
     assert wire.fold(out).calls == [["write", '{"text": "' + "".join(code) + '"}']]
     assert decode.call_count < 20
+
+
+def test_markup_that_comes_to_nothing_is_not_parsed():
+    header = "functions.write:0"
+    opening, closing = wire.kimi_call("write", "{}").split(header)
+    sent = wire.stream("So", " then", "</think>", opening, *header, closing)
+    with mock.patch("proxy.frames.decode", wraps=frames.decode) as decode:
+        out = relayed(sent, TOOLS, "kimi-k2.5")
+    assert wire.fold(out).calls == [["write", "{}"]]
+    assert decode.call_count < len(header) / 2
+
+
+def test_an_unknown_field_outlives_the_markup_beside_it():
+    tokens = ["So", " then", "</think>", *wire.kimi_call("write", "{}")]
+    sent = [wire.chunk({"content": token}).replace(b"{", b'{"shard":7,', 1) for token in tokens]
+    out = relayed([*sent, wire.chunk({}, "stop"), wire.DONE], TOOLS, "kimi-k2.5")
+    assert out.count(b'"shard":7') == len(tokens)
