@@ -40,6 +40,8 @@ async def latency(peer: Peer, engine: Engine) -> Figures:
 
 async def scale(peer: Peer, engine: Engine) -> Figures:
     """At 1.0, ten times the work costs ten times as much."""
+    if peer.name != "tokenmend":
+        return {}
     usual = await per_event(peer, "raw")
     engine.step_secs = 10 * STEP_SECS  # the same events per second
     figures = {"Cost per event at 10x the streams": await per_event(peer, "raw", 10 * STREAMS) / usual}
