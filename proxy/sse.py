@@ -19,8 +19,8 @@ class Splitter:
     def feed(self, data: bytes) -> list[bytes]:
         partial = self.partial
         if not partial and data[-2:] == b"\n\n" and _CR not in data:
-            *whole, rest = data.split(b"\n\n")
-            if not rest:
+            whole = data.split(b"\n\n")
+            if not whole.pop():
                 return [data] if len(whole) == 1 else [event + b"\n\n" for event in whole]
         searched = max(len(partial) - 2, 0)
         partial += data

@@ -9,7 +9,7 @@ from proxy.formats.markers import Markers
 class Edges:
     """Tokens in the middle are data. Whitespace is never held, except behind a token that may be the end."""
 
-    __slots__ = ("_at_start", "_count", "_run", "_tail", "tokens")
+    __slots__ = ("_at_start", "_count", "_run", "_tail", "holding", "tokens")
 
     def __init__(
         self, tokens: Markers, run: Held, count: Callable[[str], None], trim_start: bool = True
@@ -19,13 +19,10 @@ class Edges:
         self._at_start = trim_start
         self._run = run  # tokens and whitespace, with nothing else after them yet
         self._tail = ""  # could still become a token
-
-    @property
-    def holding(self) -> bool:
-        return bool(self._tail or self._run.size)
+        self.holding = False  # either of them
 
     def feed(self, text: str) -> str:
-        if not self._tail and not self._run.size and not self.tokens.may_start(text):  # most pieces
+        if not self.holding and not self.tokens.may_start(text):  # most pieces
             self._at_start = self._at_start and not text.strip()
             return text
         text, kept, at = self._tail + text, "", 0
@@ -35,6 +32,7 @@ class Edges:
                 kept += self._read_plain(text[at:start])
             if not token:
                 self._tail = text[start:]
+                self.holding = bool(self._tail or self._run.size)
                 return kept
             if self._at_start:
                 self._count("leading_token")
@@ -46,12 +44,14 @@ class Edges:
         """What is left to say when the channel ends."""
         if self._tail:
             return self.release()
+        self.holding = False
         if self._run.take():
             self._count("trailing_token")
         return ""
 
     def release(self) -> str:
         text, self._tail = self._run.take() + self._tail, ""
+        self.holding = False
         return text
 
     def _read_plain(self, text: str) -> str:

@@ -9,6 +9,7 @@ from proxy.record import Record
 
 CLIENT_LEFT = "499"  # nginx's status for it
 SUM = "sum"
+_BUCKETS = tuple(map(str, range(32)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class Histogram:
     labels: tuple[str, ...] = ()
 
     def observe(self, sheet: Sheet, value: float, *labels: str) -> None:
-        sheet.add((self.name, *labels, str(bisect_left(self.bounds, value))))
+        sheet.add((self.name, *labels, _BUCKETS[bisect_left(self.bounds, value)]))
         sheet.add((self.name, *labels, SUM), value)
 
 
@@ -88,8 +89,8 @@ def count_request(sheet: Sheet, record: Record) -> None:
         add((TOKENS.name, "completion"), record.tokens("completion_tokens") or 0)
     for rewrite in record.rewrites:
         add((REWRITES.name, rewrite))
-    for repair, count in record.repairs.items():
-        add((REPAIRS.name, *repair), count)
+    for (fixer, repair), count in record.repairs.items():
+        add((REPAIRS.name, fixer, repair), count)
     for fit, count in record.call_checks.items():
         add((TOOL_CALLS.name, fit), count)
     if record.guidance:

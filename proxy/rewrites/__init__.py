@@ -68,19 +68,16 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
     for param, declared in history.declared_tools:
         tools |= read_tools(declared, param)
     separate = optional(body, "separate_reasoning", bool) is not False
-    turn = Turn(
-        target.family,
-        tools,
-        parallel_calls=optional(body, "parallel_tool_calls", bool) is not False,
-        prior_calls=len(history.calls),
-        after_results=bool(body["messages"]) and body["messages"][-1]["role"] == "tool",
-        thinking=read_switch(body, target.family),
-        separate_reasoning=separate,
-        include_reasoning=optional(body, "include_reasoning", bool) is not False,
-        engine_splits_reasoning=target.splits_reasoning
-        and (separate or not target.dialect.reads_separate_reasoning),
-        engine_parses_calls=target.parses_calls,
-    )
+    turn = Turn(target.family, tools)  # keywords would cost twice as much
+    turn.parallel_calls = optional(body, "parallel_tool_calls", bool) is not False
+    turn.prior_calls = len(history.calls)
+    turn.after_results = bool(body["messages"]) and body["messages"][-1]["role"] == "tool"
+    turn.thinking = read_switch(body, target.family)
+    turn.separate_reasoning = separate
+    turn.include_reasoning = optional(body, "include_reasoning", bool) is not False
+    if separate or not target.dialect.reads_separate_reasoning:
+        turn.engine_splits_reasoning = target.splits_reasoning
+    turn.engine_parses_calls = target.parses_calls
     read_tool_choice(body, turn)
     turn.constraint, turn.regex = read_constraint(body)
     return turn
@@ -104,16 +101,9 @@ def _prepare(
         applied = [name for name, rewrite in rewrites.items() if rewrite(draft)]
     except RecursionError:
         raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
-    return Prepared(
-        body=body,
-        rewrites=applied,
-        dropped=list(dict.fromkeys(draft.dropped)) if draft.dropped else [],
-        turn=draft.turn,
-        stream=bool(stream),
-        choices=choices or 1,
-        request_id=request_id,
-        response_id=body_id,
-        engine_id=draft.engine_id,
-        nvext_fields=draft.nvext_fields,
-        guidance=draft.guidance,
+    dropped = list(dict.fromkeys(draft.dropped)) if draft.dropped else []
+    prepared = Prepared(
+        body, applied, dropped, draft.turn, bool(stream), choices or 1, request_id, body_id, draft.engine_id
     )
+    prepared.nvext_fields, prepared.guidance = draft.nvext_fields, draft.guidance
+    return prepared

@@ -7,13 +7,12 @@ from aiohttp import web
 from proxy.engines.target import Target
 from proxy.engines.transport import EngineRequest, Headers
 from proxy.engines.upstream import Upstream
-from proxy.errors import ApiError
 from proxy.record import Record
 from proxy.server import headers, paths
 from proxy.server.access import Access
 from proxy.server.activity import Activity
 from proxy.server.connections import ClientConnection
-from proxy.server.exchange import Exchange
+from proxy.server.exchange import Exchange, Tap
 from proxy.server.outlet import Outlet, TracedOutlet
 from proxy.trace import Trace, Transcript
 
@@ -47,16 +46,21 @@ class Courier:
     async def run(
         self, request: web.BaseRequest, exchange: Exchange, sent: EngineRequest, trace: Trace | None = None
     ) -> web.StreamResponse:
-        """Raises ApiError when the client has been sent nothing."""
+        """However this ends, the engine's work ends too. Raises ApiError when nothing has been sent."""
+        client, record = cast(ClientConnection, request.protocol), exchange.record
+        flow = self.upstream.transport.send(sent, Tap(exchange, trace) if trace else exchange)
         self._activity.exchanges[exchange] = 0
         try:
-            await exchange.run(self.upstream.transport, sent, cast(ClientConnection, request.protocol), trace)
-        except ApiError as error:
-            if error.code == "engine_unreachable":
-                self.upstream.forget()
-            error.headers = exchange.headers
-            raise
+            client.throttle(flow)
+            await exchange.ended
         finally:
-            exchange.record.answered = exchange.complete
+            client.throttle(None)
+            flow.close()
+            record.answered = exchange.complete
             self._activity.forget(exchange)
+        if record.error and not exchange.outlet.opened:
+            if record.error.code == "engine_unreachable":
+                self.upstream.forget()
+            record.error.headers = exchange.headers
+            raise record.error
         return exchange.outlet.response

@@ -2,39 +2,24 @@
 
 import asyncio
 
-from proxy.engines.transport import EngineRequest, Headers, Receiver, Transport
+from proxy.engines.transport import Headers, Receiver
 from proxy.errors import ApiError
 from proxy.record import Record
 from proxy.server import headers as header_rules
-from proxy.server.connections import ClientConnection
 from proxy.server.outlet import Outlet
 from proxy.trace import Trace
 
 
 class Exchange:
-    """Relays bytes as they come. The handler sleeps in `run` until the end: the transport calls the rest."""
+    """Relays bytes as they come. The transport calls it, and the handler sleeps until `ended` is done."""
 
-    __slots__ = ("_ended", "headers", "outlet", "record")
+    __slots__ = ("ended", "headers", "outlet", "record")
 
     def __init__(self, outlet: Outlet, record: Record) -> None:
         self.outlet = outlet
         self.record = record
         self.headers: Headers = []  # the engine's, as far as they cross
-        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-
-    async def run(
-        self, transport: Transport, request: EngineRequest, client: ClientConnection, trace: Trace | None
-    ) -> None:
-        """However this ends, the engine's work ends too. Raises ApiError when nothing has been sent."""
-        flow = transport.send(request, _Tap(self, trace) if trace else self)
-        client.throttle(flow)
-        try:
-            await self._ended
-        finally:
-            client.throttle(None)
-            flow.close()
-        if not self.outlet.opened and self.record.error:
-            raise self.record.error
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @property
     def complete(self) -> bool:
@@ -56,21 +41,21 @@ class Exchange:
         self.outlet.send()
 
     def on_body(self, data: bytes) -> None:
-        if data and not self._ended.done():
+        if data and not self.ended.done():
             self.outlet.write(data)
 
     def on_end(self, error: ApiError | None) -> None:
-        if self._ended.done():
+        if self.ended.done():
             return
         if error:
             self.record.error = error
             self.outlet.cut()
         else:
             self.outlet.send(last=True)
-        self._ended.set_result(None)
+        self.ended.set_result(None)
 
 
-class _Tap:
+class Tap:
     """Copies what the engine sends into a trace."""
 
     def __init__(self, receiver: Receiver, trace: Trace) -> None:

@@ -77,7 +77,7 @@ class Generation(Exchange):
                 self.on_end(None)
 
     def on_end(self, error: ApiError | None) -> None:
-        if self._ended.done():
+        if self.ended.done():
             return
         self._lane = None
         try:
@@ -87,7 +87,7 @@ class Generation(Exchange):
             log.exception("relay_failed", request_id=self.record.request_id)
             super().on_end(ApiError(500, "The proxy failed while relaying the reply."))
             return
-        self._ended.set_result(None)
+        self.ended.set_result(None)
 
     def _finish(self, error: ApiError | None) -> None:
         if self._body is not None and error is None:
@@ -112,7 +112,7 @@ class Generation(Exchange):
             return
         if not self.outlet.opened:
             if self.record.error and not (self.record.stream and self._reply.began):
-                return  # `run` raises it
+                return  # the courier raises it
             self._open(_STREAM_HEADERS)
         self.outlet.send(out, self._reply.ended)
 

@@ -47,7 +47,7 @@ class Observation(Exchange):
             self._rehearse(lambda: self._reply.feed(data))
 
     def on_end(self, error: ApiError | None) -> None:
-        if not self._ended.done():
+        if not self.ended.done():
             self._rehearse(lambda: self._finish(error))
         super().on_end(error)
 

@@ -24,6 +24,7 @@ _OPTIONAL = {  # a field, and the record's name for it
     "observed": "observed",
     "client_left": "client_left",
 }
+_OPTIONAL_NAMES = tuple(_OPTIONAL)
 _read_optional = attrgetter(*_OPTIONAL.values())
 
 
@@ -39,7 +40,8 @@ def log_request(record: Record) -> None:
     if record.first_token_secs is not None:
         fields["ttft_ms"] = _millis(record.first_token_secs)
     values = _read_optional(record)
-    fields.update(compress(zip(_OPTIONAL, values, strict=True), values))
+    for place in compress(range(len(values)), values):
+        fields[_OPTIONAL_NAMES[place]] = values[place]
     if record.traceparent:
         fields["traceparent"] = record.traceparent[:_LONGEST_VALUE]
     if record.usage:

@@ -26,7 +26,7 @@ from proxy.settings.schema import SettingsError
 log = structlog.get_logger()
 
 # Requests make few cycles, and by default a long history would start a collection every 700 objects.
-_GC_THRESHOLD = 50_000
+_GC_THRESHOLD = 100_000
 # While a thread reads a large request, each token waits this long for the interpreter, several times over.
 _SWITCH_SECS = 0.0005
 
