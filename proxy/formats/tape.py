@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from proxy.events import CallArgs, CallEnd, CallStart, Event, Lane, Reasoning, Text
+from proxy.events import CallArgs, CallEnd, CallStart, Event, Lane, Text
 from proxy.formats.held import Held
 from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
 from proxy.formats.markers import Markers
@@ -216,9 +216,6 @@ class Tape:
 
     def say(self, text: str) -> None:
         self.events.append(Text(text))
-
-    def think(self, text: str) -> None:
-        self.events.append(Reasoning(text))
 
     def start_call(self, name: str, well_formed: bool) -> None:
         """What is held was the call's framing."""

@@ -17,7 +17,6 @@ _DIRECTORY_BYTES = _CELLS * 96  # one line for each named cell, in the cells' or
 
 class Board:
     def __init__(self, sheets: int = 1) -> None:
-        self._sheets = sheets
         self._cells = memoryview(mmap.mmap(-1, sheets * _CELLS * _CELL_BYTES)).cast("d")
         self._directories = [mmap.mmap(-1, _DIRECTORY_BYTES) for _ in range(sheets)]
         self._in_flight = self._cells[_IN_FLIGHT::_CELLS]
