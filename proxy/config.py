@@ -154,6 +154,9 @@ class Config:
     max_body_bytes: Annotated[
         int, About(_LIMITS, "The largest request body, also after decompression.", at_least=1)
     ] = 128 << 20
+    max_buffered_bytes: Annotated[
+        int, About(_LIMITS, "The sum of the request bodies that one worker holds in memory.", at_least=1)
+    ] = 384 << 20
     max_event_bytes: Annotated[
         int, About(_LIMITS, "The largest event in an engine's stream.", at_least=1)
     ] = 64 << 20

@@ -27,6 +27,7 @@ class Record:
     response_id: str | None = None
     traceparent: str | None = None
     stream: bool = False
+    buffered_bytes: int = 0  # of its body, while that is in memory
 
     received_at: float = field(default_factory=time.time)
     started: float = field(default_factory=time.monotonic)

@@ -7,6 +7,7 @@ from proxy.errors import ApiError
 from proxy.metrics.board import Board
 from proxy.metrics.series import count_request
 from proxy.record import Record
+from proxy.server.bodies import Bodies
 from proxy.server.exchange import Exchange
 
 _LONGEST_TICK_SECS = 0.5
@@ -17,6 +18,7 @@ class Activity:
     def __init__(self, config: Config, board: Board, worker: int) -> None:
         self.board = board
         self.sheet = board.sheet(worker)
+        self.bodies = Bodies(config)
         self.draining = False
         self.exchanges: dict[Exchange, int] = {}  # each with its token events at the last look
         self.tick_secs = min(_LONGEST_TICK_SECS, config.keep_alive_secs / 4, config.header_timeout_secs / 4)
@@ -37,6 +39,7 @@ class Activity:
     def end(self, record: Record) -> None:
         self._requests -= 1
         self.sheet.set_in_flight(self._requests)
+        self.bodies.release(record)
         count_request(self.sheet, record)
 
     def forget(self, exchange: Exchange) -> None:
@@ -48,6 +51,8 @@ class Activity:
         self._look_for_tokens()
         for exchange in list(self.exchanges):
             exchange.tick(self._most_silent_ticks)
+            if exchange.record.buffered_bytes and exchange.freed_prompt:
+                self.bodies.release(exchange.record)
 
     def relayed_token_recently(self) -> bool:
         """In any worker."""

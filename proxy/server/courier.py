@@ -20,6 +20,7 @@ from proxy.trace import Trace, Transcript
 class Courier:
     def __init__(self, upstream: Upstream, access: Access, activity: Activity) -> None:
         self.upstream = upstream
+        self.read_body = activity.bodies.read
         self._access = access
         self._activity = activity
 

@@ -16,7 +16,7 @@ from proxy.record import Record
 from proxy.relay.reply import Reply
 from proxy.rewrites import Prepared
 from proxy.server import headers
-from proxy.server.bodies import json_response, read_body
+from proxy.server.bodies import json_response
 from proxy.server.courier import Courier
 from proxy.server.exchange import Exchange
 from proxy.server.generation import Generation
@@ -44,7 +44,7 @@ class Dispatcher:
         self._courier = courier
 
     async def generate(self, job: Job) -> web.StreamResponse:
-        raw = await read_body(job.request, self._config)
+        raw = await self._courier.read_body(job.request, job.record)
         if job.trace:
             job.trace.request = raw
         if self._config.observe:

@@ -13,12 +13,13 @@ from proxy.trace import Trace
 class Exchange:
     """Relays bytes as they come. The transport calls it, and the handler sleeps until `ended` is done."""
 
-    __slots__ = ("ended", "headers", "outlet", "record")
+    __slots__ = ("ended", "freed_prompt", "headers", "outlet", "record")
 
     def __init__(self, outlet: Outlet, record: Record) -> None:
         self.outlet = outlet
         self.record = record
         self.headers: Headers = []  # the engine's, as far as they cross
+        self.freed_prompt = False
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @property

@@ -8,7 +8,7 @@ from proxy.engines.transport import EngineRequest
 from proxy.errors import ApiError
 from proxy.record import Record
 from proxy.server import paths
-from proxy.server.bodies import json_response, read_body
+from proxy.server.bodies import json_response
 from proxy.server.courier import Courier
 from proxy.server.exchange import Exchange
 
@@ -17,7 +17,6 @@ _REFUSAL = "This route is not forwarded to the engine. An operator can allow it 
 
 class Forwarder:
     def __init__(self, config: Config, courier: Courier, engine_key: str | None) -> None:
-        self._config = config
         self._courier = courier
         self._engine_key = engine_key
         self._named_routes = {paths.canonical(path) for path in config.forward_route}
@@ -25,7 +24,7 @@ class Forwarder:
     async def forward(self, request: web.BaseRequest, record: Record) -> web.StreamResponse:
         if not paths.may_forward(request.method, record.path, self._named_routes):
             raise ApiError(403, _REFUSAL, code="route_not_forwarded")
-        sent = self._courier.as_it_came(request, record, await read_body(request, self._config))
+        sent = self._courier.as_it_came(request, record, await self._courier.read_body(request, record))
         if self._engine_key and record.path in paths.LAUNCH_INFO:
             return await self._without_key(sent, record, self._engine_key)
         return await self._courier.run(request, Exchange(self._courier.outlet(request), record), sent)

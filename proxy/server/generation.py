@@ -48,7 +48,7 @@ class Generation(Exchange):
     def tick(self, most_silent_ticks: int) -> None:
         if self._request and self._reply.began:
             self._request.let_go()
-            self._request = None
+            self._request, self.freed_prompt = None, True
         self._reply.catch_up()
         self.outlet.silent_ticks += 1
         if self.record.stream and self.outlet.silent_ticks >= most_silent_ticks:

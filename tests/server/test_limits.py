@@ -174,3 +174,44 @@ async def test_two_thousand_streams_run_at_once(engine, proxy):
 
     replies = await asyncio.gather(*(proxy.chat(stream=True, user=str(number)) for number in range(count)))
     assert [wire.fold(reply.data).content for reply in replies] == [str(number) for number in range(count)]
+
+
+def of_size(size, **fields):
+    return {"messages": [{"role": "user", "content": "x" * size}], **fields}
+
+
+@pytest.mark.parametrize("size", [2000, 2 << 20])
+async def test_bodies_in_memory_have_a_limit_together(engine, start_proxy, size):
+    proxy = await start_proxy(max_buffered_bytes=size // 2 * 3)
+    waiting, go = asyncio.Event(), asyncio.Event()
+
+    @engine.on_chat
+    async def slowly(asked):
+        waiting.set()
+        await go.wait()
+        asked.reply(wire.completion("ok"))
+
+    first = asyncio.create_task(proxy.chat(**of_size(size)))
+    await waiting.wait()
+    async with proxy.post(json=of_size(size)) as refused:
+        assert (refused.status, refused.headers["retry-after"]) == (429, "1")
+    go.set()
+    assert (await first).status == 200
+    assert (await proxy.chat(**of_size(2 * size))).status == 200  # alone, and nothing is left counted
+
+
+async def test_a_running_stream_holds_no_share_of_that_limit(engine, start_proxy):
+    proxy = await start_proxy(max_buffered_bytes=3000, keep_alive_secs=0.05)
+
+    @engine.on_chat
+    async def endless(asked):
+        if not asked.json.get("stream"):
+            return asked.reply(wire.completion("ok"))
+        asked.begin()
+        await asked.send(wire.chunk({"content": "One"}))
+        return await asked.hung_up()
+
+    async with proxy.post(json=of_size(2000, stream=True)) as running:
+        await running.content.readuntil(b"One")
+        await running.content.readuntil(b"keep-alive")
+        assert (await proxy.chat(**of_size(2000))).status == 200
