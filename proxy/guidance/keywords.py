@@ -28,9 +28,15 @@ _KEYWORDS = NOT_ENFORCED.union(
 
 def assertions(schema: Any) -> JsonObject:
     """A copy without annotations, which only make the request longer."""
-    if not isinstance(schema, dict) and schema is not True:
+    if schema is True:
+        return {}
+    if not isinstance(schema, dict) or not _is_list_of_names(schema.get("required", [])):
         raise UnusableSchema
-    return {} if schema is True else {key: value for key, value in schema.items() if key in _KEYWORDS}
+    return {key: value for key, value in schema.items() if key in _KEYWORDS}
+
+
+def _is_list_of_names(value: Any) -> bool:
+    return type(value) is list and all(type(name) is str for name in value)
 
 
 def type_of(value: Any) -> str:

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
+from proxy import jsonio
 from proxy.guidance.fitting import fit
 from proxy.guidance.tags import json_value
 from proxy.guidance.validation import judge
@@ -91,6 +92,7 @@ def test_what_a_grammar_cannot_enforce_is_left_out_and_reported(schema, valid):
         record(a={"$ref": "#", "minProperties": 1}),
         record(a={"const": "\ud800"}),
         {"properties": []},
+        *({"required": each} for each in ("name", [1], [None], {"name": True})),
     ],
     ids=ascii,
 )
@@ -130,6 +132,12 @@ def nested(inner):
         | dict.fromkeys(["items", "additionalProperties"], inner | st.booleans())
         | {"properties": st.dictionaries(KEYS, inner)}
     )
+
+
+@given(schemas_of(dict.fromkeys([*LIMITS, "properties", "items", "allOf", "$ref"], VALUES)))
+def test_a_malformed_schema_never_makes_a_malformed_request(inner):
+    fitted = fit(record(v=inner))
+    assert fitted is None or json.loads(jsonio.dumps(fitted.schema)) == fitted.schema
 
 
 @settings(max_examples=200)
