@@ -25,11 +25,11 @@ def read_model_files(folder: Path) -> ModelFiles:
     if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises when access is denied
         raise ValueError(f"{folder} is not a readable folder")
     config_path, generation_path = folder / "config.json", folder / "generation_config.json"
-    config = _read_object(config_path)
+    config = read_object(config_path)
     eos_ids = [
         *_eos_ids(config, config_path),
         *_eos_ids(config.get("text_config"), config_path),
-        *_eos_ids(_read_object(generation_path), generation_path),
+        *_eos_ids(read_object(generation_path), generation_path),
     ]
     model_type = config.get("model_type")
     return ModelFiles(
@@ -79,13 +79,14 @@ def _eos_ids(section: Any, path: Path) -> list[int]:
 def _read_template(folder: Path) -> str | None:
     if source := _read(folder / "chat_template.jinja"):
         return source.decode(errors="replace")
-    template = _read_object(folder / "tokenizer_config.json").get("chat_template")
+    template = read_object(folder / "tokenizer_config.json").get("chat_template")
     if isinstance(template, list):  # named variants, such as "default" and "tool_use"
         return "\n".join(str(variant.get("template")) for variant in template if isinstance(variant, dict))
     return template if isinstance(template, str) else None
 
 
-def _read_object(path: Path) -> JsonObject:
+def read_object(path: Path) -> JsonObject:
+    """Empty for a file that does not exist. Raises ValueError, naming the path."""
     data = _read(path)
     if data is None:
         return {}

@@ -1,5 +1,6 @@
 """What a tool's JSON Schema says about the type of each value. Whatever is unclear allows anything."""
 
+import re
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,6 +10,7 @@ _ALL_TYPES = frozenset(("string", "integer", "number", "boolean", "null", "array
 _ONE_TYPE = {name: frozenset([name]) for name in _ALL_TYPES}
 _TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 _COMBINATORS = frozenset(("$ref", "allOf", "anyOf", "oneOf"))
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 _MOST_STEPS = 256  # references may loop, or multiply
 
 
@@ -93,7 +95,7 @@ class _Expansion:
         groups = [[part] for part in _field(schema, "allOf", list)]
         groups += [branches for key in ("anyOf", "oneOf") if (branches := _field(schema, key, list))]
         if "$ref" in schema:
-            groups.append([self._target(schema["$ref"])])
+            groups.append([pointed_to(schema["$ref"], self._root)])
         options = [schema]
         for group in groups:
             branches = [option for branch in group for option in self.options(branch)]
@@ -106,17 +108,24 @@ class _Expansion:
         if self._steps > _MOST_STEPS:
             raise _TooComplex
 
-    def _target(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+
+def pointed_to(reference: Any, root: JsonObject) -> Any:
+    """What a JSON pointer into the schema itself names. None for any other reference."""
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        return None
+    target: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(target, dict):
+            target = target.get(step.replace("~1", "/").replace("~0", "~"))
+        elif isinstance(target, list) and _INDEX.fullmatch(step) and int(step) < len(target):
+            target = target[int(step)]
+        else:
             return None
-        target: Any = self._root
-        for step in unquote(reference).split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(place): item for place, item in enumerate(target)}
-            target = (
-                target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-            )
-        return target
+    return target
+
+
+def type_of(value: Any) -> str:
+    return _TYPE_OF.get(type(value), "null")
 
 
 def _merged(first: JsonObject, second: JsonObject) -> JsonObject:
@@ -142,7 +151,7 @@ def _types(schema: JsonObject) -> frozenset[str]:
     if type(declared) is str and declared in _ONE_TYPE and "nullable" not in schema:
         return _ONE_TYPE[declared]
     if declared is None:
-        names = [_TYPE_OF.get(type(choice), "null") for choice in _choices(schema) or ()]
+        names = [type_of(choice) for choice in _choices(schema) or ()]
     else:
         names = declared if isinstance(declared, list) else [declared]
     if not names or not all(isinstance(name, str) and name in _ALL_TYPES for name in names):

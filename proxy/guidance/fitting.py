@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from proxy import jsonio
+from proxy.formats.schema import type_of
 from proxy.guidance import patterns
 from proxy.guidance.keywords import (
     BY_TYPE,
@@ -18,7 +19,6 @@ from proxy.guidance.keywords import (
     are_distinct,
     assertions,
     common_types,
-    type_of,
     types,
 )
 from proxy.guidance.survey import MOST_BYTES, UnusableSchema, resolve, survey

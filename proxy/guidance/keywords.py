@@ -3,10 +3,10 @@
 from typing import Any
 
 from proxy import jsonio
+from proxy.formats.schema import type_of
 from proxy.guidance.survey import UnusableSchema
 from proxy.jsonio import JsonObject
 
-_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 BY_TYPE = {
     "object": ("properties", "required", "additionalProperties", "minProperties", "maxProperties"),
@@ -37,10 +37,6 @@ def assertions(schema: Any) -> JsonObject:
 
 def _is_list_of_names(value: Any) -> bool:
     return type(value) is list and all(type(name) is str for name in value)
-
-
-def type_of(value: Any) -> str:
-    return _TYPES.get(type(value), "null")
 
 
 def types(node: JsonObject) -> list[str]:

@@ -8,8 +8,8 @@ import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
+from proxy.formats.schema import pointed_to
 from proxy.jsonio import JsonObject
 
 MOST_BYTES = 128 << 10
@@ -62,16 +62,9 @@ def survey(root: JsonObject) -> Cost:
 
 
 def resolve(reference: Any, root: JsonObject) -> Any:
-    """What a JSON pointer into the schema itself names. Raises UnusableSchema for any other reference."""
-    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+    """Raises UnusableSchema unless it names a part of the schema itself."""
+    if (target := pointed_to(reference, root)) is None:
         raise UnusableSchema
-    target: Any = root
-    for step in unquote(reference).split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
-        try:
-            target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
-            raise UnusableSchema from None
     return target
 
 

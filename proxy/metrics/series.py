@@ -9,7 +9,6 @@ from proxy.record import Record
 
 CLIENT_LEFT = "499"  # nginx's status for it
 SUM = "sum"
-_BUCKETS = tuple(map(str, range(32)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +26,7 @@ class Histogram:
     labels: tuple[str, ...] = ()
 
     def observe(self, sheet: Sheet, value: float, *labels: str) -> None:
-        sheet.add((self.name, *labels, _BUCKETS[bisect_left(self.bounds, value)]))
+        sheet.add((self.name, *labels, str(bisect_left(self.bounds, value))))
         sheet.add((self.name, *labels, SUM), value)
 
 

@@ -8,9 +8,6 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from proxy import jsonio
-from proxy.jsonio import JsonObject
-
 TOKENIZER_JSON = "tokenizer.json"
 TIKTOKEN_MODEL = "tiktoken.model"
 
@@ -93,15 +90,3 @@ def read_text(path: Path) -> str | None:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text") from None
-
-
-def read_object(path: Path) -> JsonObject:
-    """Empty for a file that does not exist. Raises ValueError, naming the path."""
-    text = read_text(path)
-    try:
-        document = {} if text is None else jsonio.loads_text(text)
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise ValueError(f"{path} must hold a JSON object")
-    return document

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from proxy.config import Config
+from proxy.engines.model_files import read_object
 from proxy.errors import ApiError
 from proxy.prompts.base import ImageForm, ImageTensors, Prompt
 from proxy.prompts.codec import Codec
 from proxy.prompts.data_urls import bad_image, check_size
-from proxy.prompts.files import read_object
 from proxy.prompts.patch_grid import PatchSettings, read_patch_settings
 
 _PLACEHOLDER = "<|media_pad|>"

@@ -65,7 +65,7 @@ class Choice:
         if not (found := find(frame.raw, piece)):
             return None
         envelope, sample = found
-        if envelope != self.envelope:
+        if envelope != self.envelope:  # the old one may know that it is silent
             self.envelope = envelope
         return open_lane(envelope, sample, promise, encoder)
 

@@ -217,7 +217,7 @@ class Reply:
         for index, choice in self._choices.items():
             if not choice.finished:
                 ready.append(self._flush(index, choice))
-        return (self._send(ready) if ready else b"") + self._encoder.end(error)
+        return self._send(ready) + self._encoder.end(error)
 
     def _flush(self, index: int, choice: Choice) -> Frame:
         entry: JsonObject = {"index": index, "delta": {}, "finish_reason": None}

@@ -1,7 +1,5 @@
 """The one log line of a request. A field with nothing to say is left out."""
 
-from itertools import compress
-from operator import attrgetter
 from typing import Any
 
 import structlog
@@ -12,20 +10,6 @@ log = structlog.get_logger()
 
 _LONGEST_VALUE = 200  # for what the caller wrote
 _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
-_OPTIONAL = {  # a field, and the record's name for it
-    "status": "status",
-    "engine_request_id": "engine_id",
-    "response_id": "response_id",
-    "finish_reasons": "finish_reasons",
-    "dropped_fields": "dropped",
-    "message_hashes": "message_hashes",
-    "guidance": "guidance",
-    "call_checks": "call_checks",
-    "observed": "observed",
-    "client_left": "client_left",
-}
-_OPTIONAL_NAMES = tuple(_OPTIONAL)
-_read_optional = attrgetter(*_OPTIONAL.values())
 
 
 def log_request(record: Record) -> None:
@@ -39,9 +23,26 @@ def log_request(record: Record) -> None:
     }
     if record.first_token_secs is not None:
         fields["ttft_ms"] = _millis(record.first_token_secs)
-    values = _read_optional(record)
-    for place in compress(range(len(values)), values):
-        fields[_OPTIONAL_NAMES[place]] = values[place]
+    if record.status:
+        fields["status"] = record.status
+    if record.engine_id:
+        fields["engine_request_id"] = record.engine_id
+    if record.response_id:
+        fields["response_id"] = record.response_id
+    if record.finish_reasons:
+        fields["finish_reasons"] = record.finish_reasons
+    if record.dropped:
+        fields["dropped_fields"] = record.dropped
+    if record.message_hashes:
+        fields["message_hashes"] = record.message_hashes
+    if record.guidance:
+        fields["guidance"] = record.guidance
+    if record.call_checks:
+        fields["call_checks"] = record.call_checks
+    if record.observed:
+        fields["observed"] = record.observed
+    if record.client_left:
+        fields["client_left"] = record.client_left
     if record.traceparent:
         fields["traceparent"] = record.traceparent[:_LONGEST_VALUE]
     if record.usage:

@@ -19,7 +19,7 @@ from proxy.engines.grpc.channel import Channel, Metadata
 from proxy.engines.grpc.identity import Identity, unsupported
 from proxy.engines.grpc.sampling import usable_defaults
 from proxy.engines.grpc.stubs import common_pb2
-from proxy.engines.model_files import find_model_folder
+from proxy.engines.model_files import find_model_folder, read_object
 from proxy.engines.target import Target
 from proxy.errors import ApiError
 from proxy.jsonio import JsonObject
@@ -172,10 +172,10 @@ def _token_dialect(dialect: Dialect) -> Dialect:
 
 def _with_limits(identity: Identity, target: Target, prompter: Prompter) -> Model:
     info, folder = identity.info, target.model_dir
-    shape = files.read_object(folder / "config.json") if folder else {}
+    shape = read_object(folder / "config.json") if folder else {}
     if isinstance(text_shape := shape.get("text_config"), dict):
         shape |= text_shape
-    defaults = usable_defaults(files.read_object(folder / "generation_config.json") if folder else {})
+    defaults = usable_defaults(read_object(folder / "generation_config.json") if folder else {})
     with suppress(ValueError):  # it is often empty
         if isinstance(reported := jsonio.loads_text(info.sampling_defaults), dict):
             defaults |= usable_defaults(reported)
