@@ -176,4 +176,4 @@ def test_any_case_can_be_written_again():
     for case in (case for case in CASES if "expect" in case):
         written = cases.case_of(case["id"], rerun_of(case), 0)
         test_cases.test_case_at_any_cut(written)
-        assert written["expect"].get("content", "").strip() == case["expect"].get("content", "").strip()
+        assert written["expect"].get("content", "") == case["expect"].get("content", "")

@@ -1,16 +1,23 @@
 """Play events through a chain, check its contract, and fold what comes out."""
 
+import asyncio
+import copy
 import json
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from proxy.config import Config
+from proxy.engines.discovery import discover
 from proxy.events import CallArgs, CallEnd, CallFragment, CallStart, Finish, Reasoning, Text
 from proxy.fixers.chain import build_chain
-from proxy.formats.catalog import FAMILIES
-from proxy.turn import Turn
+from proxy.rewrites import prepare_chat
+from tests.support import wire
 
+CONFIG = Config(upstream="http://engine")
+MODEL = "m"
 CASES = [
     json.loads(line)
     for path in sorted((Path(__file__).parents[1] / "cases").glob("*.jsonl"))
@@ -84,25 +91,43 @@ def cut(events, sizes):
     return pieces
 
 
-def turn_of(case):
-    request = case.get("request", {})
-    choice, answer = request.get("tool_choice", "auto"), request.get("response_format", {})
-    parsers = case["engine"].get("engine_parsers", False)
-    return Turn(
-        FAMILIES[case["profile"]],
-        tools={t["function"]["name"]: t["function"].get("parameters", {}) for t in request.get("tools", [])},
-        tool_choice=choice if isinstance(choice, str) else "named",
-        named_tool=None if isinstance(choice, str) else choice["function"]["name"],
-        parallel_calls=request.get("parallel_tool_calls", True),
-        prior_calls=sum(len(message.get("tool_calls", [])) for message in request.get("messages", [])),
-        thinking=request.get("chat_template_kwargs", {}).get("thinking"),
-        separate_reasoning=request.get("separate_reasoning", True),
-        include_reasoning=request.get("include_reasoning", True),
-        constraint={"json_object": "json", "json_schema": "json", "regex": "regex"}.get(answer.get("type")),
-        regex=answer.get("pattern"),
-        engine_splits_reasoning=parsers,
-        engine_parses_calls=parsers,
+def body_of(case):
+    return copy.deepcopy({**wire.ASK, "model": case.get("model", MODEL), **case.get("request", {})})
+
+
+def target_of(case):
+    parsers = case.get("engine", {}).get("engine_parsers", False)
+    files = json.dumps(case.get("model_dir", {}))
+    return _discovered(
+        case["profile"], case.get("upstream", "sglang"), parsers, case.get("model", MODEL), files
     )
+
+
+@cache
+def _discovered(profile, engine, parsers, model, files):
+    async def fetch(path, body):
+        return {"data": [{"id": model}]} if path == "/v1/models" else None
+
+    # With a loop factory, the runner leaves the thread's current loop alone.
+    with TemporaryDirectory() as folder, asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        for name, content in json.loads(files).items():
+            Path(folder, name).write_text(json.dumps(content))
+        config = replace(
+            CONFIG,
+            profile=profile,
+            engine=engine,
+            engine_parsers="on" if parsers else "off",
+            model_dir=Path(folder) if json.loads(files) else None,
+        )
+        return runner.run(discover(config, fetch))
+
+
+def prepared_of(case):
+    return prepare_chat(body_of(case), target_of(case), CONFIG, None)
+
+
+def turn_of(case):
+    return prepared_of(case).turn
 
 
 def events_of(case):

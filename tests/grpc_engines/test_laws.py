@@ -55,8 +55,8 @@ async def test_the_repairs_are_those_over_http(engine, kimi):
             answers.append(wire.fold(await ask(kimi, stream, **case.get("request", {}))))
         whole, streamed = answers
         assert whole == streamed, case["id"]
-        assert whole.reasoning.strip() == expect.get("reasoning", "").strip(), case["id"]
-        assert whole.content.strip() == expect.get("content", "").strip(), case["id"]
+        assert whole.reasoning == expect.get("reasoning", ""), case["id"]
+        assert whole.content == expect.get("content", ""), case["id"]
         assert [name for name, _ in whole.calls] == [call["name"] for call in expect.get("tool_calls", [])]
         assert whole.finish == expect.get("finish_reason", "stop"), case["id"]
 
