@@ -101,7 +101,7 @@ def test_chunking_is_invisible(text, request, finish, rng):
     st.sampled_from(["reasoning_content", "both"]),
     st.randoms(use_true_random=True),
 )
-def test_the_fast_lane_equals_the_general_path(text, request, ascii_only, field, rng):
+def test_the_fast_lane_equals_the_general_path_on_broken_markup(text, request, ascii_only, field, rng):
     sent = events(contents(text, rng), ascii_only=ascii_only)
     fast, general = (
         run(sent, request, "kimi-k2.5", reasoning_field=field, worker_id=3)

@@ -1,0 +1,135 @@
+"""The fast lane gives the bytes of the general path, in every family and through every API."""
+
+import json
+import random
+import re
+from collections import Counter
+from unittest import mock
+
+import pytest
+
+from proxy.apis.routes import APIS
+from proxy.events import CallArgs, Reasoning, Text
+from proxy.formats.catalog import FAMILIES
+from proxy.relay.fast_lane import FastLane
+from tests.formats.writers import FORMATS, PLAIN
+from tests.relay.test_laws import contents, cut, events, parsed_call
+from tests.support import wire
+from tests.support.offline import new_reply
+
+TOOL = wire.tool("write", text="string", size="integer")
+SCHEMA = TOOL["function"]["parameters"]
+ASK = {**wire.ASK, "stream": True, "chat_template_kwargs": {"thinking": True}}
+REQUESTS = {
+    "chat": {**ASK, "tools": [TOOL]},
+    "completions": {"model": "m", "stream": True, "prompt": "Go."},
+    "messages": {
+        **ASK,
+        "max_tokens": 900,
+        "thinking": {"type": "adaptive"},
+        "tools": [{"name": "write", "input_schema": SCHEMA}],
+    },
+    "responses": {
+        **{key: value for key, value in ASK.items() if key != "messages"},
+        "input": "Go.",
+        "tools": [{"type": "function", "name": "write", "parameters": SCHEMA}],
+    },
+}
+GENERATING = [api for api in APIS.values() if api.count_body is None]
+# The generic profile has no markup, so any family's is text to it.
+WRITERS = [*FORMATS, ("generic", *FORMATS[0][1:])]
+
+ORDINARY = " and so the tide went out again over the sand"
+ODD = [
+    *"<>[]{}`\"'\\/\t\n\u2028\x01🌊",
+    *(" 重试", " 12", "\\n", "\n\n", "\n    ", "\n- ", "\n> ", "\n```\n", "\n~~~\n", "</", "<|", "<｜"),
+]
+
+
+def some_text(rng, odd):
+    """Ordinary words open a lane, and the rest must close it or pass through it."""
+    return "So" + ORDINARY + "".join(rng.choices([" the", " cache", "."] * 8 + odd, k=12))
+
+
+def some_stream(rng, api, layout, write, stop, kind):
+    """The engine's events. Only a damaged reply has pieces of markup in its texts, or ends early."""
+    odd = ODD
+    if kind == "damaged":
+        markup = layout.format("", "", write([("write", {"text": "x"})])) + stop
+        odd = ODD + cut(markup, rng, 40) * 2
+    thought, answer = some_text(rng, odd), some_text(rng, odd)
+    arguments = {"text": some_text(rng, odd), "size": rng.choice([3, "4"])}
+    if kind == "parsed":
+        field = rng.choice(["reasoning", "reasoning_content"])
+        deltas = [{field: piece} for piece in cut(thought, rng, 6)] + contents(answer, rng)
+        deltas += parsed_call(json.dumps(arguments), rng)
+    else:
+        # A turn with calls has no answer: some families take calls only as the whole turn.
+        calls = write([("write", arguments)] * rng.randint(1, 2)) if kind != "answer" else ""
+        deltas = contents(layout.format(thought, "" if kind == "calls" else answer, calls) + stop, rng)
+    finish = "stop"
+    if kind == "damaged" and rng.random() < 0.5:
+        deltas, finish = deltas[: rng.randrange(len(deltas))], "length"
+    ascii_only = rng.random() < 0.3
+    if api.name != "completions":
+        return events(deltas, finish, ascii_only), ascii_only
+    texts = [*((delta.get("content", ""), None) for delta in deltas), ("", finish)]
+    choices = [{"index": 0, "text": text, "finish_reason": reason} for text, reason in texts]
+    return [
+        *(wire.event({**wire.HEADER, "choices": [c]}, ascii_only) for c in choices),
+        wire.DONE,
+    ], ascii_only
+
+
+def relayed(sent, api, profile, parsers):
+    """The client's bytes, and what the record counted. Ids are the same in each run, and dates go."""
+    with mock.patch("os.urandom", random.Random(0).randbytes):
+        reply, record = new_reply(REQUESTS[api.name], profile, parsers, api)
+        out = b"".join(map(reply.feed, sent)) + reply.close()
+    out = re.sub(rb'("(?:created|completed)_at":)\d+', rb"\g<1>0", out)
+    return out, (record.repairs, record.token_events, record.finish_reasons)
+
+
+def respelled(body):
+    """The lane keeps the engine's escapes, where the general path may write the character itself."""
+    return [json.loads(line[5:]) if line.startswith(b"data: {") else line for line in body.split(b"\n")]
+
+
+@pytest.fixture
+def lane_use(monkeypatch):
+    """Counts the events that lanes relayed, by what they became."""
+    used, relay = Counter(), FastLane.relay
+
+    def counting(lane, event):
+        out = relay(lane, event)
+        used[lane.promise.output] += out is not None
+        return out
+
+    monkeypatch.setattr(FastLane, "relay", counting)
+    return used
+
+
+def test_every_family_has_a_writer():
+    assert {profile for profile, *_ in WRITERS} == set(FAMILIES)
+
+
+@pytest.mark.parametrize("api", GENERATING, ids=lambda api: api.name)
+@pytest.mark.parametrize(("profile", "layout", "write", "stop"), WRITERS, ids=[w[0] for w in WRITERS])
+def test_the_fast_lane_equals_the_general_path(api, profile, layout, write, stop, lane_use):
+    rng = random.Random(f"{profile} {api.name}")
+    thinks = {Reasoning} if layout != PLAIN and api.repaired else set()
+    lanes = {"answer": {Text, *thinks}, "calls": thinks, "damaged": set()}
+    if api.repaired:
+        lanes["parsed"] = {Text, CallArgs, *thinks}
+    for kind, expected in lanes.items():
+        sent, ascii_only = some_stream(rng, api, layout, write, stop, kind)
+        lane_use.clear()
+        with mock.patch("proxy.relay.choice.find", return_value=None):
+            general, general_counts = relayed(sent, api, profile, kind == "parsed")
+        assert not lane_use
+        fast, fast_counts = relayed(sent, api, profile, kind == "parsed")
+        assert expected <= set(+lane_use), kind
+        assert respelled(fast) == respelled(general), kind
+        assert ascii_only or fast == general, kind
+        assert fast_counts == general_counts, kind
+        assert ("chain", "fixer_failed") not in fast_counts[0]
