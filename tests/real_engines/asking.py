@@ -25,4 +25,5 @@ def ask(client, stream=False, **options):
 
 def saying(text):
     """Options that make the model write exactly this text, in its own tokens."""
-    return {"max_tokens": 300, "extra_body": {"regex": re.sub(r"[][\\.|(){}*+?^$]", r"\\\g<0>", text)}}
+    pattern = re.sub(r"[][\\.|(){}*+?^$]", r"\\\g<0>", text).replace("\n", r"\n")
+    return {"max_tokens": 300, "extra_body": {"regex": pattern}}

@@ -66,6 +66,11 @@ def kimi_sidecar(tmp_path_factory, engine_url, kimi_flags):
     yield from _sidecar(tmp_path_factory, "--upstream", engine_url, *kimi_flags)
 
 
+@pytest.fixture(scope="session")
+def qwen_sidecar(tmp_path_factory, engine_url):
+    yield from _sidecar(tmp_path_factory, "--upstream", engine_url, "--profile", "qwen3-instruct")
+
+
 def _client(url):
     with openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0) as client:
         yield client
@@ -84,3 +89,8 @@ def client(sidecar):
 @pytest.fixture
 def kimi(kimi_sidecar):
     yield from _client(kimi_sidecar.url)
+
+
+@pytest.fixture
+def qwen(qwen_sidecar):
+    yield from _client(qwen_sidecar.url)

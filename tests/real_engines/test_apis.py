@@ -77,6 +77,16 @@ def test_a_prefill_is_continued(claude):
     assert message(claude, messages=history).content[0].text.startswith(" Paris")
 
 
+@both_ways
+def test_a_prefill_is_the_answer_where_the_prompt_opens_reasoning(kimi_claude, stream):
+    thinking = {"type": "adaptive"}
+    assert [block.type for block in message(kimi_claude, stream, thinking=thinking).content] == ["thinking"]
+    history = [*QUESTION, {"role": "assistant", "content": "The capital of France is"}]
+    blocks = message(kimi_claude, stream, messages=history, thinking=thinking).content
+    assert [block.type for block in blocks] == ["text"]
+    assert blocks[0].text.startswith(" Paris")
+
+
 def test_counts(claude, client):
     request = {
         "system": "Be brief.",

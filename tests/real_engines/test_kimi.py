@@ -41,6 +41,22 @@ def test_thinking_off(kimi):
     assert not getattr(message, "reasoning_content", None)
 
 
+@both_ways
+def test_a_prefilled_answer_is_the_answer(kimi, stream):
+    """No regex here: a constrained answer is taken out of the reasoning for a reason of its own."""
+    fresh = ask(kimi, stream).choices[0].message
+    assert fresh.reasoning_content
+    assert not fresh.content
+    messages = [
+        {"role": "user", "content": "What is the capital of France?"},
+        {"role": "assistant", "content": "The capital of France is"},
+    ]
+    continuing = {"continue_final_message": True, "add_generation_prompt": False}
+    message = ask(kimi, stream, messages=messages, extra_body=continuing).choices[0].message
+    assert not getattr(message, "reasoning_content", None)
+    assert message.content.startswith(" Paris")
+
+
 def test_a_history_with_foreign_ids_and_broken_arguments(kimi, engine_log):
     def turn(arguments):
         call = {
