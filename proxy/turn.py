@@ -36,6 +36,8 @@ class Turn:
     engine_splits_reasoning: bool = False
     engine_parses_calls: bool = False
     marks_spelled_brackets: bool = False  # the reply uses SPELLED_BRACKET
+    # Where the last message stops, when the model is to continue it.
+    continues: Literal["reasoning", "content"] | None = None
 
     @property
     def allows_calls(self) -> bool:
@@ -53,13 +55,18 @@ class Turn:
     def starts_in_reasoning(self) -> bool:
         tags = self.family.reasoning
         if tags and self.prompt_tail is not None:
-            return self.prompt_tail.rstrip().endswith(tags.open)
+            return self.continues == "reasoning" or self.prompt_tail.rstrip().endswith(tags.open)
+        if self.continues:
+            return self.continues == "reasoning"
         return self.family.starts_in_reasoning(self.thinking, self.after_results)
 
     @property
     def thinking_off(self) -> bool:
-        """Whether a model that can reason was told not to. An engine may have changed the default."""
+        """Whether a model that can reason was told not to, or is past it."""
+        # Only an explicit switch counts, since an engine may have changed the default.
         tags = self.family.reasoning
+        if tags and self.continues:
+            return not self.starts_in_reasoning
         if tags and self.prompt_tail is not None:
             return self.prompt_tail.rstrip().endswith(tags.close)
         return tags is not None and self.thinking is False and not self.family.reasons(False)

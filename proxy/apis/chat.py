@@ -33,6 +33,7 @@ class ChatEncoder:
         self._id = prepared.response_id
         self._nvext = Nvext(prepared.nvext_fields, record, config.worker_id)
         self._reasoning_keys = chat_delta.REASONING_KEYS[config.reasoning_field]
+        self._disabled = config.disable_fixer
         self._record = record
 
     def frame(self, frame: Frame) -> bytes:
@@ -64,13 +65,19 @@ class ChatEncoder:
     def _patch_choices(self, frame: Frame, streamed: bool) -> bool:
         patched = False
         for part in frame.parts:
-            if fault := chat_delta.wire_fault(part, self._reasoning_keys):
+            keys = self._reasoning_keys
+            if self._disabled and "reasoning" in self._disabled:
+                keys = chat_delta.reasoning_keys_in(part) or keys
+            fault = chat_delta.wire_fault(part, keys)
+            if fault and fault[0] in self._disabled:
+                fault = None
+            if fault:
                 self._record.repairs[fault] = 1
             elif part.fixed == part.sent:
                 continue
             delta = part.fixed and as_delta(part.fixed)
             if fault or delta != part.sent:
-                chat_delta.patch(part, delta, self._reasoning_keys, streamed)
+                chat_delta.patch(part, delta, keys, streamed)
                 patched = True
         return patched
 

@@ -14,6 +14,10 @@ _NOTHING: _Channels = ("", "", [], None)
 _CHOICE_FRAME = frozenset({"index", "delta"})
 
 
+def reasoning_keys_in(part: Part) -> tuple[str, ...]:
+    return tuple(key for key in REASONING_KEYS["both"] if part.message.get(key))
+
+
 def wire_fault(part: Part, reasoning_keys: tuple[str, ...]) -> tuple[str, str] | None:
     """The fixer and kind of a fault in how the choice is spelled, which its events do not show."""
     message = part.message

@@ -46,6 +46,8 @@ class Dialect:
     takes_structural_tag: bool = False
     grammar_waits_for_reasoning: bool = False  # with a reasoning parser, a tag applies to the answer alone
     accepted: Accepted | None = None  # None: unknown fields are harmless
+    # It renders the history without a continued message, and then appends that message's text.
+    prefills_after_generation_prompt: bool = False
 
 
 # llama.cpp's /props holds the model's path and template.
@@ -65,6 +67,7 @@ SGLANG = Dialect(
     budget_path=("custom_params", "thinking_budget"),
     nvext_switches={"routed_experts": "return_routed_experts", "token_ids": "return_input_ids_in_sglext"},
     reads_separate_reasoning=True,
+    prefills_after_generation_prompt=True,
     takes_structural_tag=True,
     grammar_waits_for_reasoning=True,
 )

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
 
 from proxy.fixers.edges import Edges
-from proxy.fixers.fixer import Context
+from proxy.fixers.fixer import Context, ignore
+from proxy.fixers.reasoning_end import ReasoningEnd
 from proxy.formats.json_document import JsonDocument
-from proxy.formats.markers import Markers
 from proxy.turn import SPELLED_BRACKET
 
 if TYPE_CHECKING:
@@ -31,14 +31,14 @@ class Candidate(Protocol):
 
 
 def _uncounted_edges(context: Context) -> Edges:
-    return Edges(context.turn.family.leak_markers, context.buffer(), lambda kind: None)
+    return Edges(context.turn.family.leak_markers, context.buffer(), ignore)
 
 
 class JsonCandidate:
     """A closing tag inside one of its strings is data, and does not end the reasoning."""
 
-    def __init__(self, context: Context, enders: Markers) -> None:
-        self._enders = enders
+    def __init__(self, context: Context, end: ReasoningEnd) -> None:
+        self._end = end
         self._edges = _uncounted_edges(context)
         self._document = JsonDocument()
 
@@ -50,29 +50,27 @@ class JsonCandidate:
 
     def stands(self, whole: str) -> bool:
         # The space ends a number or a word.
-        return self.admits(" ") and (self._document.scanner.complete or not self._enders.find(whole)[1])
+        return self.admits(" ") and (
+            self._document.scanner.complete or not self._end.feed(whole, last=True)[1]
+        )
 
 
 class OpenCandidate:
     """Any text could be the answer, until a marker ends the reasoning."""
 
-    def __init__(self, enders: Markers) -> None:
-        self._enders = enders
-        self._tail = ""
+    def __init__(self, end: ReasoningEnd) -> None:
+        self._end = end
 
     def admits(self, piece: str) -> bool:
-        text = self._tail + piece
-        start, marker = self._enders.find(text)
-        self._tail = text[start:]
-        return not marker
+        return not self._end.feed(piece)[1]
 
     def stands(self, whole: str) -> bool:
-        return True
+        return not self._end.feed("", last=True)[1]
 
 
 class RegexCandidate(OpenCandidate):
-    def __init__(self, context: Context, enders: Markers, pattern: str) -> None:
-        super().__init__(enders)
+    def __init__(self, context: Context, end: ReasoningEnd, pattern: str) -> None:
+        super().__init__(end)
         self._pattern = _compiled(pattern)
         self._edges = _uncounted_edges(context)
         self._text = context.buffer()
@@ -83,7 +81,7 @@ class RegexCandidate(OpenCandidate):
         return super().admits(piece) and (self._text.size < self._next_check or self._could_match())
 
     def stands(self, whole: str) -> bool:
-        return self._could_match()
+        return super().stands(whole) and self._could_match()
 
     def _could_match(self) -> bool:
         # Each match starts from the top, so checks grow rarer to keep the total linear.

@@ -40,6 +40,10 @@ def _count(repairs: Counter[tuple[str, str]], fixer: str, kind: str) -> None:
     repairs[fixer, kind] += 1
 
 
+def ignore(kind: str) -> None:
+    """Stands in for a counter where text is read on trial."""
+
+
 class Fixer:
     """A fixer counts a repair no later than it lets the changed output go, and flushes on Finish."""
 

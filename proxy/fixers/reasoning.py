@@ -9,10 +9,9 @@ from typing import Literal
 from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.candidates import Candidate, JsonCandidate, OpenCandidate, RegexCandidate
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued
+from proxy.fixers.reasoning_end import ReasoningEnd
 from proxy.formats.family import THINK_TAGS
-from proxy.formats.markers import markers_of
 
-_NO_ENDERS = markers_of()
 _LONGEST_INDENT = 256  # whitespace before an opening tag
 
 
@@ -25,8 +24,8 @@ class ReasoningSplit(Fixer):
         self._tags = None if turn.family.channels else turn.family.reasoning  # channels have been split
         self._state: Literal["start", "reasoning", "content"] = "start" if self._tags else "content"
         self._source: type[Text] | type[Reasoning] = Text  # the events in which the reasoning arrives
-        self._tail = ""  # could still become a marker
-        self._enders = _NO_ENDERS
+        self._start = ""  # could still become the opening tag
+        self._end: ReasoningEnd  # set when reasoning begins
         self._candidate: Candidate | None = None
         self._doubted = context.buffer()
         self._untouched = True  # no text has been filed yet
@@ -57,9 +56,11 @@ class ReasoningSplit(Fixer):
             if lane.output is not Reasoning:
                 return lane
             return Lane(Text) if self._misfiled and "misfiled" in self._counted else None
-        if self._state == "start" or self._tail or self._candidate or self._untouched:
+        if self._state == "start" or self._end.held or self._candidate or self._untouched:
             return None
-        return continued(lane, Lane(Reasoning, self._enders.stops)) if lane.output is self._source else None
+        return (
+            continued(lane, Lane(Reasoning, self._end.markers.stops)) if lane.output is self._source else None
+        )
 
     def _read_text(self, event: Text, out: list[Event]) -> None:
         if self._state == "start":
@@ -81,7 +82,7 @@ class ReasoningSplit(Fixer):
 
     def _read_start(self, text: str, out: list[Event]) -> None:
         assert self._tags
-        text, self._tail = self._tail + text, ""
+        text, self._start = self._start + text, ""
         body, opener = text.lstrip(), self._tags.open
         near_start = len(text) - len(body) <= _LONGEST_INDENT
         if near_start and body.startswith(opener):
@@ -89,7 +90,7 @@ class ReasoningSplit(Fixer):
             self._frame(text[: len(text) - len(body) + len(opener)], out)
             self._read_reasoning(body[len(opener) :], out)
         elif near_start and opener.startswith(body):
-            self._tail = text
+            self._start = text
         else:
             self._start_untagged(text, out)
 
@@ -107,16 +108,15 @@ class ReasoningSplit(Fixer):
         self._state, self._source = "reasoning", source
         markup = None if self._turn.family.channels else self._turn.family.markup
         parsed = self._turn.allows_calls and "calls" not in self._context.config.disable_fixer
-        openers = markup.ends_reasoning if markup and parsed else ()
-        closer = (self._tags.close,) if self._tags and source is Text else ()
-        self._enders = markers_of(*closer, *openers)
+        tags = self._tags if source is Text else None
+        self._end = ReasoningEnd(self._context, tags, markup if parsed else None)
 
     def _enter_engine_reasoning(self, out: list[Event]) -> None:
         if self._state == "reasoning":
             self._leave(out)
-        elif self._tail:
-            out.append(Text(self._tail))
-            self._tail = ""
+        elif self._start:
+            out.append(Text(self._start))
+            self._start = ""
         self._enter(Reasoning)
         if not self._untouched:
             return
@@ -124,15 +124,16 @@ class ReasoningSplit(Fixer):
         turn, family = self._turn, self._turn.family
         expected = family.channels or family.reasons(turn.thinking) or turn.starts_in_reasoning
         unexpected = not expected and (turn.thinking is False or family.has_markers)
-        self._candidate = OpenCandidate(self._enders) if unexpected else self._constrained_answer()
+        self._candidate = OpenCandidate(self._end.another()) if unexpected else self._constrained_answer()
 
     def _constrained_answer(self) -> Candidate | None:
         turn = self._turn
         if turn.constraint == "regex" and turn.regex is not None:
-            return RegexCandidate(self._context, self._enders, turn.regex)
+            return RegexCandidate(self._context, self._end.another(), turn.regex)
         if turn.constraint in ("regex", "grammar"):
-            return OpenCandidate(self._enders)
-        return JsonCandidate(self._context, self._enders) if turn.constraint or turn.forces_call else None
+            return OpenCandidate(self._end.another())
+        is_json = turn.constraint or turn.forces_call
+        return JsonCandidate(self._context, self._end.another()) if is_json else None
 
     def _read_reasoning(self, text: str, out: list[Event]) -> None:
         if self._after_tag and self._source is Text:
@@ -143,26 +144,27 @@ class ReasoningSplit(Fixer):
             elif self._candidate.admits(text):
                 return
             self._candidate, text = None, self._doubted.take()
-        text = self._tail + text
-        start, marker = self._enders.find(text)
-        self._think(text[:start], out)
-        self._tail = "" if marker else text[start:]
+        self._split(text, out)
+
+    def _split(self, text: str, out: list[Event], last: bool = False) -> None:
+        reasoning, marker, rest = self._end.feed(text, last)
+        self._think(reasoning, out)
         if not marker:
             return
         if self._tags and marker == self._tags.close:
             self._frame(marker, out)
-            start += len(marker)
+            rest = rest.removeprefix(marker)
         elif self._source is Reasoning:
             self._misfiled = True
             self._count_once("misfiled")
         self._leave(out)
-        if start < len(text):
-            self._read_text(Text(text[start:]), out)
+        if rest:
+            self._read_text(Text(rest), out)
 
     def _settle(self, event: Event, out: list[Event]) -> None:
         """A call or the end has come, so nothing more can complete what is held."""
         if self._state == "start":
-            text, self._tail = self._tail, ""
+            text, self._start = self._start, ""
             self._start_untagged(text, out)
         if type(event) is Finish and event.reason not in NATURAL_ENDS:
             self._leave(out, closed=False)
@@ -179,10 +181,11 @@ class ReasoningSplit(Fixer):
         if self._candidate is not None:
             self._candidate = None
             self._read_reasoning(self._doubted.take(), out)
-        self._think(self._tail, out)
+        if self._state == "reasoning" and self._end.held:
+            self._split("", out, last=True)
         if self._owes_tag and closed:
             out.append(Reasoning((self._tags or THINK_TAGS).close))
-        self._state, self._tail, self._owes_tag = "content", "", False
+        self._state, self._owes_tag = "content", False
 
     def _think(self, text: str, out: list[Event]) -> None:
         if not text:

@@ -20,12 +20,6 @@ Outcome = Literal[
 ]
 SENT: tuple[Outcome, ...] = ("guided", "partial")
 
-# Ways to shape the output that the proxy does not read itself. A prefill may end inside a call.
-_OTHER_CONSTRAINTS = (
-    *("guided_json", "guided_grammar", "guided_choice", "structural_tag", "json_schema", "grammar"),
-    "continue_final_message",
-)
-
 
 def guided_calls(draft: "Draft") -> bool:
     """A forced call becomes part of the grammar, since engines refuse one beside a constraint."""
@@ -80,16 +74,14 @@ def _reasoning(draft: "Draft") -> Literal["open", "may_open", "none"]:
 
 def _obstacle(draft: "Draft", offered: list[Any]) -> Outcome | None:
     body, turn, target = draft.body, draft.turn, draft.target
-    # The schema that `tool_choice` has just made is not the caller's, and gives way.
-    kind = (body.get("response_format") or {}).get("type")
-    if turn.constraint or kind not in (None, "text", "json_schema") or any(map(body.get, _OTHER_CONSTRAINTS)):
+    if turn.constraint or body.get("continue_final_message"):  # a prefill may end inside a call
         return "caller_constraint"
     if not grammar.covers(turn.family):
         return "unsupported_profile"
     if not target.dialect.takes_structural_tag:
         return "unsupported_engine"
     is_other_choice = turn.tool_choice == "auto" and type(body.get("tool_choice")) is dict
-    if is_other_choice or (turn.forces_call and target.parses_calls):
+    if is_other_choice or (turn.forces_call and (target.parses_calls or not draft.fixers_read_calls)):
         return "left_to_engine"
     # The grammar would make a custom or hosted tool impossible to call.
     return None if all(tool.get("function") for tool in offered) else "unsupported_schema"

@@ -20,11 +20,12 @@ _RETRY_EVERY = 32
 
 
 class Choice:
-    __slots__ = ("_chain", "_record", "_unused_lanes", "envelope", "finished", "lane")
+    __slots__ = ("_chain", "_record", "_unused_lanes", "_verbatim", "envelope", "finished", "lane")
 
-    def __init__(self, chain: Chain | None, record: Record) -> None:
+    def __init__(self, chain: Chain | None, record: Record, verbatim: bool = False) -> None:
         self._chain = chain  # None relays events as they came
         self._record = record
+        self._verbatim = verbatim  # even call fragments and repeated finishes pass
         self._unused_lanes = 0
         self.envelope: Envelope | None = None  # of the latest lane
         self.lane: FastLane | None = None
@@ -34,6 +35,9 @@ class Choice:
         """`events` is not empty."""
         if self.lane:
             self.catch_up()
+        if self._verbatim:
+            self.finished |= type(events[-1]) is Finish
+            return [event for event in events if event != Finish(None)]
         if self.finished:  # TensorRT-LLM repeats the finish of an ended choice
             return _as_they_came([event for event in events if not isinstance(event, Finish)])
         self.finished = type(events[-1]) is Finish

@@ -7,7 +7,7 @@ from proxy.apis.base import Api, Encoder
 from proxy.config import Config
 from proxy.errors import ApiError
 from proxy.events import Finish
-from proxy.fixers.chain import build_chain
+from proxy.fixers.chain import FIXER_NAMES, build_chain
 from proxy.frames import Frame, Part
 from proxy.jsonio import JsonObject
 from proxy.record import Record
@@ -192,11 +192,15 @@ class Reply:
                 choice.catch_up()
 
     def _add_choice(self, index: int) -> Choice:
-        record, repaired = self._record, self.api.repaired
+        record, disabled = self._record, self._config.disable_fixer
+        all_off = bool(disabled) and set(FIXER_NAMES) <= set(disabled)
+        # The other APIs need a chain to mark where calls start and end, and gRPC to take its marks out.
+        verbatim = all_off and self.api.native and not self._turn.marks_spelled_brackets
+        repaired = self.api.repaired and not verbatim
         chain = (
             build_chain(self._turn, self._config, record.repairs, record.call_checks) if repaired else None
         )
-        choice = self._choices[index] = Choice(chain, record)
+        choice = self._choices[index] = Choice(chain, record, verbatim)
         return choice
 
     def _send(self, ready: list[Frame]) -> bytes:

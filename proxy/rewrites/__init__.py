@@ -17,6 +17,7 @@ from proxy.rewrites.fields import optional, required
 from proxy.rewrites.history import History, hash_message, read_history
 from proxy.rewrites.ids import check_id, new_engine_id, read_body_id
 from proxy.rewrites.nvext import wanted_fields
+from proxy.rewrites.prefill import read_continuation
 from proxy.rewrites.thinking import read_switch
 from proxy.rewrites.tools import read_tool_choice, read_tools
 from proxy.turn import Turn
@@ -73,6 +74,7 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
     turn.prior_calls = len(history.calls)
     turn.after_results = bool(body["messages"]) and body["messages"][-1]["role"] == "tool"
     turn.thinking = read_switch(body, target.family)
+    turn.continues = read_continuation(body, target)
     turn.separate_reasoning = separate
     turn.include_reasoning = optional(body, "include_reasoning", bool) is not False
     if separate or not target.dialect.reads_separate_reasoning:
@@ -94,7 +96,7 @@ def _prepare(
     request_id = body_id or check_id(header_id, "X-Request-Id")
     draft.engine_id = new_engine_id(request_id) if request_id else None
     draft.nvext_fields = wanted_fields(body)
-    draft.guided_calls = config.guided_calls
+    draft.guided_calls, draft.disabled_fixers = config.guided_calls, config.disable_fixer
     if config.disable_rewrite:
         rewrites = {name: each for name, each in rewrites.items() if name not in config.disable_rewrite}
     try:

@@ -17,7 +17,9 @@ def eos_ids(draft: Draft) -> bool:
 
 def special_tokens(draft: Draft) -> bool:
     """Markers must reach the fixers, with no spaces added around them."""
-    if not draft.target.family.has_markers:
+    family = draft.target.family
+    for_reasoning = (family.reasoning or family.channels) and "reasoning" not in draft.disabled_fixers
+    if not (for_reasoning or (family.calls and draft.fixers_read_calls)):
         return False
     changed = assign(draft.body, "skip_special_tokens", False)
     if path := draft.target.dialect.token_spacing_path:

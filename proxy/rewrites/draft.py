@@ -21,6 +21,13 @@ class Draft:
     guided_calls: str = "off"  # the setting
     guidance: Outcome | None = None
     dropped: list[str] = field(default_factory=list)
+    disabled_fixers: tuple[str, ...] = ()  # no rewrite may rely on one of these
+
+    @property
+    def fixers_read_calls(self) -> bool:
+        """Whether a call that arrives as text becomes a call."""
+        is_framed = self.target.family.channels is not None
+        return "calls" not in self.disabled_fixers and not (is_framed and "reasoning" in self.disabled_fixers)
 
 
 # A rewrite depends on nothing but the draft, changes nothing else, and says whether it changed the body.

@@ -100,10 +100,13 @@ def _check_call(call: Any, path: str) -> bool:
 
 def hash_message(message: JsonObject) -> str:
     """The start of sha256(role + NUL + text), where text parts are joined with nothing between them."""
-    content = message.get("content") or ""
-    text = content if isinstance(content, str) else "".join(map(_part_text, content))
-    data = f"{message['role']}\0{text}".encode("utf-8", "surrogatepass")
+    data = f"{message['role']}\0{text_of(message)}".encode("utf-8", "surrogatepass")
     return hashlib.sha256(data).hexdigest()[:_HASH_DIGITS]
+
+
+def text_of(message: JsonObject) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(map(_part_text, content))
 
 
 def _part_text(part: Any) -> str:

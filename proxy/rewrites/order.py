@@ -1,7 +1,7 @@
 """Every rewrite, by the name that --disable-rewrite takes, in the order in which they run."""
 
 from proxy.guidance.rewrite import guided_calls
-from proxy.rewrites import constraints, decoding, ids, messages, nvext, strict, thinking, tools
+from proxy.rewrites import constraints, decoding, ids, messages, nvext, prefill, strict, thinking, tools
 from proxy.rewrites.draft import Rewrite
 
 # What the model and its template need, whichever engine runs them.
@@ -21,6 +21,7 @@ _FOR_THE_MODEL: dict[str, Rewrite] = {
 _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "request_id": ids.request_id,
     "history_reasoning": messages.history_reasoning,
+    "prefill": prefill.prefill,
     "thinking_budget": thinking.thinking_budget,
     "reasoning_effort": thinking.reasoning_effort,
     "include_reasoning": thinking.include_reasoning,

@@ -12,6 +12,11 @@ _NO_LOSS = frozenset(
     {"request_id", "nvext", "parallel_tool_calls", "separate_reasoning", "include_reasoning"}
     | {"metadata", "store", "service_tier", "prompt_cache_key", "safety_identifier", "cache_control"}
 )
+_HONOURED_BY = {
+    "parallel_tool_calls": "call_shape",
+    "separate_reasoning": "reasoning",
+    "include_reasoning": "reasoning",
+}
 _NESTED = {
     "stream_options": frozenset({"include_usage", "continuous_usage_stats"}),
     "response_format": frozenset({"type", "schema", "json_schema", "regex", "ebnf", "format"}),
@@ -37,6 +42,9 @@ def _fit(draft: Draft, allowed: Set[str], renamed: Mapping[str, str]) -> bool:
         if theirs in body:
             put(body, (ours,), body.pop(theirs))
             changed = True
+    if draft.disabled_fixers:
+        unread = [key for key, fixer in _HONOURED_BY.items() if fixer in draft.disabled_fixers]
+        draft.dropped += [key for key in unread if body.get(key) is False and key not in allowed]
     changed |= _keep(body, allowed, "", draft.dropped)
     changed |= _remove_refused_combinations(body, draft.dropped)
     for key, keys in _NESTED.items():

@@ -123,4 +123,6 @@ def include_reasoning(draft: Draft) -> bool:
     """The fixers hide the reasoning instead of the engine, which would drop a call written inside it."""
     if draft.turn.include_reasoning or not draft.target.dialect.reads_include_reasoning:
         return False
+    if "reasoning" in draft.disabled_fixers:
+        return False
     return draft.target.family.has_markers and remove(draft.body, "include_reasoning")

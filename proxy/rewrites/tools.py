@@ -54,7 +54,7 @@ def read_tool_choice(body: JsonObject, turn: Turn) -> None:
 def tool_choice(draft: Draft) -> bool:
     """The engine still renders the tools, and a forced call becomes JSON that the fixers turn into a call."""
     turn, dialect = draft.turn, draft.target.dialect
-    if not turn.tools or turn.tool_choice == "none":
+    if not turn.allows_calls or not draft.fixers_read_calls:
         return False
     lacks_parser = dialect.tools_need_parser and not draft.target.parses_calls
     if turn.tool_choice == "auto":

@@ -167,6 +167,7 @@ def _token_dialect(dialect: Dialect) -> Dialect:
         reads_include_reasoning=False,
         tools_need_parser=True,
         accepted=None,
+        prefills_after_generation_prompt=False,
     )
 
 

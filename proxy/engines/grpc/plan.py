@@ -25,7 +25,6 @@ _NOT_CARRIED = (
     *("best_of", "use_beam_search", "length_penalty", "bad_words", "allowed_token_ids", "prompt_logprobs"),
     *("truncate_prompt_tokens", "lora_path", "lora_request", "cache_salt", "priority", "custom_params"),
     *("custom_logit_processor", "thinking_token_budget", "stop_regex", "chat_template"),
-    *("guided_json", "guided_grammar", "guided_choice", "json_schema", "grammar", "structural_tag"),
 )
 
 
@@ -69,7 +68,7 @@ async def _images(model: Model, prepared: Prepared, config: Config) -> list[byte
 def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes]) -> Plan:
     body, turn, service = prepared.body, prepared.turn, model.identity.service
     sampling = read_sampling(body, chat, model.sampling_defaults, model.vocabulary_size)
-    guide, stops = read_guide(body, turn.regex), read_stops(body)
+    guide, stops = read_guide(body), read_stops(body)
     prompts = [_render(model, prepared, images)] if chat else _completion_prompts(model, body, sampling)
     stop_ids = _stop_ids(model, body, sampling, prompts[0])
     # One message for a whole reply saves both sides much CPU. SGLang's would not say which choice it is.
