@@ -1,7 +1,7 @@
 """A call that ends the turn inside reasoning moves to the content, where it is parsed.
 
 Qwen and GLM also draft calls while they think. So markup in the reasoning is held, and stays reasoning if
-anything but more calls follows it.
+anything but more calls follows it. One that is only shown, in Markdown code, is no draft.
 """
 
 from dataclasses import replace
@@ -10,6 +10,7 @@ from itertools import count
 from proxy.events import CallEnd, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, joined, narrowed
+from proxy.formats.fences import Lookahead
 from proxy.formats.parser import CallParser, Markup
 
 
@@ -19,6 +20,7 @@ class DraftedCalls(Fixer):
     def __init__(self, context: Context, markup: Markup) -> None:
         super().__init__(context)
         self._markup = markup
+        self._quoting = markup.quoting()
         self._tail = ""  # could still become an opener
         self._draft: _Draft | None = None
 
@@ -62,12 +64,25 @@ class DraftedCalls(Fixer):
             if self._draft and not self._draft.admits(opener):
                 self._release(out)
             if self._draft is None:
-                self._draft = _Draft(self._context, self._markup)
-                self._draft.admits(opener)
-            self._draft.reasoning.add(opener)
+                self._draft = self._start(opener)
+            if self._draft:
+                self._draft.reasoning.add(opener)
+            else:
+                out.append(Reasoning(opener))
+            self._quoting.read(opener)
             at = start + len(opener)
 
+    def _start(self, opener: str) -> "_Draft | None":
+        quoted = self._quoting.verdict(opener)
+        if quoted:
+            return None
+        lookahead = Lookahead(self._quoting.fences) if quoted is None else None
+        draft = _Draft(self._context, self._markup, lookahead)
+        draft.admits(opener)
+        return draft
+
     def _add(self, text: str, out: list[Event]) -> None:
+        self._quoting.read(text)
         if self._draft is None:
             out.append(Reasoning(text))
         elif not self._draft.reasoning.add(text):
@@ -87,7 +102,8 @@ class DraftedCalls(Fixer):
 class _Draft:
     """It parses the markup on trial, to learn whether that is calls and nothing else."""
 
-    def __init__(self, context: Context, markup: Markup) -> None:
+    def __init__(self, context: Context, markup: Markup, lookahead: Lookahead | None) -> None:
+        self._lookahead = lookahead  # if a code span may yet close around its opener
         self.reasoning = context.buffer()
         self.content = context.buffer()
         self._parser = CallParser(markup, replace(context.for_parser(_ignore), indexes=count()))
@@ -95,12 +111,20 @@ class _Draft:
         self._started = self._ended = 0
 
     def admits(self, text: str) -> bool:
+        if self._lookahead:
+            self._lookahead.read(text)
+            if self._lookahead.found:
+                return False
         return self._holds_no_prose(self._parser.feed(text))
 
     def outlasts(self, content: str) -> bool:
         return self.content.add(content) and self._holds_no_prose([Text(content)])
 
     def is_calls(self) -> bool:
+        if self._lookahead:
+            self._lookahead.end()
+            if self._lookahead.found:
+                return False
         is_clean = self._holds_no_prose(self._parser.finish(cut=True)) and not self._prose.end().strip()
         return is_clean and 0 < self._started == self._ended
 

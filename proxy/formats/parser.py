@@ -3,14 +3,19 @@
 Markup is held until it names a tool. Then it was framing; otherwise it goes out as text.
 """
 
+import re
+
 from proxy.events import Event, Lane, Text
-from proxy.formats.fences import Fences
+from proxy.formats.fences import Fences, Lookahead
 from proxy.formats.markers import Markers
 from proxy.formats.names import offered_tool
+from proxy.formats.quoting import Quoting
 from proxy.formats.shape import CallShape, Place
 from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
 
 _SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
+_PLAIN = re.compile(r"[^`\r\n]*")
+_CALL = "x"  # to Markdown a real call is one word, whatever its arguments hold
 
 
 class Markup:
@@ -40,6 +45,10 @@ class Markup:
         self.ends_reasoning = tuple(marker for shape in shapes for marker in shape.ends_reasoning)
         self.drafts = Markers(tuple(m for shape in shapes if not shape.control_tokens for m in shape.openers))
         self.holds_start = bool(self.bare or self.ordinary or any(shape.lead for shape in shapes))
+        self._section_ends = Markers(tuple(self.section_close))
+
+    def quoting(self) -> Quoting:
+        return Quoting(self.section_open, self._section_ends)
 
 
 class CallParser:
@@ -48,7 +57,8 @@ class CallParser:
     def __init__(self, markup: Markup, context: ParserContext) -> None:
         self._markup = markup
         self._tape = Tape(context)
-        self._fences = Fences() if markup.ordinary else None
+        self._quoting = markup.quoting() if markup.ordinary else None
+        self._noted = 0  # how much of the held text it has read already
         self._in_section = False
         self._owed: set[str] = set()  # closers that belong to a call, and so are framing
         self._engine_called_last = False
@@ -80,6 +90,9 @@ class CallParser:
         kept = "" if is_residue else held + (stub if len(stub) < _SHORTEST_STUB else "")
         if kept != held + stub:
             tape.context.count("residue")
+        if self._quoting:
+            self._quoting.read(kept[self._noted :])
+        self._noted = 0
         self._reader = self._read_text()
         self._owed, self._engine_called_last = self._markup.closers, True
         return [Text(kept)] if kept else []
@@ -93,7 +106,9 @@ class CallParser:
         if markup.holds_start:
             first = yield from tape.after_space()
             if markup.bare and first == "{":
-                if (yield from self._read_call(markup.bare, Place("", False, True))):
+                if self._is_indented_code():
+                    tape.release(self._say)
+                elif (yield from self._read_call(markup.bare, Place("", False, True))):
                     yield from self._read_markup(after_call=True)
             else:
                 yield from self._read_markup(at_start=True)
@@ -103,18 +118,66 @@ class CallParser:
 
     def _read_text(self) -> Reading[None]:
         tape, markup = self._tape, self._markup
-        write = self._say if self._fences else tape.say
-        while marker := (yield from tape.copy(markup.markers, write, self._text_lane)):
-            if self._fences and marker in markup.ordinary and self._fences.in_code():
-                tape.skip(marker)
-                self._say(marker)
+        write = self._say if self._quoting else tape.say
+        while (yield from tape.copy(markup.markers, write, self._text_lane)):
+            yield from self._read_markup()
+
+    def _is_indented_code(self) -> bool:
+        """At the start of the answer, where only whitespace is held."""
+        if not self._tape.held.size:
+            return False
+        fences = Fences()
+        fences.read(self._tape.held.peek())
+        return fences.in_code()
+
+    def _is_quoted(self, marker: str) -> Reading[bool]:
+        """Whether the marker that comes next is only shown. The tape is left where it was."""
+        tape, quoting = self._tape, self._quoting
+        if quoting is None or marker not in self._markup.ordinary:
+            return False
+        before = tape.held.peek()
+        quoting.read(before[self._noted :])
+        self._noted = len(before)
+        verdict = quoting.verdict(marker)
+        if verdict is None:
+            verdict = yield from self._look_ahead(quoting.fences)
+            tape.rewind()
+            tape.take(before)
+        if not verdict:
+            quoting.end_example()
+        return verdict
+
+    def _look_ahead(self, fences: Fences) -> Reading[bool]:
+        """Holds text until it shows whether an open run of backticks starts code."""
+        tape, lookahead = self._tape, Lookahead(fences)
+        piece = ""
+        while lookahead.found is None:
+            following = yield from tape.peek()
+            if not following:
+                lookahead.end()
+            elif tape.held.size > tape.context.max_held_chars:
+                tape.context.count("overflow")
+                break
             else:
-                yield from self._read_markup()
+                may_decide = following in "`\r\n" or piece == "`"
+                piece = tape.take(following) if may_decide else (yield from tape.span(_PLAIN))
+                lookahead.read(piece)
+        return fences.settle(lookahead)
 
     def _read_markup(self, at_start: bool = False, after_call: bool = False) -> Reading[None]:
         """A run of markers, calls and the whitespace between them."""
         tape, markup = self._tape, self._markup
+        is_first = not after_call
+        in_real_section = False
         while marker := (yield from tape.ahead(markup.markers)):
+            opens = marker in markup.section_open or (marker in markup.shapes and not in_real_section)
+            if (is_first or opens) and (yield from self._is_quoted(marker)):
+                tape.take(marker)
+                after_call = False
+                break
+            is_first = False
+            if marker in markup.section_open or marker in markup.section_close:
+                in_real_section = marker in markup.section_open
             if marker in self._owed or (after_call and marker in markup.closers):
                 self._drop_closer(marker)
             elif marker in markup.shapes:
@@ -148,8 +211,10 @@ class CallParser:
         calls = tape.calls
         try:
             yield from shape.read(tape, place)
+            self._note_calls(calls)
             return True
         except Mismatch:
+            self._note_calls(calls)
             is_unmarked = place.opener not in shape.structure and not place.in_section
             if is_unmarked and place.at_start and not tape.calls:
                 tape.rewind()  # it may be a JSON answer
@@ -162,6 +227,11 @@ class CallParser:
             if tape.calls > calls:
                 self._owed, self._engine_called_last = self._markup.closers, False
 
+    def _note_calls(self, calls_before: int) -> None:
+        if self._quoting and self._tape.calls > calls_before:
+            self._quoting.read(_CALL)
+            self._noted = 0
+
     def _drop_closer(self, marker: str) -> None:
         tape, markup = self._tape, self._markup
         if self._engine_called_last:
@@ -170,11 +240,15 @@ class CallParser:
             tape.release(self._say)
         tape.skip(marker)
         tape.drop()
+        self._noted = 0
         self._owed = self._owed - markup.call_close if marker in markup.call_close else set()
 
     def _say(self, text: str) -> None:
-        if self._fences:
-            self._fences.read(text)
+        if self._quoting and self._noted:
+            self._quoting.read(text[self._noted :])
+            self._noted = max(0, self._noted - len(text))
+        elif self._quoting:
+            self._quoting.read(text)
         self._tape.say(text)
 
     def _text_lane(self) -> Lane:
