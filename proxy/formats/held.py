@@ -30,6 +30,19 @@ class Held:
         self.size = 0
         return text
 
+    def take_last(self, size: int) -> str:
+        """Costs time for the part that is taken, not for all that is held."""
+        parts: list[str] = []
+        found = 0
+        while found < size:
+            parts.append(self._parts.pop())
+            found += len(parts[-1])
+        text = "".join(reversed(parts))
+        if found > size:
+            self._parts.append(text[: found - size])
+        self.size -= size
+        return text[found - size :]
+
     def sibling(self) -> "Held":
         """An empty buffer with the same limit."""
         return Held(self._limit)

@@ -23,6 +23,8 @@ _WORDS = {"True": "true", "False": "false", "None": "null", "true": "true", "fal
 _ESCAPES = dict(zip("\\'\"abfnrtv", "\\'\"\a\b\f\n\r\t\v", strict=True)) | {"\n": ""}
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
+_BEFORE_STRING = (":", "[", ",", "{")
+_AFTER_STRING = (",", "}", "]", ":", "<", "")  # "<" starts the call's closer, where the brace is lost
 
 
 class LiteralReader:
@@ -32,6 +34,7 @@ class LiteralReader:
         self._tape = tape
         self._quote = markers_of(quote) if quote else None
         self._depth = 0
+        self._last = ""  # the string's last character so far, apart from whitespace
         self.parts: list[str] = []
 
     def _write(self, json_text: str) -> None:
@@ -107,16 +110,36 @@ class LiteralReader:
             return False
         tape.take(quote)
         self._write('"')
-        while (end := (yield from tape.copy(ends, self._copied, lambda: self._string_lane(ends)))) == "\\":
-            tape.take(end)
-            yield from self._escape(raw)
+        in_pair = False  # of quotes inside the string
+        self._last = ""
+        while end := (yield from tape.copy(ends, self._copied, lambda: self._string_lane(ends))):
+            if end == "\\":
+                tape.take(end)
+                yield from self._escape(raw)
+            elif ends is self._quote and (in_pair or not (yield from self._ends_string(end))):
+                in_pair = not in_pair and self._last in _BEFORE_STRING
+                tape.skip(end)
+                self._copied(end)
+            else:
+                break
         if not end:
             raise Mismatch
         tape.take(quote)
         self._write('"')
         return True
 
+    def _ends_string(self, quote: str) -> Reading[bool]:
+        """Raw text has no escapes, so a quote ends it only if the call goes on behind it."""
+        tape = self._tape
+        start = tape.position
+        tape.take(quote)
+        following = yield from tape.after_space()
+        is_doubled = yield from tape.ahead(markers_of(quote))
+        tape.give_back(tape.position - start)
+        return following in _AFTER_STRING and not is_doubled
+
     def _copied(self, text: str) -> None:
+        self._last = text.rstrip()[-1:] or self._last
         self._tape.held.add(text)
         self._write_string(text)
         self._tape.check_room()

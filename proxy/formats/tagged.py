@@ -4,7 +4,6 @@ CALL_OPEN name NAME_CLOSE  KEY_OPEN key KEY_CLOSE VALUE_OPEN text VALUE_CLOSE  â
 """
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,10 +13,10 @@ from proxy.formats.names import read_name
 from proxy.formats.schema import ANYTHING, Schema
 from proxy.formats.shape import CallShape, Place, Spellings
 from proxy.formats.tape import Mismatch, Reading, Tape
+from proxy.formats.value_ends import SPELLED_NEWLINE, ValueEnds, ValueTags, take_gap
 from proxy.formats.values import RawValue
 
 _ATTRIBUTE = re.compile(r"""(?<![\w-])([\w-]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']*[^\s"'/]))""")
-_SPELLED_NEWLINE = "\\n"  # GLM sometimes writes one between tags
 _TEXT = frozenset({"string"})
 _NOT_TEXT = ANYTHING.types - _TEXT
 
@@ -30,7 +29,7 @@ class TaggedCalls(CallShape):
     value_open: str = ""
     value_close: Spellings
     value_padding: str = ""  # goes once from each end of a value
-    forgets_value_close: bool = False  # so the next parameter or the call's end also ends a value
+    forgets_value_close: bool = False  # so the call's end also ends a value
 
     # If set, the name or the key is this attribute of its tag, not the tag's whole text.
     name_attribute: str = ""
@@ -46,16 +45,11 @@ class TaggedCalls(CallShape):
 
     @cached_property
     def _name_ends(self) -> Markers:
-        return Markers((*self.structure, *self.key_open, self.name_close, _SPELLED_NEWLINE))
+        return Markers((*self.structure, *self.key_open, self.name_close, SPELLED_NEWLINE))
 
     @cached_property
-    def _key_ends(self) -> Markers:
-        return Markers((*self.structure, *self.key_open, *self.value_close, self.key_close))
-
-    @cached_property
-    def _value_ends(self) -> Markers:
-        ends = self.value_close + (self.key_open + self.closers if self.forgets_value_close else ())
-        return Markers(ends + tuple(self.value_padding + end for end in ends))
+    def _value_tags(self) -> ValueTags:
+        return ValueTags(self)
 
     def read(self, tape: Tape, place: Place) -> Reading[None]:
         header, marker = yield from tape.header(self._name_ends)
@@ -75,7 +69,7 @@ class TaggedCalls(CallShape):
             tape.write("{}")
             tape.end_call()
             return
-        yield from _take_gap(tape)
+        yield from take_gap(tape)
         is_json = (yield from tape.peek()) == "{"
         marker = yield from tape.ahead(self._tags)
         if not (is_json or marker in self.key_open + self.closers or (framed and tape.ended)):
@@ -85,20 +79,33 @@ class TaggedCalls(CallShape):
 
     def _read_parameters(self, tape: Tape, tool: str) -> Reading[None]:
         parameters = tape.context.tools.get(tool)
-        schema = ANYTHING if self.type_attribute else Schema.of_tool(parameters)
+        schema = Schema.of_tool(parameters)
         keys: set[str] = set()
+        key: str | None = None
+
+        def is_awaited(header: str) -> bool:
+            other = self._key(header, schema)[0]
+            if other is None or other == key or other in keys:
+                return False
+            return schema.member(other) is not ANYTHING or not (parameters or {}).get("properties")
+
+        ends = ValueEnds(self._value_tags, tape, is_awaited)
         while (marker := (yield from tape.copy(self._tags, tape.say))) in self.key_open:
             tape.take(marker)
-            header, marker = yield from tape.header(self._key_ends)
+            header, marker = yield from tape.header(self._value_tags.key_ends)
             key, types = self._key(header, schema)
             if marker == self.key_close and key is not None:
                 if self.key_attribute and _has_junk(header):
                     tape.context.count("malformed_markup")
                 tape.take(marker)
-                tape.write(f"{', ' if keys else '{'}{quoted(key)}: ")
-                keys.add(key)
-                if not (yield from self._read_value(tape, types, schema, keys)):
+                label = f"{', ' if keys else '{'}{quoted(key)}: "
+                value = RawValue(tape, types, self._value_tags.in_value.stops, label)
+                if not (yield from self._read_value(tape, value, ends)):
                     return
+                if value.is_open:
+                    keys.add(key)
+                else:
+                    tape.context.count("malformed_markup")
             elif tape.ended and not marker:
                 tape.drop()
                 tape.write((", " if keys else "{") + quoted(header)[:-1])
@@ -118,46 +125,25 @@ class TaggedCalls(CallShape):
         is_text = attributes.get(self.type_attribute, self.text_type) == self.text_type
         return key, _TEXT if is_text else _NOT_TEXT
 
-    def _read_value(
-        self, tape: Tape, types: frozenset[str], schema: Schema, keys: Collection[str]
-    ) -> Reading[bool]:
-        """False if the output ends inside it."""
+    def _read_value(self, tape: Tape, value: RawValue, ends: ValueEnds) -> Reading[bool]:
+        """False if the output ends inside it. The value stays unopened if the key has none."""
         if self.value_open:
-            yield from _take_gap(tape)
-        for opener in filter(None, (self.value_open, self.value_padding)):
-            tape.take((yield from tape.ahead(markers_of(opener))))
+            yield from take_gap(tape)
+            if tape.take((yield from tape.ahead(markers_of(self.value_open)))):
+                value.open()
+            elif (yield from tape.ahead(self._tags)):
+                tape.drop()
+                return True
+        if self.value_padding:
+            tape.take((yield from tape.ahead(markers_of(self.value_padding))))
         tape.drop()
-        value = RawValue(tape, types, self._value_ends.stops)
-        while marker := (yield from tape.copy(self._value_ends, value.add, value.lane)):
-            tape.take(marker)
-            tag = marker.removeprefix(self.value_padding)
-            if tag in self.value_close:
-                break
-            is_markup = yield from self._ends_value(tape, tag, tag != marker, schema, keys)
-            tape.rewind()
-            if is_markup:
-                break
-            tape.skip(marker)
-            value.add(marker)
-        else:
+        if not (yield from ends.read(value)):
             value.leave_unfinished()
             return False
         value.end()
-        yield from _take_gap(tape)
+        yield from take_gap(tape)
         tape.drop()
         return True
-
-    def _ends_value(
-        self, tape: Tape, tag: str, on_own_line: bool, schema: Schema, keys: Collection[str]
-    ) -> Reading[bool]:
-        """Whether a tag inside a value that was never closed is markup, judged by what follows it."""
-        if tag in self.key_open:
-            header, marker = yield from tape.header(self._key_ends)
-            key = self._key(header, schema)[0] or ""
-            is_awaited = key not in keys and schema.member(key) is not ANYTHING
-            return marker == self.key_close and (on_own_line or is_awaited)
-        yield from tape.span()
-        return bool((yield from tape.ahead(self.markers))) or ((yield from tape.at_last()) and not tape.cut)
 
     def _attributes(self, header: str) -> dict[str, str]:
         found = {key: "".join(values) for key, *values in _ATTRIBUTE.findall(header)}
@@ -168,9 +154,3 @@ class TaggedCalls(CallShape):
 
 def _has_junk(header: str) -> bool:
     return bool(_ATTRIBUTE.sub("", header).strip("/ \t\r\n"))
-
-
-def _take_gap(tape: Tape) -> Reading[None]:
-    yield from tape.span()
-    if tape.take((yield from tape.ahead(markers_of(_SPELLED_NEWLINE)))):
-        yield from tape.span()

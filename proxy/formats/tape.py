@@ -43,12 +43,27 @@ def no_lane() -> None:
 
 
 class Tape:
-    __slots__ = ("_at", "_text", "call", "calls", "context", "cut", "ended", "events", "held", "promise")
+    __slots__ = (
+        "_at",
+        "_passed",
+        "_text",
+        "call",
+        "calls",
+        "checked_to",
+        "context",
+        "cut",
+        "ended",
+        "events",
+        "held",
+        "promise",
+    )
 
     def __init__(self, context: ParserContext) -> None:
         self.context = context
         self._text = ""
         self._at = 0
+        self._passed = 0  # characters before `_text`
+        self.checked_to = 0  # the position up to which a reader has looked ahead and found nothing
         self.ended = False  # no more text will come
         self.cut = False  # and it was not the model that ended it
         self.held = Held(context.max_held_chars)
@@ -59,6 +74,7 @@ class Tape:
 
     def play(self, reader: Reading[None], text: str) -> list[Event]:
         """What the reader makes of one more piece."""
+        self._passed += self._at
         self._text, self._at = self._text[self._at :] + text, 0
         self.promise = no_lane
         self.events = []
@@ -66,6 +82,14 @@ class Tape:
         return self.events
 
     # Reading
+
+    @property
+    def position(self) -> int:
+        return self._passed + self._at
+
+    def ends_within(self, markers: Markers) -> bool:
+        """Whether the output has ended here, or partway through one of the markers."""
+        return self.ended and markers.match(self._text, self._at) is None
 
     def peek(self) -> Reading[str]:
         """The next character, or nothing at the end."""
@@ -202,11 +226,16 @@ class Tape:
 
     def rewind(self) -> None:
         """What is held will be read again."""
-        held = self.held.take()
-        if len(held) <= self._at:
-            self._at -= len(held)
+        self.give_back(self.held.size)
+
+    def give_back(self, size: int) -> None:
+        """So many characters from the end of what is held will be read again."""
+        text = self.held.take_last(size)
+        if size <= self._at:
+            self._at -= size
         else:
-            self._text, self._at = held + self._text[self._at :], 0
+            self._passed += self._at - size
+            self._text, self._at = text + self._text[self._at :], 0
 
     def take_unread(self) -> str:
         text, self._at = self._text[self._at :], len(self._text)

@@ -21,16 +21,25 @@ _DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_constant=_refuse)
 
 
 class RawValue:
-    def __init__(self, tape: Tape, types: frozenset[str], stops: str) -> None:
+    def __init__(self, tape: Tape, types: frozenset[str], stops: str, label: str = "") -> None:
         self._tape = tape
         self._types = types
         self._stops = RAW_STOPS + stops
         self._held = tape.held.sibling()
         self._is_text = False
-        if types == {"string"}:
-            self._stream()
+        self._label = label  # the key as JSON, which waits until the value is known to exist
+        self.is_open = False
+
+    def open(self) -> None:
+        if not self.is_open:
+            self.is_open = True
+            self._tape.write(self._label)
+            if self._types == {"string"}:
+                self._stream()
 
     def add(self, text: str) -> None:
+        if not self.is_open:
+            self.open()
         if self._is_text:
             self._tape.write(quoted(text)[1:-1])
             return
@@ -45,6 +54,8 @@ class RawValue:
         return Lane(CallArgs, self._stops, self._tape.call or 0) if self._is_text else None
 
     def end(self) -> None:
+        if not self.is_open:
+            return
         if self._is_text:
             self._tape.write('"')
             return
@@ -53,6 +64,7 @@ class RawValue:
         self._tape.write(source if source and self._takes(type_of(source)) else quoted(text))
 
     def leave_unfinished(self) -> None:
+        self.open()
         if not self._is_text and "string" in self._types and not self._may_be_long_json():
             self._stream()
         elif text := self._held.take():

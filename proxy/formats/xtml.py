@@ -43,6 +43,7 @@ class _Reader:
         self._opening = opening
         self._thinking = opening.channel == "reasoning"
         self._in_value = False
+        self._examples = 0  # calls that are open inside the value
         self._has_framing = False
 
     def read(self) -> Reading[None]:
@@ -60,7 +61,8 @@ class _Reader:
     def _read_tag(self, marker: str, inside: str) -> Reading[None]:
         tape, opens = self._tape, marker == self._tags.open
         name = inside.split(maxsplit=1)[0] if inside else ""
-        if name not in _FRAMING + _CALL_ELEMENTS or (self._in_value and (opens or name != "argument")):
+        is_data = self._in_value and not (yield from self._ends_value(opens, name))
+        if is_data or name not in _FRAMING + _CALL_ELEMENTS:
             tape.release(self._write)
             return
         was_thinking = self._thinking
@@ -80,6 +82,31 @@ class _Reader:
             yield from self._between_elements()
         elif opens and not self._in_value:
             yield from self._copy_json()
+
+    def _ends_value(self, opens: bool, name: str) -> Reading[bool]:
+        """Whether the tag that is held is the value's closer, and not a part of its text."""
+        if name == "call" and opens:
+            self._examples += (yield from self._next_tag()) == (self._tags.open, "argument")
+        if name != "argument" or opens:
+            return False
+        marker, following = yield from self._next_tag()
+        if self._examples:
+            self._examples -= (marker, following) == (self._tags.close, "call")
+            return False
+        if marker == self._tags.open:
+            return following in ("argument", "call")
+        return following in ("call", "tools", "message")
+
+    def _next_tag(self) -> Reading[tuple[str, str]]:
+        """The marker and the name of the tag that comes next, if one does. It is not taken."""
+        tape = self._tape
+        held, inside = tape.held.take(), ""
+        yield from tape.span()
+        if marker := tape.take((yield from tape.ahead(self._tags.starts))):
+            inside, _ = yield from tape.header(self._tags.ends)
+        tape.rewind()
+        tape.held.add(held)
+        return marker, "".join(inside.split()[:1])
 
     def _between_elements(self) -> Reading[None]:
         tape = self._tape
