@@ -1,23 +1,26 @@
 """Repairs to the text of each call's arguments, as it streams.
 
 Raw control characters in a string are escaped, values take their schema's type, and framing tokens behind the
-JSON go. The three share one scan, and each obeys its own off switch.
+JSON go. The three share one scan, and each obeys its own off switch. The scan also shows whether a call
+was cut short, so the finish_reason is settled here.
 """
 
 import json
 import re
 from collections import Counter
 
-from proxy.events import CallArgs, CallEnd, CallStart, Event, Lane
+from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
 from proxy.fixers.coercion import Coercer
 from proxy.fixers.edges import Edges
-from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
 from proxy.formats.json_scanner import RAW_STOPS, JsonScanner, Token
 from proxy.formats.markers import markers_of
 from proxy.formats.schema import Schema
 
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")
+_ESCAPE_OR_QUOTE = re.compile(r"""\\.?|["']""", re.DOTALL)
+_FAILURES = (None, "abort", "error")  # the client must see these as the errors that they are
 
 
 class Arguments(Fixer):
@@ -26,6 +29,8 @@ class Arguments(Fixer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._calls: dict[int, _CallText] = {}
+        self._called = False
+        self._cut = False
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is CallArgs:
@@ -34,14 +39,65 @@ class Arguments(Fixer):
             return
         if type(event) is CallStart:
             self._calls[event.index] = _CallText(self._context, event.name)
-        elif type(event) is CallEnd and (text := self._calls.pop(event.index).end()):
-            out.append(CallArgs(event.index, text))
+            self._called = True
+        elif type(event) is CallEnd:
+            self._end(event.index, out, closed=True)
+            return
+        elif type(event) is Finish:
+            for index in list(self._calls):
+                self._end(index, out, closed=False)
+            event = Finish(self._truthful(event.reason))
         out.append(event)
 
     def lane(self, lane: Lane) -> Lane | None:
         if lane.output is not CallArgs:
             return lane
         return narrowed(lane, RAW_STOPS, True) if self._calls[lane.call_index].streams_string else None
+
+    def _end(self, index: int, out: list[Event], closed: bool) -> None:
+        call = self._calls.pop(index)
+        if text := call.end():
+            out.append(CallArgs(index, text))
+        out.append(CallEnd(index))
+        if call.ends_in_string or not (closed or call.is_complete):
+            self._cut = True
+
+    def _truthful(self, reason: str | None) -> str | None:
+        if self.name in self._context.config.disable_fixer or reason in _FAILURES:
+            return reason
+        if self._cut:
+            truth, kind = "length", "cut_call"
+        elif reason in NATURAL_ENDS:
+            truth, kind = "tool_calls" if self._called else "stop", "finish_reason"
+        else:
+            return reason
+        if truth != reason:
+            self._count(kind)
+        return truth
+
+
+class _Quotes:
+    """Follows the strings of arguments that have stopped being JSON, such as a Python literal."""
+
+    def __init__(self) -> None:
+        self._quote = ""
+        self._backslash = ""  # one that ended the last piece
+        self._last = ""
+
+    @property
+    def left_open(self) -> bool:
+        """Text that ends in a brace more likely has a stray quote."""
+        return bool(self._quote) and self._last != "}"
+
+    def read(self, text: str) -> None:
+        self._last = text.rstrip()[-1:] or self._last
+        marks = _ESCAPE_OR_QUOTE.findall(self._backslash + text)
+        self._backslash = "\\" if marks[-1:] == ["\\"] else ""
+        for mark in marks:
+            if mark == self._quote:
+                self._quote = ""
+            elif not self._quote and mark[0] != "\\":
+                self._quote = mark
 
 
 class _CallText:
@@ -56,6 +112,15 @@ class _CallText:
         self._coercer = Coercer(Schema.of_tool(schema), context.buffer(), context.counter("coercion"))
         framing = () if "leaks" in disabled else family.leaks + family.closers
         self._rest = Edges(markers_of(*framing), context.buffer(), context.counter("leaks"), trim_start=False)
+        self._quotes = _Quotes()
+
+    @property
+    def is_complete(self) -> bool:
+        return self._scanner.complete
+
+    @property
+    def ends_in_string(self) -> bool:
+        return self._quotes.left_open if self._scanner.broken else self._scanner.in_quotes
 
     @property
     def streams_string(self) -> bool:
@@ -67,7 +132,11 @@ class _CallText:
             tokens = [self._escaped(token, first=place == 0) for place, token in enumerate(tokens)]
         self._after_backslash = self._scanner.in_escape
         fixed = self._coercer.feed(tokens)
-        return fixed if end == len(text) else fixed + self._coercer.release() + self._rest.feed(text[end:])
+        if end == len(text):
+            return fixed
+        rest = self._rest.feed(text[end:])
+        self._quotes.read(rest)
+        return fixed + self._coercer.release() + rest
 
     def end(self) -> str:
         return self._coercer.release() + self._rest.end()

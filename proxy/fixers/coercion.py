@@ -19,7 +19,7 @@ class _Container:
     schema: Schema
     is_array: bool
     items: int = 0
-    key: str = ""
+    key: str | None = None  # None if it cannot be read
 
 
 class Coercer:
@@ -62,7 +62,9 @@ class Coercer:
         elif kind == "key":
             self._key.remember(text)
         elif kind == "key_end":
-            self._containers[-1].key = read_string(self._key.take() + text) or ""
+            is_whole = self._key.add(text)
+            literal = self._key.take()
+            self._containers[-1].key = read_string(literal) if is_whole else None
         return text if self._doubted is None else self._hold(token, self._doubted)
 
     def _hold(self, token: Token, schema: Schema) -> str:
@@ -85,8 +87,10 @@ class Coercer:
         parent = self._containers[-1]
         if parent.schema is ANYTHING:
             return ANYTHING
+        if not parent.is_array:
+            return ANYTHING if parent.key is None else parent.schema.valid_member(parent.key)
         parent.items += 1
-        return parent.schema.item(parent.items - 1) if parent.is_array else parent.schema.member(parent.key)
+        return parent.schema.item(parent.items - 1)
 
     def _converted(self, source: str, schema: Schema) -> str | None:
         if not source.startswith('"'):
@@ -95,7 +99,7 @@ class Coercer:
                 f'"{source}"' if "string" in schema.types and (source != "null" or schema.required) else None
             )
         spelled = read_string(source) or ""
-        if spelled in ("true", "false") or _is_exact_number(spelled):
+        if spelled in ("true", "false", "null") or _is_exact_number(spelled):
             return spelled if _fits(spelled, schema) else None
         spelled = spelled.strip(" \t\r\n")
         if not spelled.startswith(("[", "{")) or type_of(spelled) not in schema.types:
@@ -104,8 +108,9 @@ class Coercer:
         return Coercer(schema, self._held.sibling(), self._count).feed(tokens) if tokens else None
 
     def _wrapped(self, source: str, schema: Schema) -> str | None:
-        # A string that opens like an array is a list gone wrong, not an item.
-        if "array" not in schema.types or source == "null" or source.lstrip('" ').startswith("["):
+        text = read_string(source) if source.startswith('"') else source
+        # "" and null say that there are no items. A string that opens like an array is a list gone wrong.
+        if "array" not in schema.types or not text or text.strip() == "null" or text.lstrip().startswith("["):
             return None
         item = schema.item(0)
         fitted = source if _fits(source, item) else self._converted(source, item)
@@ -117,12 +122,14 @@ def _fits(source: str, schema: Schema) -> bool:
     if kind == "string":
         value = read_string(source)
         return value is None or schema.takes_string(value)
-    return kind in schema.types or (kind == "integer" and "number" in schema.types)
+    return kind in schema.types
 
 
 def _is_whole_float(source: str, schema: Schema) -> bool:
-    """JSON Schema counts 2.0 as an integer."""
-    return "integer" in schema.types and type_of(source) == "number" and float(source).is_integer()
+    """JSON Schema counts 2.0 as an integer, and so 1e999, which no float holds."""
+    if "integer" not in schema.types or type_of(source) != "number":
+        return False
+    return float(source).is_integer() or math.isinf(float(source))
 
 
 def _is_exact_number(text: str) -> bool:

@@ -1,9 +1,10 @@
-"""The calls as clients get them: dense indexes, unique ids, `{}` for no arguments, a true finish_reason."""
+"""The calls as clients get them: dense indexes, unique ids, and `{}` for no arguments."""
 
 from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
 from proxy.formats.harmony import Harmony
 from proxy.formats.names import new_call_id, read_kimi_id
+from proxy.formats.tagged import TaggedCalls
 
 
 class Roster(Fixer):
@@ -31,9 +32,11 @@ class Roster(Fixer):
             if event.index in self._open:
                 self._end(self._open.pop(event.index), out, cut=False)
         elif type(event) is Finish:
-            for index in self._open.values():
+            for source, index in self._open.items():
+                if source < 0 and index not in self._blank and self._reads_tags():
+                    continue  # its last value never closed: Arguments ends it, as a call that was cut
                 self._end(index, out, cut=event.reason not in NATURAL_ENDS and index == self._total - 1)
-            out.append(Finish(self._truthful(event.reason)))
+            out.append(event)
         else:
             out.append(event)
 
@@ -42,6 +45,10 @@ class Roster(Fixer):
             return lane
         index = self._open.get(lane.call_index)
         return None if index is None else Lane(CallArgs, lane.stops, index, lane.passes_escapes)
+
+    def _reads_tags(self) -> bool:
+        family = self._context.turn.family
+        return isinstance(family.calls, TaggedCalls) or isinstance(family.other_calls, TaggedCalls)
 
     def _start(self, call: CallStart, out: list[Event]) -> None:
         if self._repairing and (refusal := self._refusal(call)):
@@ -90,10 +97,3 @@ class Roster(Fixer):
             out.append(CallArgs(index, "{}"))
         self._blank.discard(index)
         out.append(CallEnd(index))
-
-    def _truthful(self, reason: str | None) -> str | None:
-        truth = "tool_calls" if self._total else "stop"
-        if self._repairing and reason in NATURAL_ENDS and reason != truth:
-            self._count("finish_reason")
-            return truth
-        return reason

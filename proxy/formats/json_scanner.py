@@ -51,6 +51,11 @@ class JsonScanner:
         """Inside a string value, and not in the middle of an escape."""
         return self._state == "in_string" and not self.in_escape
 
+    @property
+    def in_quotes(self) -> bool:
+        """Inside a key or a string value, escapes included."""
+        return self._state in ("in_key", "in_string")
+
     def scan(self, text: str, at: int = 0) -> tuple[list[Token], int]:
         """Tokens, and where reading stopped: short of the end only if the value is complete or broken."""
         tokens: list[Token] = []

@@ -1,7 +1,7 @@
 import pytest
 
-from proxy.events import CallFragment, Finish
-from proxy.formats.catalog import GENERIC
+from proxy.events import CallFragment, Finish, Text
+from proxy.formats.catalog import FAMILIES, GENERIC
 from proxy.turn import Turn
 from tests.fixers.harness import cut, play
 
@@ -11,6 +11,10 @@ DEFINITIONS = {"Count": INTEGER, "a/b": STRING, "Loop": {"anyOf": [{"$ref": "#/$
 
 def array(items):
     return {"type": "array", "items": items}
+
+
+def model(**properties):
+    return {"type": "object", "properties": properties}
 
 
 def arguments_after(parameters, text, reason="tool_calls"):
@@ -37,6 +41,13 @@ def arguments_after(parameters, text, reason="tool_calls"):
         ({"type": "array", "prefixItems": [STRING], "items": INTEGER}, '[1, "2", "3"]', '["1", 2, 3]'),
         ({"type": "object", "properties": {"n": NUMBER}}, r'"{\"n\": \"1.10\"}"', '{"n": 1.10}'),
         ({"additionalProperties": BOOLEAN}, '{"x": "false"}', '{"x": false}'),
+        ({"anyOf": [array(STRING), {"type": "null"}]}, '"null"', "null"),
+        ({"enum": ["a", None]}, '"null"', "null"),
+        ({"anyOf": [model(n=INTEGER), {"type": "null"}]}, '{"n": "1"}', '{"n": 1}'),
+        ({"oneOf": [model(n=INTEGER, a=STRING), model(n=NUMBER)]}, '{"n": "1"}', '{"n": 1}'),
+        ({"anyOf": [model(n=INTEGER), {**model(), "additionalProperties": False}]}, '{"n": "1"}', '{"n": 1}'),
+        ({"allOf": [model(n=INTEGER), model(n={"minimum": 0})]}, '{"n": "1"}', '{"n": 1}'),
+        ({"patternProperties": {"^n": INTEGER}, "additionalProperties": False}, '{"n": "1"}', '{"n": 1}'),
     ],
 )
 def test_value_takes_the_schemas_type(schema, before, after):
@@ -59,6 +70,12 @@ def test_value_takes_the_schemas_type(schema, before, after):
         ({"type": "object"}, '"{} {}"'),
         ({"$ref": "#/$defs/Loop"}, '"5"'),
         ({"$ref": "https://example.org/integer"}, '"5"'),
+        *((array(STRING), text) for text in ('""', '"null"', r'"\u006eull"')),
+        ({"type": ["string", "null"]}, '"null"'),
+        ({"type": ["string", "integer"]}, "1e999"),
+        ({"anyOf": [model(id=INTEGER), {"additionalProperties": STRING}]}, '{"id": "12", "id": "13"}'),
+        ({"nullable": True, "allOf": [STRING]}, "null"),
+        ({"$id": "urn:inner", "$defs": {"Count": STRING}, "$ref": "#/$defs/Count"}, '"5"'),
         ({"type": {"not": "a type"}}, '"5"'),
     ],
 )
@@ -78,3 +95,10 @@ def test_a_value_that_was_cut_is_not_coerced(text):
 
 def test_a_control_character_is_escaped_even_behind_a_backslash():
     assert arguments_after({}, '{"v":\n"a\\\nb\\\\\n\x00"}') == '{"v":\n"a\\\\\\nb\\\\\\n\\u0000"}'
+
+
+def test_a_tagged_value_takes_its_declared_type_under_an_open_union():
+    turn = Turn(FAMILIES["qwen3-coder"], {"f": {"anyOf": [model(n=INTEGER, s=STRING), model()]}})
+    values = "<parameter=n>\n1\n</parameter>\n<parameter=s>\n2\n</parameter>"
+    events = [Text(f"<tool_call>\n<function=f>\n{values}\n</function>\n</tool_call>"), Finish("stop")]
+    assert play(turn, events).calls == [["f", '{"n": 1, "s": "2"}']]

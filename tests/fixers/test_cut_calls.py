@@ -1,0 +1,68 @@
+import pytest
+
+from proxy.events import CallFragment, Finish, Text
+from proxy.formats.catalog import FAMILIES, GENERIC
+from proxy.turn import Turn
+from tests.fixers.harness import cut, play
+
+TOOLS = {"f": {"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}}}
+CUT = ['{"s": "rm -r bu', '{"n": "1', '{"n": 1, "s', '{"s": "a\\', '{"s": "\\u00', '{"s": "a\\"}', '{"s": ["']
+
+
+def reply_to(turn, events, **settings):
+    whole, by_character = (play(turn, cut(events, [size]), **settings) for size in (999, 1))
+    assert (whole, whole.repairs) == (by_character, by_character.repairs)
+    return whole
+
+
+def engine_calls(*texts, reason="tool_calls", **settings):
+    events = []
+    for index, text in enumerate(texts):
+        events += [CallFragment(index, f"id{index}", "f", ""), CallFragment(index, None, None, text)]
+    return reply_to(Turn(GENERIC, TOOLS), [*events, Finish(reason)], **settings)
+
+
+@pytest.mark.parametrize("reason", ["stop", "tool_calls", "content_filter"])
+@pytest.mark.parametrize("text", [*CUT, "{'s': 'it\\'s", '{"n": None, "s": "it\'s'])
+def test_a_call_that_the_engine_parsed(text, reason):
+    reply = engine_calls(text, reason=reason)
+    assert (reply.calls, reply.finish) == ([["f", text]], "length")
+    assert reply.repairs == {("call_shape", "cut_call"): 1}
+
+
+def test_a_whole_call_does_not_hide_a_cut_one():
+    assert engine_calls(CUT[0], "{}").finish == engine_calls("{}", CUT[0]).finish == "length"
+
+
+@pytest.mark.parametrize("reason", ["length", "abort", "error", None])
+def test_a_limit_or_a_failure_is_kept(reason):
+    reply = engine_calls(CUT[0], reason=reason)
+    assert (reply.finish, dict(reply.repairs)) == (reason, {})
+
+
+@pytest.mark.parametrize("text", ['{"s": "a\\\\"}', '{"s": "5" tall"}', "{'s': 'a'}", '{"s": "a"} "'])
+def test_other_arguments_are_not_cut(text):
+    assert engine_calls(text).finish == "tool_calls"
+
+
+def test_it_obeys_the_off_switch():
+    reply = engine_calls(CUT[0], disable_fixer=("call_shape",))
+    assert (reply.finish, dict(reply.repairs)) == ("tool_calls", {})
+
+
+@pytest.mark.parametrize(
+    ("family", "choice", "text", "arguments"),
+    [
+        ("qwen3-instruct", "auto", '<tool_call>\n{"name": "f", "arguments": {"s": "a', '{"s": "a'),
+        ("qwen3-instruct", "required", '[{"name": "f", "parameters": {"s": "a', '{"s": "a'),
+        ("qwen3-instruct", "required", '{"s": "a', '{"s": "a'),
+        ("qwen3-coder", "auto", "<tool_call>\n<function=f>\n<parameter=s>\na", '{"s": "a'),
+        ("qwen3-coder", "auto", "<tool_call>\n<function=f>\n<parameter=n>\n12", '{"n": 12'),
+        ("qwen3-coder", "auto", "<tool_call>\n<function=f>\n<parameter=n", '{"n'),
+        ("gpt-oss", "auto", '<|channel|>commentary to=functions.f<|message|>{"s": "a', '{"s": "a'),
+    ],
+)
+def test_a_call_that_the_proxy_parsed(family, choice, text, arguments):
+    reply = reply_to(Turn(FAMILIES[family], TOOLS, tool_choice=choice), [Text(text), Finish("stop")])
+    assert (reply.calls, reply.finish) == ([["f", arguments]], "length")
+    assert reply.repairs["call_shape", "cut_call"] == 1
