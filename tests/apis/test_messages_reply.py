@@ -145,3 +145,8 @@ def test_a_recorded_refusal_of_a_long_prompt(engine, numbers):
 )
 def test_other_wordings_of_a_long_prompt(message, expected):
     assert too_long(message.encode()) == f"prompt is too long: {expected}"
+
+
+def test_arguments_that_end_inside_a_string_stop_as_max_tokens():
+    completion = wire.completion(call(0, '{"text": "a', "write"), "tool_calls")
+    assert messages.whole(completion)["stop_reason"] == "max_tokens"

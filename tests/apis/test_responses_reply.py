@@ -88,3 +88,8 @@ def test_a_failure_has_the_code_that_clients_act_on(status, message, code):
     response = final([*said("One")[:-3], wire.event({"error": {"message": message, "code": status}})])
     assert (response["status"], response["error"]) == ("failed", {"code": code, "message": message})
     assert response["output"][0]["status"] == "incomplete"
+
+
+def test_arguments_that_end_inside_a_string_are_incomplete():
+    response = final(said(call(0, '{"text": "a', "write"), finish="tool_calls"))
+    assert (response["status"], response["output"][0]["status"]) == ("incomplete", "incomplete")
