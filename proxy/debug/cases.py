@@ -41,7 +41,6 @@ def beyond_a_case(rerun: Rerun) -> list[str]:
         "--unknown-tools": config.unknown_tools != "auto",
         "--harmony-preamble": config.harmony_preamble != "plain",
         "the prompt's end": turn.starts_in_reasoning != replace(turn, prompt_tail=None).starts_in_reasoning,
-        "a continued message": turn.continues is not None,
         "a grammar": turn.constraint == "grammar",
         "markers spelled in ordinary tokens": SPELLED_BRACKET.encode() in rerun.reply,
     }
@@ -59,6 +58,11 @@ def _request(turn: Turn) -> JsonObject:
         request["tool_choice"] = named if turn.tool_choice == "named" else turn.tool_choice
     if turn.prior_calls:
         request["messages"] = _history(turn)
+    if turn.continues:
+        begun = turn.family.reasoning.open if turn.family.reasoning and turn.continues == "reasoning" else ""
+        before = request.get("messages", [{"role": "user", "content": "Go."}])
+        request["messages"] = [*before, {"role": "assistant", "content": begun + "So"}]
+        request["continue_final_message"] = True
     if turn.thinking is not None:
         request["chat_template_kwargs"] = {"thinking": turn.thinking}
     if turn.constraint in ("json", "regex"):

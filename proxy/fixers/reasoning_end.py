@@ -4,7 +4,6 @@ A marker that the model only talks about ends nothing. That is a closing tag tha
 "it splits at `</think>`", and a call's opener that no call follows.
 """
 
-import re
 from dataclasses import replace
 from itertools import count
 
@@ -13,10 +12,9 @@ from proxy.fixers.fixer import Context, ignore
 from proxy.formats.family import Span
 from proxy.formats.markers import markers_of
 from proxy.formats.parser import CallParser, Markup
+from proxy.formats.quoted_tags import QuotedTags, closes_span
 
-_LONGEST_LINE = 4096  # in which a code span's opener is looked for
 _LONGEST_TRIAL = 1024  # of the text behind an opener
-_CODE_SPAN = re.compile(r"(?<!`)(`++).*?(?<!`)\1(?!`)")
 
 
 class ReasoningEnd:
@@ -27,7 +25,7 @@ class ReasoningEnd:
         self._markup = markup
         self.markers = markers_of(*([tags.close] if tags else []), *(markup.ends_reasoning if markup else ()))
         self.held = ""  # part of a marker, or a marker that what follows has yet to confirm
-        self._line = ""  # the reasoning's last line, if it has a backtick
+        self._quoted = QuotedTags(tags.open if tags else "")
 
     def another(self) -> "ReasoningEnd":
         """One that looks for the same markers, and has read nothing."""
@@ -38,8 +36,7 @@ class ReasoningEnd:
         text, at = self.held + text, 0
         while True:
             start, marker = self.markers.find(text, at)
-            if self._line or "`" in text:
-                self._note(text[at:start])
+            self._quoted.read(text[at:start])
             ends = self._ends(text, start, marker, last) if marker else None
             if ends:
                 self.held = ""
@@ -48,33 +45,21 @@ class ReasoningEnd:
                 start = len(text) if last else start
                 self.held = text[start:]
                 return text[:start], "", ""
-            self._note(marker)
+            self._quoted.read(marker)
             at = start + len(marker)
-
-    def _note(self, text: str) -> None:
-        line = (self._line + text).rpartition("\n")[2][-_LONGEST_LINE:]
-        self._line = line if "`" in line else ""
 
     def _ends(self, text: str, start: int, marker: str, last: bool) -> bool | None:
         """None if that takes more text to tell."""
         if self._tags is None or marker != self._tags.close:
             return self._opens_call(text[start : start + _LONGEST_TRIAL], marker, last)
-        closer = self._span_closer(self._tags.open) if self._line else ""
+        closer = self._quoted.closer()
         if not closer:
             return True
         after = start + len(marker)
         following = text[after : after + len(closer) + 1]
         if closer.startswith(following) and not last:
             return None
-        return not following.startswith(closer) or following == closer + "`"
-
-    def _span_closer(self, open_tag: str) -> str:
-        """What would close a code span of only the closing tag, or of both tags. Empty if none is open."""
-        before, backtick, inside = _CODE_SPAN.sub(" ", self._line).rpartition("`")
-        if not backtick or not (inside in ("", " ") or inside.startswith(open_tag)):
-            return ""
-        run = "`" * (len(before) - len(before.rstrip("`")) + 1)
-        return " " + run if inside == " " else run
+        return not closes_span(following, closer)
 
     def _opens_call(self, text: str, marker: str, last: bool) -> bool | None:
         markup = self._markup

@@ -5,15 +5,18 @@
 A tag spans several tokens, and may have spaces around its name. Those that are passed on lose the spaces.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
 from proxy.events import Lane, Reasoning, Text
 from proxy.formats.channels import Opening
 from proxy.formats.markers import Markers
+from proxy.formats.quoted_tags import QuotedTags, closes_span
 from proxy.formats.tape import Reading, Tape
 
 _FRAMING = ("think", "response", "message")
+_SPAN_CLOSER = re.compile("[ `]*")
 _CALL_ELEMENTS = ("tools", "call", "argument", "json")
 
 
@@ -45,6 +48,7 @@ class _Reader:
         self._in_value = False
         self._examples = 0  # calls that are open inside the value
         self._has_framing = False
+        self._quoted = QuotedTags(f"{tags.open}think{tags.sep}")
 
     def read(self) -> Reading[None]:
         tape, tags = self._tape, self._tags
@@ -62,6 +66,8 @@ class _Reader:
         tape, opens = self._tape, marker == self._tags.open
         name = inside.split(maxsplit=1)[0] if inside else ""
         is_data = self._in_value and not (yield from self._ends_value(opens, name))
+        if name == "think" and self._thinking:
+            is_data = bool(self._quoted.closer()) if opens else (yield from self._is_quoted())
         if is_data or name not in _FRAMING + _CALL_ELEMENTS:
             tape.release(self._write)
             return
@@ -82,6 +88,17 @@ class _Reader:
             yield from self._between_elements()
         elif opens and not self._in_value:
             yield from self._copy_json()
+
+    def _is_quoted(self) -> Reading[bool]:
+        """Whether the tag that is held is a code span."""
+        tape, closer = self._tape, self._quoted.closer()
+        if not closer:
+            return False
+        held = tape.held.take()
+        following = yield from tape.span(_SPAN_CLOSER, len(closer) + 1)
+        tape.rewind()
+        tape.held.add(held)
+        return closes_span(following, closer)
 
     def _ends_value(self, opens: bool, name: str) -> Reading[bool]:
         """Whether the tag that is held is the value's closer, and not a part of its text."""
@@ -123,6 +140,8 @@ class _Reader:
             yield from self._tape.copy_json_answer(self._tags.starts, self._write, self._lane)
 
     def _write(self, text: str) -> None:
+        if self._thinking:
+            self._quoted.read(text)
         self._tape.events.append(Reasoning(text) if self._thinking else Text(text))
 
     def _lane(self) -> Lane:

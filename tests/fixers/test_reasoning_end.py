@@ -97,8 +97,11 @@ def test_a_constrained_answer_is_the_answer_in_every_spelling(fields, answer):
         ("A stray `", ""),
     ],
 )
-def test_a_closing_tag_that_is_a_code_span_ends_nothing(reasoning, content):
-    reply = reply_to({}, "kimi-k2.5", f"{reasoning}</think>{content}")
+@pytest.mark.parametrize("profile", ["kimi-k2.5", "kimi-k3"])
+def test_a_closing_tag_that_is_a_code_span_ends_nothing(profile, reasoning, content):
+    opener, closer = FAMILIES[profile].reasoning
+    reasoning = reasoning.replace("<think>", opener).replace("</think>", closer)
+    reply = reply_to({}, profile, reasoning + closer + content)
     assert (reply.reasoning, reply.content) == (reasoning, content)
 
 
