@@ -54,7 +54,7 @@ format: $(TOOLS) ## Format the code
 	$(BIN)/ruff format .
 
 docs: $(TOOLS) ## Write docs/settings.md and the charts' generated files from the code
-	$(BIN)/python -m proxy.settings.manual docs/settings.md
+	$(BIN)/python -m proxy.config.manual docs/settings.md
 	$(BIN)/python -m deploy.generate
 
 $(BIN)/pip:

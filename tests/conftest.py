@@ -1,6 +1,10 @@
 """The real proxy in front of a scripted engine, on real sockets and the event loop that it ships with."""
 
+import asyncio
 import contextlib
+import io
+import sys
+from typing import NamedTuple
 
 import aiohttp
 import hypothesis
@@ -8,8 +12,10 @@ import pytest
 import structlog
 import uvloop
 
+from proxy import cli
 from proxy.config import Config
 from proxy.server.run import running
+from proxy.telemetry import logs as proxy_logs
 from tests.support import wire
 from tests.support.engine import Engine
 
@@ -70,3 +76,25 @@ async def proxy(start_proxy):
 def logs():
     with structlog.testing.capture_logs() as lines:
         yield lines
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def tokenmend(capsys, monkeypatch, logs):
+    """The command, in a thread, so that a scripted engine on this loop can answer it."""
+    monkeypatch.setattr(proxy_logs, "configure", lambda config: None)  # it is global
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.delenv("TOKENMEND_API_KEY", raising=False)
+
+    async def run(*argv, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        capsys.readouterr()
+        code = await asyncio.to_thread(cli.main, [str(word) for word in argv])
+        return Ran(code, *capsys.readouterr())
+
+    return run

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Literal, Protocol
 
-from proxy.config import Config
-from proxy.engines.target import Target
-from proxy.errors import ApiError
-from proxy.frames import Frame
-from proxy.jsonio import JsonObject
-from proxy.record import Record
+from proxy.catalog.target import Target
+from proxy.request.options import Options
+from proxy.request.record import Record
 from proxy.rewrites import Prepared
+from proxy.wire.errors import ApiError
+from proxy.wire.frames import Frame
+from proxy.wire.jsonio import JsonObject
 
 # Stands for a token's text in a sample frame. JSON spells it one way only, and no engine writes it.
 PLACEHOLDER = "tokenmend-placeholder-5f1c9e"
@@ -44,7 +44,7 @@ class Encoder(Protocol):
 class Api:
     name: str
     # Checks and rewrites a request, given its X-Request-Id header. Raises ApiError.
-    begin: Callable[[JsonObject, str | None, Target, Config, Record], tuple[Prepared, Encoder]]
+    begin: Callable[[JsonObject, str | None, Target, Options, Record], tuple[Prepared, Encoder]]
     error_body: Callable[[ApiError], bytes]
     engine_path: str = "/v1/chat/completions"
     native: bool = False  # the engine speaks it too, so what needs no change keeps its bytes

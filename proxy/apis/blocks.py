@@ -4,14 +4,14 @@ import os
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Protocol
 
-from proxy import engine_errors, jsonio, sse
 from proxy.apis.base import Shortcut
 from proxy.apis.ordering import InOrder
-from proxy.errors import ApiError
-from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Reasoning, Text
-from proxy.frames import Frame, Part
-from proxy.jsonio import JsonObject
-from proxy.record import Record
+from proxy.request.record import Record
+from proxy.wire import engine_errors, jsonio, sse
+from proxy.wire.errors import ApiError
+from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Finish, Reasoning, Text
+from proxy.wire.frames import Frame, Part
+from proxy.wire.jsonio import JsonObject
 
 Head = Text | Reasoning | CallStart  # the event that begins a block
 

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from proxy import jsonio, sse
 from proxy.apis import chat_delta
 from proxy.apis.base import Api, Encoder, Shortcut, fill_in
 from proxy.apis.nvext import Nvext
-from proxy.config import Config
-from proxy.engines.target import Target
-from proxy.errors import ApiError
-from proxy.frames import Frame, as_delta
-from proxy.jsonio import JsonObject
-from proxy.record import Record
+from proxy.catalog.target import Target
+from proxy.request.options import Options
+from proxy.request.record import Record
 from proxy.rewrites import Prepared, prepare_chat, prepare_completion
+from proxy.wire import jsonio, sse
+from proxy.wire.errors import ApiError
+from proxy.wire.frames import Frame, as_delta
+from proxy.wire.jsonio import JsonObject
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _HEADER_KEYS = frozenset(
@@ -29,7 +29,7 @@ def error_body(error: ApiError) -> bytes:
 
 
 class ChatEncoder:
-    def __init__(self, prepared: Prepared, config: Config, record: Record) -> None:
+    def __init__(self, prepared: Prepared, config: Options, record: Record) -> None:
         self._id = prepared.response_id
         self._nvext = Nvext(prepared.nvext_fields, record, config.worker_id)
         self._reasoning_keys = chat_delta.REASONING_KEYS[config.reasoning_field]
@@ -103,11 +103,11 @@ def _is_empty(frame: Frame, doc: JsonObject) -> bool:
 
 
 def _begin(
-    prepare: Callable[[JsonObject, Target, Config, str | None], Prepared],
+    prepare: Callable[[JsonObject, Target, Options, str | None], Prepared],
     body: JsonObject,
     header_id: str | None,
     target: Target,
-    config: Config,
+    config: Options,
     record: Record,
 ) -> tuple[Prepared, Encoder]:
     prepared = prepare(body, target, config, header_id)

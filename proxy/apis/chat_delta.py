@@ -1,8 +1,8 @@
 """Writes repaired events into a Chat choice, touching only the keys whose value changed."""
 
-from proxy.events import CallFragment, Event, Finish, Reasoning, Text
-from proxy.frames import Part, call_entries
-from proxy.jsonio import JsonObject
+from proxy.wire.events import CallFragment, Event, Finish, Reasoning, Text
+from proxy.wire.frames import Part, call_entries
+from proxy.wire.jsonio import JsonObject
 
 REASONING_KEYS = {
     "reasoning_content": ("reasoning_content",),

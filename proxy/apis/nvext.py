@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from proxy.events import Finish
-from proxy.frames import Frame
-from proxy.jsonio import JsonObject
-from proxy.record import Record
+from proxy.request.record import Record
+from proxy.wire.events import Finish
+from proxy.wire.frames import Frame
+from proxy.wire.jsonio import JsonObject
 
 
 class Nvext:

@@ -9,12 +9,12 @@ Only what arrives behind an unfinished call waits. A call gets a CallEnd only if
 from collections import deque
 from dataclasses import dataclass, field
 
-from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Text
 from proxy.formats.json_scanner import JsonScanner
+from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Finish, Text
 
 
 @dataclass(slots=True)
-class _Call:
+class _QueuedCall:
     index: int
     unsent: list[Event]
     json: JsonScanner = field(default_factory=JsonScanner)
@@ -23,8 +23,8 @@ class _Call:
 
 class InOrder:
     def __init__(self) -> None:
-        self._row: deque[_Call | Event] = deque()
-        self._calls: dict[int, _Call] = {}  # those in the row
+        self._row: deque[_QueuedCall | Event] = deque()
+        self._calls: dict[int, _QueuedCall] = {}  # those in the row
 
     def feed(self, events: list[Event]) -> list[Event]:
         out: list[Event] = []
@@ -43,7 +43,7 @@ class InOrder:
         elif type(event) is CallStart:
             if earlier := self._calls.get(event.index):  # unrepaired engines reuse indexes
                 earlier.ended = True
-            self._calls[event.index] = _Call(event.index, [event])
+            self._calls[event.index] = _QueuedCall(event.index, [event])
             self._row.append(self._calls[event.index])
         elif type(event) is CallEnd:
             if call := self._calls.get(event.index):
@@ -58,7 +58,7 @@ class InOrder:
         row = self._row
         while row:
             head = row[0]
-            if isinstance(head, _Call):
+            if isinstance(head, _QueuedCall):
                 out += head.unsent
                 head.unsent.clear()
                 # Calls that the engine parsed end only at Finish, so the next block shows their end.

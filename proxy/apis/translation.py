@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Set
 from typing import Any
 
-from proxy.config import Config
-from proxy.engines.target import Target
-from proxy.errors import ApiError, bad_field
-from proxy.jsonio import JsonObject
+from proxy.catalog.target import Target
+from proxy.request.options import Options
 from proxy.rewrites import Prepared, prepare_chat
-from proxy.rewrites.fields import optional, required, wrong_type
+from proxy.wire.errors import ApiError, bad_field
+from proxy.wire.fields import optional, required, wrong_type
+from proxy.wire.jsonio import JsonObject
 
 Content = list[JsonObject]  # Chat's text and image_url parts
 
@@ -109,7 +109,7 @@ class Translation:
             self.chat["max_tokens"] = count
 
     def prepare(
-        self, fill: Callable[[], None], target: Target, config: Config, header_id: str | None
+        self, fill: Callable[[], None], target: Target, config: Options, header_id: str | None
     ) -> Prepared:
         """Runs `fill`, which reads the request into this translation, and then Chat's own rewrites."""
         try:

@@ -3,10 +3,10 @@
 import argparse
 import asyncio
 
-from proxy import logs
+from proxy.capture.columns import Columns
 from proxy.config import Config
-from proxy.debug.columns import Columns
 from proxy.debug.scenes import PROFILE
+from proxy.telemetry import logs
 
 CONFIG = Config(
     upstream="",

@@ -9,17 +9,17 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from itertools import count
 
-from proxy import logs
+from proxy.capture.columns import Columns, printable, show, show_json
 from proxy.config import Config
-from proxy.debug.columns import Columns, printable, show, show_json
+from proxy.config.flags import REPAIR_FLAGS, add_settings, given_settings, offline_config
 from proxy.debug.doctor import report
 from proxy.debug.doctor.checkup import GROUP_OF, GROUPS, Checkup, Result, chosen_probes, examine
 from proxy.debug.doctor.endpoint import Options, UnusableError
 from proxy.debug.doctor.probe import Probe
-from proxy.debug.flags import REPAIR_FLAGS, add_settings, given_settings, offline_config
 from proxy.settings.addresses import engine_url
 from proxy.settings.schema import SettingsError
 from proxy.settings.spelling import one_of
+from proxy.telemetry import logs
 
 _KEY_VARIABLE = "TOKENMEND_API_KEY"
 _PROXY_FLAGS = ("engine", "model_dir", *REPAIR_FLAGS, "disable_rewrite", "guided_calls")

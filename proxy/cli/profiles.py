@@ -3,10 +3,10 @@
 import argparse
 import os
 
+from proxy.catalog.family import Family
+from proxy.catalog.profile_file import SHAPES
+from proxy.catalog.profiles import Profiles, load_profiles
 from proxy.config import Config
-from proxy.formats.family import Family
-from proxy.formats.profile_file import SHAPES
-from proxy.formats.profiles import Profiles, load_profiles
 from proxy.settings.sources import load
 
 _HEADINGS = ("PROFILE", "REASONS", "STARTS IN", "CALLS", "CALL MARKER", "SOURCE")

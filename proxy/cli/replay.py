@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from proxy import jsonio, logs
-from proxy.debug import replay
-from proxy.debug.answers import Answer, json_object
-from proxy.debug.cases import beyond_a_case, case_of
-from proxy.debug.columns import BOLD, Columns, printable, show, show_json
-from proxy.debug.flags import REPAIR_FLAGS, add_settings, given_settings, offline_config
-from proxy.debug.rerun import Outcome, Rerun
-from proxy.debug.saved import Saved, UnreadableError, decode, read_saved
-from proxy.errors import ApiError
-from proxy.jsonio import JsonObject
+from proxy.capture import replay
+from proxy.capture.answers import Answer, json_object
+from proxy.capture.cases import beyond_a_case, case_of
+from proxy.capture.columns import BOLD, Columns, printable, show, show_json
+from proxy.capture.rerun import Outcome, Rerun
+from proxy.capture.saved import Saved, UnreadableError, decode, read_saved
+from proxy.config.flags import REPAIR_FLAGS, add_settings, given_settings, offline_config
 from proxy.settings.schema import SettingsError
+from proxy.telemetry import logs
+from proxy.wire import jsonio
+from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
 
 _Sent = dict[int, Answer] | None
 

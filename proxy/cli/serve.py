@@ -4,12 +4,12 @@ import argparse
 import os
 import sys
 
-from proxy import logs
+from proxy.catalog.model_files import read_model_files
 from proxy.cli._flags import add_flags, read_flags
 from proxy.config import Config
-from proxy.engines.model_files import read_model_files
-from proxy.settings.names import with_known_names
+from proxy.config.names import with_known_names
 from proxy.settings.schema import SettingsError
+from proxy.telemetry import logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

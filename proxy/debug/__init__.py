@@ -1,1 +1,1 @@
-"""Tools that show what the proxy does."""
+"""The tools that start a server of their own: the doctor and the demo."""

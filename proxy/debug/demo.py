@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import aiohttp
 
+from proxy.capture.answers import Answer, read_answers
+from proxy.capture.columns import BOLD, Columns
 from proxy.config import Config
-from proxy.debug.answers import Answer, read_answers
-from proxy.debug.columns import BOLD, Columns
 from proxy.debug.scenes import SCENES, Scene
 from proxy.debug.scripted_engine import scripted_engine
 from proxy.server.run import running

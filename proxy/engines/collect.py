@@ -3,7 +3,7 @@
 import asyncio
 
 from proxy.engines.transport import EngineRequest, Headers, Transport
-from proxy.errors import ApiError
+from proxy.wire.errors import ApiError
 
 
 class _Collector:

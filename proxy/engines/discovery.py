@@ -4,15 +4,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from proxy.catalog import dialects
+from proxy.catalog.dialects import Dialect
+from proxy.catalog.families import GENERIC
+from proxy.catalog.family import Family
+from proxy.catalog.model_files import ModelFiles, find_model_folder, read_model_files
+from proxy.catalog.profiles import load_profiles
+from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.engines import dialects
-from proxy.engines.dialects import Dialect
-from proxy.engines.model_files import ModelFiles, find_model_folder, read_model_files
-from proxy.engines.target import Target
-from proxy.formats.catalog import GENERIC
-from proxy.formats.family import Family
-from proxy.formats.profiles import load_profiles
-from proxy.jsonio import JsonObject
+from proxy.wire.jsonio import JsonObject
 
 # GET when the body is None, else POST. It returns the JSON of a 200, else None, and raises when the engine
 # is unreachable or wants a key.

@@ -7,9 +7,9 @@ Whatever it speaks to the engine, it hands over what an OpenAI-compatible server
 from dataclasses import dataclass
 from typing import Protocol
 
-from proxy.engines.target import Target
-from proxy.errors import ApiError
+from proxy.catalog.target import Target
 from proxy.rewrites import Prepared
+from proxy.wire.errors import ApiError
 
 Headers = list[tuple[str, str]]  # names in lower case
 

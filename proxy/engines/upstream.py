@@ -4,12 +4,12 @@ import asyncio
 
 import structlog
 
+from proxy.catalog.target import Target
 from proxy.config import Config
+from proxy.config.credentials import engine_key
 from proxy.engines.http.transport import HttpTransport
-from proxy.engines.target import Target
 from proxy.engines.transport import Transport
-from proxy.errors import ApiError
-from proxy.settings.credentials import engine_key
+from proxy.wire.errors import ApiError
 
 log = structlog.get_logger()
 

@@ -9,13 +9,13 @@ import json
 import re
 from collections import Counter
 
-from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
 from proxy.fixers.coercion import Coercer
 from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
 from proxy.formats.json_scanner import RAW_STOPS, JsonScanner, Token
 from proxy.formats.markers import markers_of
-from proxy.formats.schema import Schema
+from proxy.schemas.types import Schema
+from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
 
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")

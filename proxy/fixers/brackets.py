@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from proxy.events import CallArgs, CallStart, Event, Lane, Reasoning, Text
 from proxy.fixers.fixer import Context, Fixer, narrowed
-from proxy.turn import SPELLED_BRACKET
+from proxy.request.turn import SPELLED_BRACKET
+from proxy.wire.events import CallArgs, CallStart, Event, Lane, Reasoning, Text
 
 _BRACKET, _MARK = SPELLED_BRACKET[0], SPELLED_BRACKET[1]
 

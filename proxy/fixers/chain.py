@@ -7,24 +7,24 @@ CallArgs, CallEnd and Finish. While `repairs` is empty, what has come out means 
 from collections import Counter
 from itertools import count
 
-from proxy.config import Config
-from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.arguments import Arguments
 from proxy.fixers.brackets import SpelledBrackets
+from proxy.fixers.call_check import CallCheck
+from proxy.fixers.call_list import CallList
+from proxy.fixers.calls_in_reasoning import CallsInReasoning
 from proxy.fixers.channels import ChannelSplit
-from proxy.fixers.drafts import DraftedCalls
-from proxy.fixers.echoes import Echoes
+from proxy.fixers.duplicate_calls import DuplicateCalls
+from proxy.fixers.engine_calls import EngineCalls, PlainEngineCalls
 from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.forced import ForcedCalls
-from proxy.fixers.fragments import Fragments, PlainFragments
 from proxy.fixers.json_answer import JsonAnswer
 from proxy.fixers.label import ReasoningLabel
 from proxy.fixers.leaks import Leaks
 from proxy.fixers.markup import MarkupCalls
 from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
-from proxy.fixers.roster import Roster
-from proxy.guidance.check import CallCheck
-from proxy.turn import Turn
+from proxy.request.options import Options
+from proxy.request.turn import Turn
+from proxy.wire.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 
 FIXER_NAMES: tuple[str, ...] = ("reasoning", "calls", "call_shape", "coercion", "json_answer", "leaks")
 
@@ -33,7 +33,7 @@ _OPEN_LANES: dict[type, Lane] = {Text: Lane(Text), Reasoning: Lane(Reasoning)}
 
 
 def build_chain(
-    turn: Turn, config: Config, repairs: Counter[tuple[str, str]], call_checks: Counter[str] | None = None
+    turn: Turn, config: Options, repairs: Counter[tuple[str, str]], call_checks: Counter[str] | None = None
 ) -> "Chain":
     return Chain(Context(turn, config, repairs, count(-1, -1)), call_checks)
 
@@ -46,7 +46,7 @@ def _text_fixers(context: Context) -> list[Fixer]:
     fixers.append(ReasoningSplit(context))
     if turn.allows_calls and (markup := family.markup):
         if family.reasoning and markup.drafts.stops:
-            fixers.append(DraftedCalls(context, markup))
+            fixers.append(CallsInReasoning(context, markup))
         fixers.append(MarkupCalls(context, markup))
     if family.leaks or family.reasoning:
         fixers.append(Leaks(context))
@@ -64,10 +64,10 @@ def _text_fixers(context: Context) -> list[Fixer]:
     return [fixer for fixer in fixers if fixer.name not in disabled] if disabled else fixers
 
 
-def _call_fixers(context: Context) -> tuple[Fragments | PlainFragments, list[Fixer]]:
+def _call_fixers(context: Context) -> tuple[EngineCalls | PlainEngineCalls, list[Fixer]]:
     plain = "call_shape" in context.config.disable_fixer
-    fragments = PlainFragments(context) if plain else Fragments(context)
-    return fragments, [fragments, Echoes(context), Roster(context), Arguments(context)]
+    fragments = PlainEngineCalls(context) if plain else EngineCalls(context)
+    return fragments, [fragments, DuplicateCalls(context), CallList(context), Arguments(context)]
 
 
 class Chain:
@@ -77,7 +77,7 @@ class Chain:
         self._text_fixers = _text_fixers(context)
         # Most replies make no call, so these are built when the first one comes.
         self._call_fixers: list[Fixer] = []
-        self._fragments: Fragments | PlainFragments | None = None
+        self._fragments: EngineCalls | PlainEngineCalls | None = None
         self._last_input: type | None = None
 
     def feed(self, events: list[Event]) -> list[Event]:

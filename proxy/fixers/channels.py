@@ -4,10 +4,10 @@
 own parser may have left framing in either.
 """
 
-from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued, joined
 from proxy.formats.channels import Channels, Opening
 from proxy.formats.tape import Reading, Tape
+from proxy.wire.events import Event, Finish, Lane, Reasoning, Text
 
 _CALL_REPAIRS = ("markup", "malformed_markup")
 

@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from proxy import jsonio
 from proxy.formats.held import Held
 from proxy.formats.json_scanner import NUMBER, JsonScanner, Token, read_string, type_of
-from proxy.formats.schema import ANYTHING, Schema
+from proxy.schemas.types import ANYTHING, Schema
+from proxy.wire import jsonio
 
 
 @dataclass(slots=True)

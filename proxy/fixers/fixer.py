@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import ClassVar, Protocol, cast
 
-from proxy.config import Config
-from proxy.events import CallArgs, Event, Lane, Reasoning, Text
 from proxy.formats.held import Held
 from proxy.formats.tape import ParserContext
-from proxy.turn import Turn
+from proxy.request.options import Options
+from proxy.request.turn import Turn
+from proxy.wire.events import CallArgs, Event, Lane, Reasoning, Text
 
 # The engine's reasons that mean the model ended the turn itself.
 NATURAL_ENDS = ("stop", "tool_calls")
@@ -19,7 +19,7 @@ NATURAL_ENDS = ("stop", "tool_calls")
 @dataclass(slots=True)
 class Context:
     turn: Turn
-    config: Config
+    config: Options
     repairs: Counter[tuple[str, str]]
     # Calls that the proxy parses count down from -1, and the engine's up from 0, until they are numbered.
     parsed_indexes: Iterator[int]

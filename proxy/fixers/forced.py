@@ -6,10 +6,10 @@ envelopes, alone or in an array. It is held until it is known to be a call; if i
 
 from typing import Literal
 
-from proxy.events import CallArgs, CallEnd, CallFragment, CallStart, Event, Finish, Lane, Text
 from proxy.fixers.fixer import Context, Fixer, joined, narrowed
-from proxy.formats.json_document import JsonDocument, Part
+from proxy.formats.json_document import DocumentToken, JsonDocument
 from proxy.formats.json_scanner import STRING_STOPS, read_string
+from proxy.wire.events import CallArgs, CallEnd, CallFragment, CallStart, Event, Finish, Lane, Text
 
 _ARGUMENT_KEYS = ("parameters", "arguments")
 _ENVELOPE_KEYS = ("name", "id", "type", *_ARGUMENT_KEYS)
@@ -54,7 +54,7 @@ class ForcedCalls(Fixer):
             return narrowed(Lane(CallArgs, lane.stops, self._call, lane.passes_escapes), STRING_STOPS, True)
         return None
 
-    def _read(self, part: Part, out: list[Event]) -> None:
+    def _read(self, part: DocumentToken, out: list[Event]) -> None:
         kind, text = part
         self._depth += (kind == "open") - (kind == "close")
         if self._state == "after":
@@ -70,14 +70,14 @@ class ForcedCalls(Fixer):
         elif not self._read_envelope(part, out):
             self._give_up(out)
 
-    def _read_arguments(self, part: Part, out: list[Event]) -> None:
+    def _read_arguments(self, part: DocumentToken, out: list[Event]) -> None:
         assert self._call is not None
         out.append(CallArgs(self._call, part[1]))
         if part[0] in _VALUE_ENDS and self._depth == self._member_depth:
             out.append(CallEnd(self._call))
             self._state = "envelope" if self._depth else "after"
 
-    def _read_envelope(self, part: Part, out: list[Event]) -> bool:
+    def _read_envelope(self, part: DocumentToken, out: list[Event]) -> bool:
         """False when the text turns out not to be a call."""
         kind, text = part
         outer_depth = self._depth - (kind == "open")
@@ -99,7 +99,7 @@ class ForcedCalls(Fixer):
             self._state = "after"
         return True
 
-    def _read_member(self, part: Part, out: list[Event]) -> bool:
+    def _read_member(self, part: DocumentToken, out: list[Event]) -> bool:
         kind, text = part
         starts_arguments = (
             text == "{" and kind == "open" and not self._member.size and self._key in _ARGUMENT_KEYS

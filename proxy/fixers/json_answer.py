@@ -3,12 +3,12 @@
 An answer that does not open with an object, an array or a fenced value is prose (a refusal, say) and stays.
 """
 
-from proxy.events import Event, Finish, Lane, Text
 from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import Context, Fixer, narrowed
-from proxy.formats.json_document import JsonDocument, Part
+from proxy.formats.json_document import DocumentToken, JsonDocument
 from proxy.formats.json_scanner import STRING_STOPS
 from proxy.formats.markers import markers_of
+from proxy.wire.events import Event, Finish, Lane, Text
 
 
 class JsonAnswer(Fixer):
@@ -43,7 +43,7 @@ class JsonAnswer(Fixer):
         is_prose = scanner.broken or (scanner.complete and not self._is_document)
         return lane if is_prose and not self._document.fenced else None
 
-    def _kept(self, part: Part) -> str:
+    def _kept(self, part: DocumentToken) -> str:
         kind, text = part
         if kind == "fence":
             self._count("fence")

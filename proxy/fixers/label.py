@@ -1,7 +1,7 @@
 """An engine that takes off only the token in Gemma's opening tag leaves `thought` as the first line."""
 
-from proxy.events import Event, Lane, Reasoning
 from proxy.fixers.fixer import Context, Fixer
+from proxy.wire.events import Event, Lane, Reasoning
 
 
 class ReasoningLabel(Fixer):

@@ -1,8 +1,8 @@
 """`[BOS]Tide is at six.<|im_end|>` becomes `Tide is at six.`"""
 
-from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
+from proxy.wire.events import Event, Finish, Lane, Reasoning, Text
 
 
 class Leaks(Fixer):

@@ -1,8 +1,8 @@
 """A family's own call markup, left in the content, becomes calls. The family's shapes do the parsing."""
 
-from proxy.events import CallFragment, Event, Finish, Lane, Text
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued, joined
 from proxy.formats.parser import CallParser, Markup
+from proxy.wire.events import CallFragment, Event, Finish, Lane, Text
 
 
 class MarkupCalls(Fixer):

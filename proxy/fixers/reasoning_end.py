@@ -7,12 +7,12 @@ A marker that the model only talks about ends nothing. That is a closing tag tha
 from dataclasses import replace
 from itertools import count
 
-from proxy.events import CallStart, Text
+from proxy.catalog.family import Span
 from proxy.fixers.fixer import Context, ignore
-from proxy.formats.family import Span
 from proxy.formats.markers import markers_of
 from proxy.formats.parser import CallParser, Markup
 from proxy.formats.quoted_tags import QuotedTags, closes_span
+from proxy.wire.events import CallStart, Text
 
 _LONGEST_TRIAL = 1024  # of the text behind an opener
 

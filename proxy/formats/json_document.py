@@ -7,7 +7,7 @@ from proxy.formats.json_scanner import JsonScanner, Kind
 
 # Besides the scanner's tokens: "fence" is the opening fence with the space around it, "after" follows the
 # complete value, and "prose" is everything from the point where the text stopped being JSON.
-Part = tuple[Kind | Literal["fence", "after", "prose"], str]
+DocumentToken = tuple[Kind | Literal["fence", "after", "prose"], str]
 
 _FENCE = r"\s*`{3,}+[ \t]*+(?i:json[5c]?+)?+\s*+"
 _FENCED_VALUE = re.compile(_FENCE + r'(?=[{\["0-9-]|true|false|null)')
@@ -23,8 +23,8 @@ class JsonDocument:
         self.fenced = False
         self._head: str | None = ""
 
-    def feed(self, text: str) -> list[Part]:
-        parts: list[Part] = []
+    def feed(self, text: str) -> list[DocumentToken]:
+        parts: list[DocumentToken] = []
         at = 0
         if self._head is not None:
             text = self._head + text

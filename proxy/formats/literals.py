@@ -6,10 +6,10 @@ import re
 import unicodedata
 from contextlib import suppress
 
-from proxy.events import CallArgs, Lane
 from proxy.formats.json_scanner import NUMBER, RAW_STOPS
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.tape import Mismatch, Reading, Tape
+from proxy.wire.events import CallArgs, Lane
 
 quoted = json.JSONEncoder(ensure_ascii=False).encode
 

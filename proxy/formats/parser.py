@@ -5,13 +5,13 @@ Markup is held until it names a tool. Then it was framing; otherwise it goes out
 
 import re
 
-from proxy.events import Event, Lane, Text
 from proxy.formats.fences import Fences, Lookahead
 from proxy.formats.markers import Markers
 from proxy.formats.names import offered_tool
 from proxy.formats.quoting import Quoting
 from proxy.formats.shape import CallShape, Place
 from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
+from proxy.wire.events import Event, Lane, Text
 
 _SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
 _PLAIN = re.compile(r"[^`\r\n]*")

@@ -9,11 +9,11 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from proxy.events import CallArgs, CallEnd, CallStart, Event, Lane, Text
 from proxy.formats.held import Held
 from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
 from proxy.formats.markers import Markers
-from proxy.jsonio import JsonObject
+from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Lane, Text
+from proxy.wire.jsonio import JsonObject
 
 _T = TypeVar("_T")
 Reading = Generator[None, None, _T]

@@ -14,7 +14,7 @@ from proxy.formats.tape import Reading, Tape
 from proxy.formats.values import RawValue
 
 if TYPE_CHECKING:
-    from proxy.formats.tagged import TaggedCalls
+    from proxy.formats.shapes.tagged import TaggedCalls
 
 SPELLED_NEWLINE = "\\n"  # GLM sometimes writes one between tags
 _WINDOW = 4096  # characters held while the text reads as well-formed calls, so that long ones still stream

@@ -4,10 +4,10 @@ import json
 import re
 from typing import NoReturn
 
-from proxy.events import CallArgs, Lane
 from proxy.formats.json_scanner import RAW_STOPS, type_of
 from proxy.formats.literals import LiteralReader, quoted
 from proxy.formats.tape import Mismatch, ParserContext, Tape
+from proxy.wire.events import CallArgs, Lane
 
 _LONGEST_SCALAR = 64
 _PYTHON = re.compile(r"[\[{(]|(?:True|False|None)\Z")

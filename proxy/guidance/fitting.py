@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from proxy import jsonio
-from proxy.formats.schema import type_of
 from proxy.guidance import patterns
-from proxy.guidance.keywords import (
+from proxy.schemas.keywords import (
     BY_TYPE,
     NOT_ENFORCED,
     are_distinct,
@@ -21,8 +19,10 @@ from proxy.guidance.keywords import (
     common_types,
     types,
 )
-from proxy.guidance.survey import MOST_BYTES, UnusableSchema, resolve, survey
-from proxy.jsonio import JsonObject
+from proxy.schemas.survey import MOST_BYTES, UnusableSchema, resolve, survey
+from proxy.schemas.types import type_of
+from proxy.wire import jsonio
+from proxy.wire.jsonio import JsonObject
 
 ANY_OBJECT: JsonObject = {"type": "object", "additionalProperties": True}
 

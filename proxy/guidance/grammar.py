@@ -7,12 +7,11 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from proxy import jsonio
-from proxy.formats.envelopes import EnvelopeCalls
-from proxy.formats.family import Family
+from proxy.catalog.family import Family
 from proxy.formats.harmony import Harmony
-from proxy.formats.sections import SectionCalls
 from proxy.formats.shape import Spellings
+from proxy.formats.shapes.json import JsonCalls
+from proxy.formats.shapes.named_json import NamedJsonCalls
 from proxy.guidance.tags import (
     Format,
     after_optional,
@@ -25,9 +24,10 @@ from proxy.guidance.tags import (
     tag,
     triggered,
 )
-from proxy.jsonio import JsonObject
+from proxy.wire import jsonio
+from proxy.wire.jsonio import JsonObject
 
-_JsonShape = SectionCalls | EnvelopeCalls
+_JsonShape = NamedJsonCalls | JsonCalls
 
 _REGEX_SYNTAX = re.compile(r"[][\\.|(){}*+?^$]")
 _BREAKS = regex(r"\n{0,2}")
@@ -83,7 +83,7 @@ def _after_reasoning(family: Family, answer: Format, calls: Calls) -> Format:
 def _units(shape: _JsonShape, calls: Calls) -> list[Format]:
     """The tags that may stand in free text: one for each tool, or one for a whole section or array."""
     opener, closer = _first(shape.call_open), _first(shape.call_close)
-    if isinstance(shape, SectionCalls):
+    if isinstance(shape, NamedJsonCalls):
         tags = [_named_call(shape, name, schema) for name, schema in calls.tools.items()]
     elif shape.listed:
         entries = [_envelope(shape, name, schema, "", "") for name, schema in calls.tools.items()]
@@ -100,7 +100,7 @@ def _units(shape: _JsonShape, calls: Calls) -> list[Format]:
     return [tag(shape.section_open[0], inside, _first(shape.section_close))]
 
 
-def _named_call(shape: SectionCalls, name: str, schema: JsonObject) -> Format:
+def _named_call(shape: NamedJsonCalls, name: str, schema: JsonObject) -> Format:
     number = regex(":[0-9]{1,9}") if shape.numbered else ""
     own_id = regex(f"({_escape(shape.id_open)}[A-Za-z0-9]{{9}})?") if shape.id_open else ""
     rest = sequence(number, own_id, shape.arguments_open[0], json_value(schema))
@@ -108,14 +108,14 @@ def _named_call(shape: SectionCalls, name: str, schema: JsonObject) -> Format:
     return tag(begin, rest, shape.arguments_close + _first(shape.call_close))
 
 
-def _envelope(shape: EnvelopeCalls, name: str, schema: JsonObject, before: str, after: str) -> Format:
+def _envelope(shape: JsonCalls, name: str, schema: JsonObject, before: str, after: str) -> Format:
     header = f'{{"name": {jsonio.dumps_text(name)}, {jsonio.dumps_text(shape.arguments_key)}: '
     own_id = regex('(, "id": "[A-Za-z0-9]{9}")?') if shape.listed else ""
     return tag(before + header, sequence(json_value(schema), own_id), "}" + after)
 
 
 def _forced(shape: _JsonShape, units: list[Format], many: bool) -> Format:
-    is_whole = bool(shape.section_open) or (isinstance(shape, EnvelopeCalls) and shape.listed)
+    is_whole = bool(shape.section_open) or (isinstance(shape, JsonCalls) and shape.listed)
     marker = regex(f"({_escape(shape.call_open[0])})?") if _is_unmarked(shape) and shape.call_open else ""
     return sequence(marker, series(units, shape.separator, many=many and not is_whole))
 
@@ -129,7 +129,7 @@ def _free(units: list[Format], shapes: list[_JsonShape], calls: Calls) -> Format
             continue
         opener, *others = shape.openers
         # With its padding, a mention of ordinary markup in a sentence does not force a call.
-        padding = shape.padding if isinstance(shape, EnvelopeCalls) and not shape.section_open else ""
+        padding = shape.padding if isinstance(shape, JsonCalls) and not shape.section_open else ""
         triggers.append(opener + padding)
         excludes += [*(others if shape.control_tokens else ()), *([opener + "{"] if padding else ())]
     return triggered(list(dict.fromkeys(triggers)), units, excludes, many=calls.many)

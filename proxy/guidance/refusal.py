@@ -2,8 +2,8 @@
 
 import re
 
-from proxy.engine_errors import CONTEXT_LENGTH_EXCEEDED
-from proxy.errors import ApiError
+from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
+from proxy.wire.errors import ApiError
 
 _BAD_REQUEST = (400, 422)
 _ABOUT_GRAMMAR = re.compile(

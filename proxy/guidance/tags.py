@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from proxy.jsonio import JsonObject
+from proxy.wire.jsonio import JsonObject
 
 Format = JsonObject
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from proxy.jsonio import JsonObject
-from proxy.turn import Turn
+from proxy.request.turn import Turn
+from proxy.wire.jsonio import JsonObject
 
 # "files": each image's bytes and one placeholder. "tensors": preprocessed patches and N placeholders.
 ImageForm = Literal["files", "tensors"]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from proxy import jsonio
-from proxy.errors import ApiError, bad_field
-from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional, required
-from proxy.turn import Turn
+from proxy.request.turn import Turn
+from proxy.wire import jsonio
+from proxy.wire.errors import ApiError, bad_field
+from proxy.wire.fields import optional, required
+from proxy.wire.jsonio import JsonObject
 
 # The key that holds each kind of part's text.
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}

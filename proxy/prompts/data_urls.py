@@ -3,7 +3,7 @@
 import binascii
 from urllib.parse import unquote_to_bytes
 
-from proxy.errors import ApiError
+from proxy.wire.errors import ApiError
 
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _LONGEST_HEADER = 1024

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from proxy.jsonio import JsonObject
 from proxy.prompts.base import Prompt
 from proxy.prompts.codec import Codec, text_prompt
 from proxy.prompts.conversation import (
@@ -13,6 +12,7 @@ from proxy.prompts.conversation import (
     unknown_role,
     with_results_matched,
 )
+from proxy.wire.jsonio import JsonObject
 
 _BEGIN, _END = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
 _USER, _ASSISTANT = "<｜User｜>", "<｜Assistant｜>"

@@ -5,7 +5,7 @@ from codecs import utf_8_decode
 from collections.abc import Callable, Container
 
 from proxy.prompts.base import Detokenizer
-from proxy.turn import SPELLED_BRACKET
+from proxy.request.turn import SPELLED_BRACKET
 
 _REPLACEMENT = "\ufffd"
 _LONGEST_CHARACTER = 4  # in bytes, so at most as many tokens

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import openai_harmony as harmony
 from openai_harmony import ReasoningEffort, Role
 
-from proxy import jsonio
-from proxy.errors import ApiError, bad_field
-from proxy.jsonio import JsonObject
 from proxy.prompts.base import Prompt
 from proxy.prompts.codec import ids_prompt, well_formed
 from proxy.prompts.conversation import Conversation, arguments_text, response_schema, texts_of, unknown_role
 from proxy.prompts.harmony_tokenizer import HarmonyTokenizer
-from proxy.rewrites.fields import optional
+from proxy.wire import jsonio
+from proxy.wire.errors import ApiError, bad_field
+from proxy.wire.fields import optional
+from proxy.wire.jsonio import JsonObject
 
 _EFFORTS = {
     **dict.fromkeys(("none", "off", "minimal", "low"), ReasoningEffort.LOW),

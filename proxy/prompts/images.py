@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from PIL import Image, UnidentifiedImageError
 
-from proxy.errors import ApiError
 from proxy.prompts.data_urls import bad_image
+from proxy.wire.errors import ApiError
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")  # some of Pillow's others run outside programs
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import tokenizers
 
-from proxy import jsonio
 from proxy.prompts.base import Detokenizer
 from proxy.prompts.codec import well_formed
 from proxy.prompts.detokenizing import Vocabulary, WindowDetokenizer, byte_level_bytes
 from proxy.prompts.tokenizer_config import TokenizerConfig
+from proxy.wire import jsonio
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _PIECE_CHARS = 32_768  # while it encodes, the library takes about a hundred bytes for each character

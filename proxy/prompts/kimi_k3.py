@@ -4,9 +4,6 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from proxy import jsonio
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
 from proxy.prompts.base import Prompt
 from proxy.prompts.codec import Codec, ids_prompt, required_id
 from proxy.prompts.conversation import (
@@ -18,6 +15,9 @@ from proxy.prompts.conversation import (
     unknown_role,
     with_results_matched,
 )
+from proxy.wire import jsonio
+from proxy.wire.errors import bad_field
+from proxy.wire.jsonio import JsonObject
 
 _TOOLS = "# Tools\nHere are the available tools, described in JSONSchema.\n\n"
 _MORE_TOOLS = (

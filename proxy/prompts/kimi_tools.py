@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from proxy.jsonio import JsonObject
 from proxy.prompts.conversation import spaced_json
+from proxy.wire.jsonio import JsonObject
 
 _STEP = "  "
 _SELF = "parameters"

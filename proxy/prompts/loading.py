@@ -3,9 +3,9 @@
 from functools import partial
 from pathlib import Path
 
+from proxy.catalog.family import Family
+from proxy.catalog.model_files import read_model_files
 from proxy.config import Config
-from proxy.engines.model_files import read_model_files
-from proxy.formats.family import Family
 from proxy.prompts.base import Prompter
 from proxy.prompts.codec import Codec
 from proxy.prompts.deepseek import deepseek_prompt

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxy.jsonio import JsonObject
+from proxy.wire.jsonio import JsonObject
 
 
 class Grid(NamedTuple):

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from proxy.errors import ApiError, bad_field
-from proxy.jsonio import JsonObject
 from proxy.prompts.base import ImageForm, Prompt, Tokenizer
 from proxy.prompts.conversation import Conversation, image_parts, read_conversation
 from proxy.prompts.vision import Vision
-from proxy.turn import Turn
+from proxy.request.turn import Turn
+from proxy.wire.errors import ApiError, bad_field
+from proxy.wire.jsonio import JsonObject
 
 Format = Callable[[Conversation], Prompt]
 

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from proxy.engines.model_files import read_object
-from proxy.errors import ApiError
-from proxy.jsonio import JsonObject
+from proxy.catalog.model_files import read_object
 from proxy.prompts.base import Prompt
 from proxy.prompts.codec import Codec, text_prompt
 from proxy.prompts.conversation import Conversation, sorted_keys
 from proxy.prompts.files import read_text
 from proxy.prompts.kimi_tools import declare_tools
 from proxy.prompts.templates import ChatTemplate
+from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
 
 _DEFAULT, _WITH_TOOLS = "default", "tool_use"
 

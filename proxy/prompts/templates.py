@@ -7,10 +7,10 @@ print nonsense for the wrong one rather than fail, so each is tried on a small c
 from collections.abc import Mapping
 from typing import Any
 
-from proxy.errors import ApiError, bad_field
-from proxy.jsonio import JsonObject
 from proxy.prompts.conversation import Conversation, arguments_object, arguments_text, texts_of
 from proxy.prompts.jinja import Refusal, compile_template
+from proxy.wire.errors import ApiError, bad_field
+from proxy.wire.jsonio import JsonObject
 
 _ROLES = ("system", "user", "assistant", "tool")
 _KIMI_ARGUMENTS = "<|tool_call_argument_begin|>"

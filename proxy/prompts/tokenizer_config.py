@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from proxy.engines.model_files import read_object
-from proxy.jsonio import JsonObject
+from proxy.catalog.model_files import read_object
+from proxy.wire.jsonio import JsonObject
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from proxy.catalog.model_files import read_object
 from proxy.config import Config
-from proxy.engines.model_files import read_object
-from proxy.errors import ApiError
 from proxy.prompts.base import ImageForm, ImageTensors, Prompt
 from proxy.prompts.codec import Codec
 from proxy.prompts.data_urls import bad_image, check_size
 from proxy.prompts.patch_grid import PatchSettings, read_patch_settings
+from proxy.wire.errors import ApiError
 
 _PLACEHOLDER = "<|media_pad|>"
 _LARGEST_IMAGES_PER_REQUEST = 16  # a small file can hold many pixels, and each must be decoded

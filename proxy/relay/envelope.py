@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from proxy import frames, jsonio, sse
 from proxy.apis.base import PLACEHOLDER
-from proxy.events import CallFragment, Reasoning, Text
-from proxy.frames import Frame
+from proxy.wire import frames, jsonio, sse
+from proxy.wire.events import CallFragment, Reasoning, Text
+from proxy.wire.frames import Frame
 
 Piece = Text | Reasoning | CallFragment
 

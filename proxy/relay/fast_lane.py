@@ -9,11 +9,11 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from proxy import jsonio
 from proxy.apis.base import PLACEHOLDER, Encoder, Shortcut
-from proxy.events import CallArgs, Event, Lane, Reasoning, Text
-from proxy.frames import Frame
 from proxy.relay.envelope import Envelope, Piece, with_text
+from proxy.wire import jsonio
+from proxy.wire.events import CallArgs, Event, Lane, Reasoning, Text
+from proxy.wire.frames import Frame
 
 _Test = Callable[[bytes], object]
 

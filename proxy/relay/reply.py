@@ -2,20 +2,20 @@
 
 from operator import attrgetter
 
-from proxy import engine_errors, frames, jsonio, sse
 from proxy.apis.base import Api, Encoder
-from proxy.config import Config
-from proxy.errors import ApiError
-from proxy.events import Finish
 from proxy.fixers.chain import FIXER_NAMES, build_chain
-from proxy.frames import Frame, Part
-from proxy.jsonio import JsonObject
-from proxy.record import Record
 from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
 from proxy.relay.envelope import Envelope, Piece, parse
 from proxy.relay.fast_lane import FastLane
+from proxy.request.options import Options
+from proxy.request.record import Record
 from proxy.rewrites import Prepared
+from proxy.wire import engine_errors, frames, jsonio, sse
+from proxy.wire.errors import ApiError
+from proxy.wire.events import Finish
+from proxy.wire.frames import Frame, Part
+from proxy.wire.jsonio import JsonObject
 
 _FEWEST_EVENTS_FOR_A_LANE = 8
 _MOST_SKIPPED = 256
@@ -30,7 +30,7 @@ class Reply:
     """
 
     def __init__(
-        self, api: Api, prepared: Prepared, encoder: Encoder, config: Config, record: Record
+        self, api: Api, prepared: Prepared, encoder: Encoder, config: Options, record: Record
     ) -> None:
         self.api = api
         self._turn = prepared.turn

@@ -6,21 +6,21 @@ Both entry points change the given body in place. For any JSON object they retur
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from proxy.config import Config
-from proxy.engines.target import Target
-from proxy.errors import ApiError, bad_field
-from proxy.jsonio import JsonObject
+from proxy.catalog.target import Target
+from proxy.request.options import Options
+from proxy.request.turn import Turn
 from proxy.rewrites import order
 from proxy.rewrites.constraints import read_constraint
 from proxy.rewrites.draft import Draft, Rewrite
-from proxy.rewrites.fields import optional, required
 from proxy.rewrites.history import History, hash_message, read_history
 from proxy.rewrites.ids import check_id, new_engine_id, read_body_id
 from proxy.rewrites.nvext import wanted_fields
 from proxy.rewrites.prefill import read_continuation
 from proxy.rewrites.thinking import read_switch
 from proxy.rewrites.tools import read_tool_choice, read_tools
-from proxy.turn import Turn
+from proxy.wire.errors import ApiError, bad_field
+from proxy.wire.fields import optional, required
+from proxy.wire.jsonio import JsonObject
 
 __all__ = ["REWRITE_NAMES", "Prepared", "prepare_chat", "prepare_completion"]
 
@@ -43,7 +43,7 @@ class Prepared:
     guidance: str | None = None  # what became of the grammar for its calls, if one was due
 
 
-def prepare_chat(body: JsonObject, target: Target, config: Config, header_id: str | None) -> Prepared:
+def prepare_chat(body: JsonObject, target: Target, config: Options, header_id: str | None) -> Prepared:
     messages = required(body, "messages", list)
     history = read_history(messages)
     hashes = [hash_message(message) for message in messages] if config.enable_message_hash else None
@@ -53,7 +53,7 @@ def prepare_chat(body: JsonObject, target: Target, config: Config, header_id: st
     return prepared
 
 
-def prepare_completion(body: JsonObject, target: Target, config: Config, header_id: str | None) -> Prepared:
+def prepare_completion(body: JsonObject, target: Target, config: Options, header_id: str | None) -> Prepared:
     turn = Turn(target.family)
     turn.constraint, turn.regex = read_constraint(body)
     prepared = _prepare(Draft(body, target, turn, History()), order.COMPLETION, config, header_id)
@@ -86,7 +86,7 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
 
 
 def _prepare(
-    draft: Draft, rewrites: Mapping[str, Rewrite], config: Config, header_id: str | None
+    draft: Draft, rewrites: Mapping[str, Rewrite], config: Options, header_id: str | None
 ) -> Prepared:
     body = draft.body
     stream, choices = optional(body, "stream", bool), optional(body, "n", int)

@@ -3,9 +3,9 @@
 import re
 from typing import Any, Literal, NamedTuple
 
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import optional
+from proxy.wire.jsonio import JsonObject
 
 Kind = Literal["json_schema", "json_object", "regex", "choice", "grammar", "structural_tag", "unknown"]
 

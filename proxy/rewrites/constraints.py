@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from proxy.jsonio import JsonObject
 from proxy.rewrites.constraint_fields import Kind, find_constraint
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import put, remove
+from proxy.wire.fields import put, remove
+from proxy.wire.jsonio import JsonObject
 
 Constraint = Literal["json", "grammar"]
 

@@ -1,8 +1,8 @@
 """Where generation stops, and what the engine returns of it."""
 
-from proxy.errors import bad_field
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import assign, optional, put
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import assign, optional, put
 
 
 def eos_ids(draft: Draft) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from proxy.engines.target import Target
-from proxy.guidance.rewrite import Outcome
-from proxy.jsonio import JsonObject
+from proxy.catalog.target import Target
+from proxy.request.turn import Turn
+from proxy.rewrites.guided_calls import Outcome
 from proxy.rewrites.history import History
-from proxy.turn import Turn
+from proxy.wire.jsonio import JsonObject
 
 
 @dataclass(slots=True)

@@ -7,9 +7,9 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional, required, wrong_type
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import optional, required, wrong_type
+from proxy.wire.jsonio import JsonObject
 
 _HASH_DIGITS = 12
 

@@ -2,11 +2,11 @@
 
 import os
 
-from proxy.engines.dialects import Dialect
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
+from proxy.catalog.dialects import Dialect
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import optional, remove
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import optional, remove
+from proxy.wire.jsonio import JsonObject
 
 _LONGEST_ID = 256
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import orjson
 
-from proxy import jsonio
 from proxy.formats.harmony import Harmony
-from proxy.jsonio import JsonObject
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import assign
+from proxy.wire import jsonio
+from proxy.wire.fields import assign
+from proxy.wire.jsonio import JsonObject
 
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _RAW_ARGUMENTS_KEY = "raw_arguments"

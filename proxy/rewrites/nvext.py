@@ -1,9 +1,9 @@
 """Dynamo's `nvext` extension in a request: the extra reply fields that the caller opts in to."""
 
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import assign
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import assign
+from proxy.wire.jsonio import JsonObject
 
 _QUERY_ANNOTATION = "query_instance_id:"
 

@@ -1,8 +1,8 @@
 """Every rewrite, by the name that --disable-rewrite takes, in the order in which they run."""
 
-from proxy.guidance.rewrite import guided_calls
 from proxy.rewrites import constraints, decoding, ids, messages, nvext, prefill, strict, thinking, tools
 from proxy.rewrites.draft import Rewrite
+from proxy.rewrites.guided_calls import guided_calls
 
 # What the model and its template need, whichever engine runs them.
 _FOR_THE_MODEL: dict[str, Rewrite] = {

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from proxy.engines.target import Target
-from proxy.formats.family import Span
-from proxy.jsonio import JsonObject
+from proxy.catalog.family import Span
+from proxy.catalog.target import Target
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import assign
 from proxy.rewrites.history import text_of
+from proxy.wire.fields import assign
+from proxy.wire.jsonio import JsonObject
 
 _FIELD = "continue_final_message"
 

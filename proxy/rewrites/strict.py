@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Set
 from typing import Any
 
-from proxy.jsonio import JsonObject
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import optional, put, remove
+from proxy.wire.fields import optional, put, remove
+from proxy.wire.jsonio import JsonObject
 
 # The proxy honours the first row itself. The second never changes a reply.
 _NO_LOSS = frozenset(

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from proxy.errors import bad_field
-from proxy.formats.detection import matching
-from proxy.formats.family import Family
-from proxy.jsonio import JsonObject
+from proxy.catalog.detection import matching
+from proxy.catalog.family import Family
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import assign, optional, put, remove
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import assign, optional, put, remove
+from proxy.wire.jsonio import JsonObject
 
 _KWARGS = "chat_template_kwargs"
 _SWITCHES = ("thinking", "enable_thinking")  # Kimi and DeepSeek read the first, Qwen and GLM the second

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
+from proxy.request.turn import Turn
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import assign, optional, required, wrong_type
-from proxy.turn import Turn
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import assign, optional, required, wrong_type
+from proxy.wire.jsonio import JsonObject
 
 _SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 _LITERALS = frozenset({"const", "enum", "default", "examples"})

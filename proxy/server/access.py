@@ -6,8 +6,8 @@ import hmac
 from aiohttp import web
 
 from proxy.config import Config
-from proxy.errors import ApiError
-from proxy.settings.credentials import client_keys, engine_key
+from proxy.config.credentials import client_keys, engine_key
+from proxy.wire.errors import ApiError
 
 
 class Access:

@@ -3,12 +3,12 @@
 import time
 
 from proxy.config import Config
-from proxy.errors import ApiError
-from proxy.metrics.board import Board
-from proxy.metrics.series import count_request
-from proxy.record import Record
+from proxy.request.record import Record
 from proxy.server.bodies import Bodies
-from proxy.server.exchange import Exchange
+from proxy.server.exchange import RawExchange
+from proxy.telemetry.metrics.board import Board
+from proxy.telemetry.metrics.series import count_request
+from proxy.wire.errors import ApiError
 
 _LONGEST_TICK_SECS = 0.5
 _RECENT_SECS = 10.0
@@ -20,7 +20,7 @@ class Activity:
         self.sheet = board.sheet(worker)
         self.bodies = Bodies(config)
         self.draining = False
-        self.exchanges: dict[Exchange, int] = {}  # each with its token events at the last look
+        self.exchanges: dict[RawExchange, int] = {}  # each with its token events at the last look
         self.tick_secs = min(_LONGEST_TICK_SECS, config.keep_alive_secs / 4, config.header_timeout_secs / 4)
         self._most_silent_ticks = int(config.keep_alive_secs / self.tick_secs)
         self._most_requests = config.max_concurrent_requests
@@ -42,7 +42,7 @@ class Activity:
         self.bodies.release(record)
         count_request(self.sheet, record)
 
-    def forget(self, exchange: Exchange) -> None:
+    def forget(self, exchange: RawExchange) -> None:
         exchange.record.token_events = events = exchange.token_events
         if events > self.exchanges.pop(exchange):
             self.sheet.note_token(self._looked_at)

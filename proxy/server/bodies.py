@@ -5,8 +5,8 @@ import asyncio
 from aiohttp import HttpVersion11, web
 
 from proxy.config import Config
-from proxy.errors import ApiError
-from proxy.record import Record
+from proxy.request.record import Record
+from proxy.wire.errors import ApiError
 
 
 class Bodies:

@@ -8,8 +8,8 @@ from aiohttp import web
 
 from proxy.apis.chat import error_body
 from proxy.engines.transport import Flow
-from proxy.errors import ApiError
 from proxy.server.bodies import json_response
+from proxy.wire.errors import ApiError
 
 _TOO_SLOW = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 

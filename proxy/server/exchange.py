@@ -2,21 +2,21 @@
 
 import asyncio
 
+from proxy.capture.trace import Trace
 from proxy.engines.transport import Headers, Receiver
-from proxy.errors import ApiError
-from proxy.record import Record
+from proxy.request.record import Record
 from proxy.server import headers as header_rules
-from proxy.server.outlet import Outlet
-from proxy.trace import Trace
+from proxy.server.response_writer import ResponseWriter
+from proxy.wire.errors import ApiError
 
 
-class Exchange:
+class RawExchange:
     """Relays bytes as they come. The transport calls it, and the handler sleeps until `ended` is done."""
 
-    __slots__ = ("ended", "freed_prompt", "headers", "outlet", "record")
+    __slots__ = ("ended", "freed_prompt", "headers", "record", "writer")
 
-    def __init__(self, outlet: Outlet, record: Record) -> None:
-        self.outlet = outlet
+    def __init__(self, writer: ResponseWriter, record: Record) -> None:
+        self.writer = writer
         self.record = record
         self.headers: Headers = []  # the engine's, as far as they cross
         self.freed_prompt = False
@@ -25,7 +25,7 @@ class Exchange:
     @property
     def complete(self) -> bool:
         """Whether the client has been sent all that it will get."""
-        return self.outlet.ended
+        return self.writer.ended
 
     @property
     def token_events(self) -> int:
@@ -38,21 +38,21 @@ class Exchange:
         self.record.status = status
         length = dict(headers).get("content-length")
         crossing = header_rules.crossing(headers, header_rules.RELAYED_RESPONSE)
-        self.outlet.open(status, crossing, None if length is None else int(length))
-        self.outlet.send()
+        self.writer.open(status, crossing, None if length is None else int(length))
+        self.writer.send()
 
     def on_body(self, data: bytes) -> None:
         if data and not self.ended.done():
-            self.outlet.write(data)
+            self.writer.write(data)
 
     def on_end(self, error: ApiError | None) -> None:
         if self.ended.done():
             return
         if error:
             self.record.error = error
-            self.outlet.cut()
+            self.writer.cut()
         else:
-            self.outlet.send(last=True)
+            self.writer.send(last=True)
         self.ended.set_result(None)
 
 

@@ -8,16 +8,16 @@ from typing import Any
 import structlog
 from aiohttp import web
 
-from proxy import engine_errors, jsonio
 from proxy.config import Config
 from proxy.engines.collect import collect
 from proxy.engines.transport import EngineRequest
 from proxy.engines.upstream import Upstream
-from proxy.errors import ApiError
 from proxy.rewrites import prepare_chat
 from proxy.server.access import Access
 from proxy.server.activity import Activity
 from proxy.server.bodies import json_response
+from proxy.wire import engine_errors, jsonio
+from proxy.wire.errors import ApiError
 
 log = structlog.get_logger()
 

@@ -13,15 +13,14 @@ import structlog
 import uvloop
 
 from proxy import __version__
-from proxy.config import Config
-from proxy.metrics.board import Board
-from proxy.metrics.series import WORKER_RESTARTS
-from proxy.server import tracing
+from proxy.capture import tracing
+from proxy.config import Config, credentials
+from proxy.server.app import App
 from proxy.server.listeners import Listeners, listen
-from proxy.server.sidecar import Sidecar
 from proxy.server.supervisor import STOP_SIGNALS, Child, Supervisor
-from proxy.settings import credentials
 from proxy.settings.schema import SettingsError
+from proxy.telemetry.metrics.board import Board
+from proxy.telemetry.metrics.series import WORKER_RESTARTS
 
 log = structlog.get_logger()
 
@@ -48,9 +47,9 @@ async def running(config: Config) -> AsyncIterator[str]:
     """The proxy on the current event loop, whatever `workers` says. Yields its base URL."""
     _check(config)
     async with tracing.keeping(config, None) as keep_trace:
-        sidecar = Sidecar(config, Board(), 0, keep_trace)
+        app = App(config, Board(), 0, keep_trace)
         listeners = listen(config, workers=1)
-        async with sidecar.serving(listeners):
+        async with app.serving(listeners):
             yield listeners.url
 
 
@@ -82,7 +81,7 @@ async def _work(
 
     async def drain() -> None:
         await draining.wait()
-        await sidecar.drain()
+        await app.drain()
         stopped.set()
 
     async def watch_supervisor(parent: int) -> None:
@@ -91,8 +90,8 @@ async def _work(
         draining.set()
 
     async with tracing.keeping(config, pipe) as keep_trace:
-        sidecar = Sidecar(config, board, worker, keep_trace)
-        async with sidecar.serving(listeners):
+        app = App(config, board, worker, keep_trace)
+        async with app.serving(listeners):
             chores = [drain(), *([watch_supervisor(os.getppid())] if config.workers > 1 else [])]
             tasks = [asyncio.create_task(chore) for chore in chores]
             await stopped.wait()

@@ -10,10 +10,10 @@ from proxy.config import Config
 from proxy.engines.collect import collect
 from proxy.engines.transport import EngineRequest
 from proxy.engines.upstream import Upstream
-from proxy.errors import ApiError
-from proxy.metrics.board import Board
 from proxy.server.access import Access
 from proxy.server.health import Health
+from proxy.telemetry.metrics.board import Board
+from proxy.wire.errors import ApiError
 
 _ENGINE_SECS = 3.0  # a stuck engine must not cost the scrape that would show it
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -31,7 +31,7 @@ class Scrape:
         self._board = board
 
     async def answer(self, request: web.BaseRequest) -> web.Response:
-        from proxy.metrics.exposition import render  # prometheus-client would slow the start
+        from proxy.telemetry.metrics.exposition import render  # prometheus-client would slow the start
 
         if request.rel_url.path.rstrip("/") != "/metrics":  # the metrics port serves nothing else
             return web.Response(status=404)

@@ -112,7 +112,11 @@ class Setting:
 
 
 def settings_of(config_class: type) -> dict[str, Setting]:
-    return {field.name: _setting(field) for field in dataclasses.fields(config_class)}
+    """In the order in which the class itself declares them, even those that it also inherits."""
+    fields = {field.name: field for field in dataclasses.fields(config_class)}
+    return {
+        name: _setting(fields[name]) for name in [*config_class.__annotations__, *fields] if name in fields
+    }
 
 
 def grouped(config_class: type) -> dict[str, list[Setting]]:

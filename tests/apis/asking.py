@@ -2,11 +2,11 @@
 
 import copy
 
+from proxy.catalog.dialects import GENERIC
+from proxy.catalog.families import FAMILIES
+from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.engines.dialects import GENERIC
-from proxy.engines.target import Target
-from proxy.formats.catalog import FAMILIES
-from proxy.record import Record
+from proxy.request.record import Record
 
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 

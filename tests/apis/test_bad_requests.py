@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.errors import ApiError
+from proxy.wire.errors import ApiError
 from tests.apis.asking import prepare, text, user
 from tests.apis.reading import SCHEMA, messages, responses, said
 from tests.support import wire

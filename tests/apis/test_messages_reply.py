@@ -5,9 +5,9 @@ from pathlib import Path
 import anthropic
 import pytest
 
-from proxy import engine_errors
 from proxy.apis.messages.errors import error_body
-from proxy.errors import ApiError
+from proxy.wire import engine_errors
+from proxy.wire.errors import ApiError
 from tests.apis.reading import call, messages, said
 from tests.support import wire
 

@@ -1,7 +1,7 @@
 import pytest
 
-from proxy.engines.dialects import TRTLLM, VLLM
-from proxy.errors import ApiError
+from proxy.catalog.dialects import TRTLLM, VLLM
+from proxy.wire.errors import ApiError
 from tests.apis.asking import PICTURE, chat_call, prepare, result, text, user
 from tests.apis.reading import GO, SCHEMA, messages
 

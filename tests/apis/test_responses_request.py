@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.errors import ApiError
+from proxy.wire.errors import ApiError
 from tests.apis.asking import PICTURE, chat_call, prepare, result, text, user
 from tests.apis.reading import GO, SCHEMA, responses
 from tests.support import wire

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy import frames
-from proxy.errors import ApiError
+from proxy.wire import frames
+from proxy.wire.errors import ApiError
 from tests.apis.reading import Seen, call, events_of, messages, said
 from tests.support import wire
 from tests.support.offline import new_reply
@@ -174,7 +174,7 @@ def test_ordinary_tokens_take_the_fast_lane(api, before):
     events = said(
         before, *(word if isinstance(before, str) else call(0, word) for word in words), finish="length"
     )
-    with mock.patch("proxy.frames.decode", wraps=frames.decode) as decode:
+    with mock.patch("proxy.wire.frames.decode", wraps=frames.decode) as decode:
         body = api.stream(events, "kimi-k2.5")
     assert decode.call_count < 12
     assert api.read(body).blocks[-1][1].endswith("".join(words[1:]))
@@ -182,7 +182,7 @@ def test_ordinary_tokens_take_the_fast_lane(api, before):
 
 def test_hidden_reasoning_takes_the_fast_lane():
     events = said(*(f" word{number}" for number in range(300)), "</think>", "Noon", ".")
-    with mock.patch("proxy.frames.decode", wraps=frames.decode) as decode:
+    with mock.patch("proxy.wire.frames.decode", wraps=frames.decode) as decode:
         body = messages.stream(events, "kimi-k2.5", request={"thinking": None})
     assert decode.call_count < 12
     assert messages.read(body).blocks == [("text", "Noon.")]

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.metrics import series
+from proxy.telemetry.metrics import series
 from tests.deploy.charts import EVERYTHING, render, run
 
 OURS = 'namespace="default",job="demo-metrics"'

@@ -5,7 +5,7 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.engines.http.call import Call
+from proxy.engines.http.call import HttpCall
 from proxy.engines.http.pool import Connection
 from tests.support.engine import STREAM_HEAD
 
@@ -20,7 +20,7 @@ def call_on(connection, receiver):
         **{"is_closing.return_value": False, "get_write_buffer_size.return_value": 0}
     )
     pool = mock.Mock(**{"take.return_value": connection})
-    return Call(pool, (b"POST / HTTP/1.1\r\n\r\n", b""), receiver), pool
+    return HttpCall(pool, (b"POST / HTTP/1.1\r\n\r\n", b""), receiver), pool
 
 
 @given(st.lists(bodies, max_size=6), st.sampled_from([b"%x", b"%X", b"%04x", b"%x;a=b"]), st.randoms())

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from proxy.events import CallArgs, Finish, Reasoning, Text
+from proxy.wire.events import CallArgs, Finish, Reasoning, Text
 from tests.fixers.harness import Reply, chain_for, cut, fold, play
 
 # The repairs that may drop more than markers.

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from proxy.apis.chat import CHAT
-from proxy.record import Record
 from proxy.relay.reply import Reply
+from proxy.request.record import Record
 from tests.fixers.harness import CASES, CONFIG, body_of, cut, events_of, play, prepared_of, target_of, turn_of
 from tests.support import wire
 

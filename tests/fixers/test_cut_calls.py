@@ -1,8 +1,8 @@
 import pytest
 
-from proxy.events import CallFragment, Finish, Text
-from proxy.formats.catalog import FAMILIES, GENERIC
-from proxy.turn import Turn
+from proxy.catalog.families import FAMILIES, GENERIC
+from proxy.request.turn import Turn
+from proxy.wire.events import CallFragment, Finish, Text
 from tests.fixers.harness import cut, play
 
 TOOLS = {"f": {"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}}}

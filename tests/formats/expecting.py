@@ -2,9 +2,9 @@
 
 import json
 
-from proxy.events import Finish, Text
-from proxy.formats.catalog import FAMILIES
-from proxy.turn import Turn
+from proxy.catalog.families import FAMILIES
+from proxy.request.turn import Turn
+from proxy.wire.events import Finish, Text
 from tests.fixers.harness import cut, play
 
 PROPERTIES = {

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from proxy.events import CallArgs, Finish, Reasoning, Text
-from proxy.formats.catalog import FAMILIES
-from proxy.turn import Turn
+from proxy.catalog.families import FAMILIES
+from proxy.request.turn import Turn
+from proxy.wire.events import CallArgs, Finish, Reasoning, Text
 from tests.fixers.harness import chain_for, cut, play
 from tests.formats.writers import FORMATS, PLAIN
 

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from proxy import jsonio
 from proxy.guidance.fitting import fit
 from proxy.guidance.tags import json_value
-from proxy.guidance.validation import judge
+from proxy.schemas.validation import judge
+from proxy.wire import jsonio
 from tests.guidance.matching import Grammar
 from tests.guidance.schemas import SAMPLES, pattern, record
 

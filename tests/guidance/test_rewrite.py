@@ -2,11 +2,11 @@
 
 import pytest
 
-from proxy import jsonio
-from proxy.errors import ApiError
-from proxy.formats.catalog import FAMILIES
+from proxy.catalog.families import FAMILIES
 from proxy.guidance.grammar import covers
-from proxy.guidance.rewrite import Outcome
+from proxy.rewrites.guided_calls import Outcome
+from proxy.wire import jsonio
+from proxy.wire.errors import ApiError
 from tests.command import ROOT
 from tests.guidance.asking import asking, rewritten, tool
 from tests.guidance.schemas import record

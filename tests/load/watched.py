@@ -8,8 +8,8 @@ import sys
 import psutil
 import uvloop
 
-from proxy import logs
 from proxy.config import Config
+from proxy.telemetry import logs
 
 
 async def main(upstream):

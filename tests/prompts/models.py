@@ -7,14 +7,14 @@ import json
 from PIL import Image
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
+from proxy.catalog.families import FAMILIES
 from proxy.config import Config
-from proxy.formats.catalog import FAMILIES
 from proxy.prompts.data_urls import read_data_url
 from proxy.prompts.loading import load_prompter
+from proxy.request.turn import Turn
 from proxy.rewrites.constraints import read_constraint
 from proxy.rewrites.thinking import read_switch
 from proxy.rewrites.tools import read_tool_choice, read_tools
-from proxy.turn import Turn
 
 KIMI_MEDIA = ["<|media_begin|>", "<|media_content|>", "<|media_end|>", "<|media_pad|>"]
 KIMI_K2 = [

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.errors import ApiError
 from proxy.rewrites.history import read_history
 from proxy.rewrites.tools import read_tools
+from proxy.wire.errors import ApiError
 from tests.prompts.models import DEEPSEEK, KIMI_K3, Model, assistant, byte_model, call, kimi_model, tool, user
 
 KEYS = ["type", "text", "schema", "json_schema", "properties", "items", "oneOf", "enum", "description"]

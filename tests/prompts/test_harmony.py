@@ -7,9 +7,9 @@ import openai_harmony as harmony
 import pytest
 from openai_harmony import Message, Role
 
-from proxy.errors import ApiError
 from proxy.prompts.harmony_tokenizer import _model_vocabulary
-from proxy.turn import SPELLED_BRACKET
+from proxy.request.turn import SPELLED_BRACKET
+from proxy.wire.errors import ApiError
 from tests.prompts.models import (
     TIDES,
     Model,

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from proxy.errors import ApiError
 from proxy.prompts.data_urls import is_data_url, read_data_url
+from proxy.wire.errors import ApiError
 from tests.prompts.models import (
     Model,
     byte_model,

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from proxy.errors import ApiError
+from proxy.wire.errors import ApiError
 from tests.prompts.models import (
     KIMI_K3,
     Model,

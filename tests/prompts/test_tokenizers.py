@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from proxy.turn import SPELLED_BRACKET
+from proxy.request.turn import SPELLED_BRACKET
 from tests.prompts.models import Model, byte_model, kimi_model, user, write_json
 
 

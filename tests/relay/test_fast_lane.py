@@ -9,9 +9,9 @@ from unittest import mock
 import pytest
 
 from proxy.apis.routes import APIS
-from proxy.events import CallArgs, Reasoning, Text
-from proxy.formats.catalog import FAMILIES
+from proxy.catalog.families import FAMILIES
 from proxy.relay.fast_lane import FastLane
+from proxy.wire.events import CallArgs, Reasoning, Text
 from tests.formats.writers import FORMATS, PLAIN
 from tests.relay.test_laws import contents, cut, events, parsed_call
 from tests.support import wire

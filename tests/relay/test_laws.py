@@ -6,7 +6,7 @@ from unittest import mock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy import frames
+from proxy.wire import frames
 from tests.support import wire
 from tests.support.offline import new_reply, relayed
 
@@ -153,7 +153,7 @@ def test_ordinary_tokens_are_not_parsed():
     code = ["def", " f", "(x", "):\\n", " return", " x", " <", " 3"] * 20
     opening, closing = wire.kimi_call("write", '{"text": "@"}').split("@")
     sent = wire.stream(*[" word"] * 200, "</think>", *[" word"] * 200, opening, *code, closing)
-    with mock.patch("proxy.frames.decode", wraps=frames.decode) as decode:
+    with mock.patch("proxy.wire.frames.decode", wraps=frames.decode) as decode:
         out = relayed(sent, TOOLS, "kimi-k2.5")
     assert wire.fold(out).calls == [["write", '{"text": "' + "".join(code) + '"}']]
     assert decode.call_count < 20
@@ -163,7 +163,7 @@ def test_markup_that_comes_to_nothing_is_not_parsed():
     header = "functions.write:0"
     opening, closing = wire.kimi_call("write", "{}").split(header)
     sent = wire.stream("So", " then", "</think>", opening, *header, closing)
-    with mock.patch("proxy.frames.decode", wraps=frames.decode) as decode:
+    with mock.patch("proxy.wire.frames.decode", wraps=frames.decode) as decode:
         out = relayed(sent, TOOLS, "kimi-k2.5")
     assert wire.fold(out).calls == [["write", "{}"]]
     assert decode.call_count < len(header) / 2

@@ -5,13 +5,13 @@ import json
 import pytest
 
 from proxy.apis.chat import CHAT
+from proxy.catalog.dialects import VLLM
+from proxy.catalog.families import FAMILIES
+from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.engines.dialects import VLLM
-from proxy.engines.target import Target
 from proxy.fixers.chain import FIXER_NAMES
-from proxy.formats.catalog import FAMILIES
-from proxy.record import Record
-from proxy.server.intake import take_in
+from proxy.relay.intake import take_in
+from proxy.request.record import Record
 from tests.rewrites.builders import USER, prepare, tool
 
 FAULTY = [

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from proxy import sse
 from proxy.fixers.chain import Chain
+from proxy.wire import sse
 from tests.support import wire
 from tests.support.offline import new_reply, relayed
 

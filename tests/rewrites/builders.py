@@ -2,10 +2,10 @@
 
 import copy
 
+from proxy.catalog.dialects import DIALECTS
+from proxy.catalog.families import FAMILIES
+from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.engines.dialects import DIALECTS
-from proxy.engines.target import Target
-from proxy.formats.catalog import FAMILIES
 from proxy.rewrites import prepare_chat
 
 USER = {"role": "user", "content": "Go."}

@@ -1,11 +1,11 @@
 import pytest
 
+from proxy.catalog.dialects import TRTLLM
+from proxy.catalog.families import GENERIC
+from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.engines.dialects import TRTLLM
-from proxy.engines.target import Target
-from proxy.errors import ApiError
-from proxy.formats.catalog import GENERIC
 from proxy.rewrites import prepare_chat
+from proxy.wire.errors import ApiError
 from tests.rewrites.builders import USER, assistant, call, prepare, result, tool
 
 SECRET = "s3cret"

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy import jsonio
-from proxy.engines.dialects import DIALECTS
-from proxy.errors import ApiError
-from proxy.formats.catalog import FAMILIES, GENERIC
+from proxy.catalog.dialects import DIALECTS
+from proxy.catalog.families import FAMILIES, GENERIC
 from proxy.rewrites import REWRITE_NAMES, prepare_chat, prepare_completion
+from proxy.wire import jsonio
+from proxy.wire.errors import ApiError
 from tests.rewrites.builders import USER, assistant, call, history, prepare, result, tool
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)

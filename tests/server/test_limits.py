@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from proxy import jsonio
+from proxy.wire import jsonio
 from tests.support import sockets, wire
 
 HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\n"

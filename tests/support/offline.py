@@ -3,12 +3,12 @@
 import copy
 
 from proxy.apis.chat import CHAT
+from proxy.catalog.dialects import SGLANG
+from proxy.catalog.families import FAMILIES
+from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.engines.dialects import SGLANG
-from proxy.engines.target import Target
-from proxy.formats.catalog import FAMILIES
-from proxy.record import Record
 from proxy.relay.reply import Reply
+from proxy.request.record import Record
 
 
 def new_reply(request, profile="generic", parsers=False, api=CHAT, **settings):

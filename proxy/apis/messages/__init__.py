@@ -2,21 +2,27 @@
 
 from functools import partial
 
-from proxy import jsonio
 from proxy.apis.base import Api, Encoder
 from proxy.apis.messages import request
 from proxy.apis.messages.encoder import MessagesEncoder
 from proxy.apis.messages.errors import error_body
 from proxy.apis.translation import Translation
-from proxy.config import Config
-from proxy.engines.target import Target
-from proxy.jsonio import JsonObject
-from proxy.record import Record
+from proxy.catalog.target import Target
+from proxy.request.options import Options
+from proxy.request.record import Record
 from proxy.rewrites import Prepared
+from proxy.wire import jsonio
+from proxy.wire.jsonio import JsonObject
 
 
 def _begin(
-    body: JsonObject, header_id: str | None, target: Target, config: Config, record: Record, *, counting: bool
+    body: JsonObject,
+    header_id: str | None,
+    target: Target,
+    config: Options,
+    record: Record,
+    *,
+    counting: bool,
 ) -> tuple[Prepared, Encoder]:
     translation = Translation(body, request.OWN_FIELDS)
     fill = partial(request.read, body, translation, target, counting)

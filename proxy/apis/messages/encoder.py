@@ -2,16 +2,16 @@
 
 import re
 
-from proxy import jsonio, sse
 from proxy.apis.base import PLACEHOLDER, Shortcut, fill_in
 from proxy.apis.blocks import Block, BlockEncoder, Head, escaped, named_event, new_id
 from proxy.apis.messages.errors import error_body
-from proxy.errors import ApiError
-from proxy.events import CallStart, Reasoning
 from proxy.formats.json_scanner import JsonScanner
-from proxy.jsonio import JsonObject
-from proxy.record import Record
+from proxy.request.record import Record
 from proxy.rewrites import Prepared
+from proxy.wire import jsonio, sse
+from proxy.wire.errors import ApiError
+from proxy.wire.events import CallStart, Reasoning
+from proxy.wire.jsonio import JsonObject
 
 _TOOL_USE_ID = re.compile(r"[a-zA-Z0-9_-]+")
 # Clients drop a thinking block that has no signature. The proxy never checks it.

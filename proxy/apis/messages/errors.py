@@ -2,9 +2,9 @@
 
 import re
 
-from proxy import jsonio
-from proxy.engine_errors import CONTEXT_LENGTH_EXCEEDED
-from proxy.errors import ApiError
+from proxy.wire import jsonio
+from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
+from proxy.wire.errors import ApiError
 
 _TYPES = {
     401: "authentication_error",

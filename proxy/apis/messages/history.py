@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from proxy import jsonio
 from proxy.apis.translation import Content, Translation, blocks_of, image_part, objects, text_part
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional, required
+from proxy.wire import jsonio
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import optional, required
+from proxy.wire.jsonio import JsonObject
 
 # Claude Code changes this line with every request, so no two prompts would share a prefix.
 _BILLING_LINE = re.compile(r"\s*x-anthropic-billing-header:[^\n]*[\r\n]*", re.IGNORECASE)

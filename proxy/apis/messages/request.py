@@ -2,10 +2,10 @@
 
 from proxy.apis.messages.history import read_messages, read_system
 from proxy.apis.translation import Translation, objects
-from proxy.engines.target import Target
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional, required
+from proxy.catalog.target import Target
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import optional, required
+from proxy.wire.jsonio import JsonObject
 
 # The first row is translated. The second concerns only Anthropic's own service.
 OWN_FIELDS = frozenset(

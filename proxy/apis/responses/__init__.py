@@ -2,22 +2,22 @@
 
 from functools import partial
 
-from proxy import jsonio
 from proxy.apis.base import Api, Encoder
 from proxy.apis.chat import error_body
 from proxy.apis.responses import request
 from proxy.apis.responses.encoder import ResponsesEncoder
 from proxy.apis.responses.tools import Toolbox
 from proxy.apis.translation import Translation
-from proxy.config import Config
-from proxy.engines.target import Target
-from proxy.jsonio import JsonObject
-from proxy.record import Record
+from proxy.catalog.target import Target
+from proxy.request.options import Options
+from proxy.request.record import Record
 from proxy.rewrites import Prepared
+from proxy.wire import jsonio
+from proxy.wire.jsonio import JsonObject
 
 
 def _begin(
-    body: JsonObject, header_id: str | None, target: Target, config: Config, record: Record
+    body: JsonObject, header_id: str | None, target: Target, config: Options, record: Record
 ) -> tuple[Prepared, Encoder]:
     translation = Translation(body, request.OWN_FIELDS)
     toolbox = Toolbox(translation)

@@ -2,8 +2,8 @@
 
 import re
 
-from proxy import jsonio
 from proxy.apis.responses.tools import INPUT_KEY
+from proxy.wire import jsonio
 
 _OPENING = re.compile(rf'\s*\{{\s*"{INPUT_KEY}"\s*:\s*"')
 _LONGEST_OPENING = 256

@@ -2,16 +2,16 @@
 
 from itertools import count
 
-from proxy import sse
 from proxy.apis.blocks import Block, BlockEncoder, Head, named_event, new_id
 from proxy.apis.responses.items import CustomCall, FunctionCall, Item, Message, Thought
 from proxy.apis.responses.tools import Toolbox
-from proxy.engine_errors import CONTEXT_LENGTH_EXCEEDED
-from proxy.errors import ApiError
-from proxy.events import CallStart, Reasoning
-from proxy.jsonio import JsonObject
-from proxy.record import Record
+from proxy.request.record import Record
 from proxy.rewrites import Prepared
+from proxy.wire import sse
+from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
+from proxy.wire.errors import ApiError
+from proxy.wire.events import CallStart, Reasoning
+from proxy.wire.jsonio import JsonObject
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # The request's fields that a response repeats, and their defaults.

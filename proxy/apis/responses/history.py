@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from proxy import jsonio
 from proxy.apis.responses.sealed import unseal
 from proxy.apis.responses.tools import INPUT_KEY, Toolbox, function_name
 from proxy.apis.translation import Content, Translation, blocks_of, image_part, objects, text_part
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional, required
+from proxy.wire import jsonio
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import optional, required
+from proxy.wire.jsonio import JsonObject
 
 _TEXT_PARTS = ("input_text", "output_text", "text")
 

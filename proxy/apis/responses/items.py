@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from proxy import jsonio
 from proxy.apis.base import PLACEHOLDER, Shortcut
 from proxy.apis.blocks import escaped, named_event, new_id, unescaped
 from proxy.apis.responses.custom_input import InputStream, whole_input
 from proxy.apis.responses.sealed import seal
 from proxy.apis.responses.tools import Tool
-from proxy.jsonio import JsonObject
+from proxy.wire import jsonio
+from proxy.wire.jsonio import JsonObject
 
 
 class Item:

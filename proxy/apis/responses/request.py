@@ -3,9 +3,9 @@
 from proxy.apis.responses.history import read_input
 from proxy.apis.responses.tools import Toolbox
 from proxy.apis.translation import Translation, text_part
-from proxy.errors import ApiError
-from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional
+from proxy.wire.errors import ApiError
+from proxy.wire.fields import optional
+from proxy.wire.jsonio import JsonObject
 
 _RESEND = "This server stores nothing: send the whole conversation, with earlier output items, in `input`."
 _STATEFUL = {

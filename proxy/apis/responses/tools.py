@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from proxy.apis.translation import Translation, objects
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional, required
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import optional, required
+from proxy.wire.jsonio import JsonObject
 
 INPUT_KEY = "input"  # a custom tool is a function with this one string parameter
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from proxy import jsonio
-from proxy.debug.answers import Call, json_object
+from proxy.capture.answers import AnsweredCall, json_object
 from proxy.debug.doctor import signs
 from proxy.debug.doctor.endpoint import Endpoint, Response
 from proxy.debug.doctor.probe import Fault, Finding, Skip, Weak, by_fixer
-from proxy.jsonio import JsonObject
+from proxy.wire import jsonio
+from proxy.wire.jsonio import JsonObject
 
 
 def _tool(name: str, description: str, **properties: JsonObject) -> JsonObject:
@@ -29,13 +29,13 @@ BOOKING = _tool(
 )
 
 ONE_CITY = "What is the weather in Paris? Use the tool."
-TWO_CITIES = "What is the weather in Paris and in Rome? Call the tool for both at once."
+TWO_CITIES = "What is the weather in Paris and in Rome? AnsweredCall the tool for both at once."
 NAMED = {"type": "function", "function": {"name": "get_weather"}}
 
 
 async def chosen_calls(
     endpoint: Endpoint, prompt: str | list[JsonObject], tool: JsonObject = WEATHER, **fields: Any
-) -> list[Call]:
+) -> list[AnsweredCall]:
     """The calls that the model chose to make. If there are none, this finds out whose doing that is."""
     reply = await endpoint.ask(prompt, tools=[tool], **{"stream": False, **fields})
     answer = reply.answer
@@ -60,7 +60,7 @@ async def chosen_calls(
 
 async def calls_to_judge(
     endpoint: Endpoint, prompt: str, tool: JsonObject = WEATHER, **fields: Any
-) -> list[Call]:
+) -> list[AnsweredCall]:
     """One cause is one failure: a probe that needs a call does not repeat why there is none."""
     try:
         return await chosen_calls(endpoint, prompt, tool, **fields)
@@ -93,7 +93,7 @@ async def strict_reply(endpoint: Endpoint, stream: bool) -> Response:
     return await endpoint.ask("What is the weather in Oslo?", tools=[tool], tool_choice=NAMED, stream=stream)
 
 
-def forced_call(reply: Response) -> Call:
+def forced_call(reply: Response) -> AnsweredCall:
     """A grammar makes even the weakest model call, so prose here is the server's doing."""
     answer = reply.answer
     if answer.calls:
@@ -104,7 +104,7 @@ def forced_call(reply: Response) -> Call:
     raise Fault(f"no call, but “{text}”")
 
 
-def arguments_of(call: Call) -> JsonObject:
+def arguments_of(call: AnsweredCall) -> JsonObject:
     arguments = json_object(call.arguments.encode(errors="replace"))
     if arguments is not None:
         return arguments

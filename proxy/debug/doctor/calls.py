@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from proxy import frames, jsonio
-from proxy.debug.answers import Answer, Call, json_object
+from proxy.capture.answers import Answer, AnsweredCall, json_object
 from proxy.debug.doctor import signs
 from proxy.debug.doctor.calling import (
     BOOKING,
@@ -25,6 +24,7 @@ from proxy.debug.doctor.calling import (
 )
 from proxy.debug.doctor.endpoint import Endpoint
 from proxy.debug.doctor.probe import IN_THE_ENGINE, Fault, Weak, by_fixer, by_rewrite, probe
+from proxy.wire import frames, jsonio
 
 _NEEDS_GRAMMAR = "Serve through tokenmend (rewrite tool_choice), and give the engine a grammar backend."
 
@@ -72,7 +72,7 @@ async def streamed_call(endpoint: Endpoint) -> str:
 
     async def ask(stream: bool, take: int) -> Answer:
         answer = (await endpoint.ask(ONE_CITY, take, tools=[WEATHER], stream=stream)).answer
-        calls = [Call("", call.name, canonical(call.arguments)) for call in answer.calls]
+        calls = [AnsweredCall("", call.name, canonical(call.arguments)) for call in answer.calls]
         return replace(answer, reasoning="", content="", calls=calls)
 
     if not (await signs.same_both_ways(ask)).calls:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from proxy.debug.answers import Answer, json_object
+from proxy.capture.answers import Answer, json_object
 from proxy.debug.doctor import signs
 from proxy.debug.doctor.endpoint import Endpoint
 from proxy.debug.doctor.probe import Fault, by_rewrite, probe

@@ -7,10 +7,10 @@ from typing import Any
 
 import aiohttp
 
-from proxy import engine_errors, jsonio
-from proxy.debug.answers import Answer, documents, json_object, read_answers
+from proxy.capture.answers import Answer, documents, json_object, read_answers
 from proxy.debug.doctor.probe import Fault
-from proxy.jsonio import JsonObject
+from proxy.wire import engine_errors, jsonio
+from proxy.wire.jsonio import JsonObject
 
 _MOST_REPLY_BYTES = 32 << 20
 _CHECK_THE_SERVER = "Check the server's health and load; lower --concurrency, or raise --timeout-secs."

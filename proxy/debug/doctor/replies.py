@@ -2,11 +2,11 @@
 
 import re
 
-from proxy import frames
-from proxy.debug.answers import Answer, json_object, payloads
+from proxy.capture.answers import Answer, json_object, payloads
 from proxy.debug.doctor import signs
 from proxy.debug.doctor.endpoint import Endpoint, Response
 from proxy.debug.doctor.probe import IN_THE_ENGINE, Fault, Skip, Weak, by_fixer, by_rewrite, probe
+from proxy.wire import frames
 
 QUESTION = "What is the capital of France? Answer in one short sentence."
 _REQUEST_ID = "tokenmend-doctor"

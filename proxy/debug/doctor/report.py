@@ -6,10 +6,10 @@ from itertools import groupby
 from typing import get_args
 
 from proxy import __version__
-from proxy.debug.columns import BOLD, DIM, GREEN, RED, YELLOW, Columns, printable
+from proxy.capture.columns import BOLD, DIM, GREEN, RED, YELLOW, Columns, printable
 from proxy.debug.doctor.checkup import GROUP_OF, Checkup, Result
 from proxy.debug.doctor.probe import Verdict
-from proxy.jsonio import JsonObject
+from proxy.wire.jsonio import JsonObject
 
 _VERSION = 1
 _COLOURS = {"pass": GREEN, "fail": RED, "weak": YELLOW, "skip": DIM}

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable
 
-from proxy.debug.answers import Answer
+from proxy.capture.answers import Answer
+from proxy.catalog.families import FAMILIES
 from proxy.debug.doctor.probe import Fault, Skip, Weak
-from proxy.formats.catalog import FAMILIES
 
 
 def _any_of(literals: Iterable[str], *patterns: str) -> re.Pattern[str]:

@@ -1,6 +1,6 @@
 """Probes of reasoning and its switches."""
 
-from proxy.debug.answers import Answer
+from proxy.capture.answers import Answer
 from proxy.debug.doctor import signs
 from proxy.debug.doctor.endpoint import Endpoint
 from proxy.debug.doctor.probe import Fault, Skip, Weak, by_fixer, by_rewrite, probe

@@ -7,10 +7,10 @@ from typing import Any
 import grpc
 from grpc import StatusCode
 
-from proxy import engine_errors
 from proxy.config import Config
 from proxy.engines.transport import Headers
-from proxy.errors import ApiError
+from proxy.wire import engine_errors
+from proxy.wire.errors import ApiError
 
 Metadata = Sequence[tuple[str, str]]
 

@@ -7,7 +7,6 @@ import grpc
 import structlog
 from google.protobuf.message import DecodeError
 
-from proxy import engine_errors
 from proxy.engines.grpc.channel import Channel, Metadata
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.plan import Plan
@@ -15,7 +14,8 @@ from proxy.engines.grpc.reader import Reader
 from proxy.engines.grpc.services.base import Service
 from proxy.engines.grpc.writer import Writer
 from proxy.engines.transport import Headers, Receiver
-from proxy.errors import ApiError
+from proxy.wire import engine_errors
+from proxy.wire.errors import ApiError
 
 log = structlog.get_logger()
 

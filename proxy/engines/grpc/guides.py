@@ -2,10 +2,10 @@
 
 from typing import Any, Literal, NamedTuple
 
-from proxy import jsonio
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
 from proxy.rewrites.constraint_fields import find_constraint
+from proxy.wire import jsonio
+from proxy.wire.errors import bad_field
+from proxy.wire.jsonio import JsonObject
 
 Kind = Literal["regex", "json_schema", "grammar", "structural_tag"]
 

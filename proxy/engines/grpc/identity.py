@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
-from proxy import engine_errors
 from proxy.engines.grpc.channel import Channel, Metadata
 from proxy.engines.grpc.services import SERVICES
 from proxy.engines.grpc.services.base import ModelInfo, Service
 from proxy.engines.grpc.stubs import health_pb2
-from proxy.errors import ApiError
+from proxy.wire import engine_errors
+from proxy.wire.errors import ApiError
 
 _STANDARD_HEALTH = "/grpc.health.v1.Health/Check"
 _OTHER_APIS = {

@@ -7,8 +7,8 @@ import aiohttp
 from yarl import URL
 
 from proxy.config import Config
-from proxy.errors import ApiError
 from proxy.prompts.data_urls import is_data_url, read_data_url
+from proxy.wire.errors import ApiError
 
 _FETCH_SECS = 30.0  # for all of a request's images
 _MOST_REDIRECTS = 5

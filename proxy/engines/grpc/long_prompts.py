@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from proxy.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.engines.grpc.model import Model
-from proxy.errors import ApiError
+from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
+from proxy.wire.errors import ApiError
 
 T = TypeVar("T")
 

@@ -11,21 +11,21 @@ from typing import Any
 import grpc
 import structlog
 
-from proxy import jsonio
+from proxy.catalog.dialects import Dialect
+from proxy.catalog.model_files import find_model_folder, read_object
+from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.engines.dialects import Dialect
 from proxy.engines.discovery import discover
 from proxy.engines.grpc.channel import Channel, Metadata
 from proxy.engines.grpc.identity import Identity, unsupported
 from proxy.engines.grpc.sampling import usable_defaults
 from proxy.engines.grpc.stubs import common_pb2
-from proxy.engines.model_files import find_model_folder, read_object
-from proxy.engines.target import Target
-from proxy.errors import ApiError
-from proxy.jsonio import JsonObject
 from proxy.prompts import files
 from proxy.prompts.base import Prompter
 from proxy.prompts.loading import load_prompter
+from proxy.wire import jsonio
+from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
 
 log = structlog.get_logger()
 

@@ -12,12 +12,12 @@ from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_sampling
 from proxy.engines.grpc.services.base import Job
 from proxy.engines.grpc.stops import read_stops
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
 from proxy.prompts.base import Prompt
 from proxy.rewrites import Prepared
-from proxy.rewrites.fields import optional
 from proxy.rewrites.ids import new_engine_id
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import optional
+from proxy.wire.jsonio import JsonObject
 
 _MOST_CHOICES = 1024  # of all the prompts in a batch
 # An engine's HTTP server acts on these. Its gRPC service has no field for them.
@@ -29,7 +29,7 @@ _NOT_CARRIED = (
 
 
 @dataclass(slots=True)
-class Call:
+class GenerateCall:
     id: str
     request: bytes
     prompt_tokens: int
@@ -39,7 +39,7 @@ class Call:
 
 @dataclass(slots=True)
 class Plan:
-    calls: list[Call]
+    calls: list[GenerateCall]
     sampling: Sampling
     engine_streams: bool
     stop_ids: frozenset[int]
@@ -95,7 +95,7 @@ def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes])
         request = service.generate_request(job).SerializeToString()
         shown_ids = prompt.ids if "token_ids" in prepared.nvext_fields else None
         calls.append(
-            Call(job.id, request, len(prompt.ids), shown_ids, _text_of(model, prompt) if echo else "")
+            GenerateCall(job.id, request, len(prompt.ids), shown_ids, _text_of(model, prompt) if echo else "")
         )
 
     prepared.dropped += [key for key in _NOT_CARRIED if body.get(key)]

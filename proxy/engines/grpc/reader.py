@@ -5,12 +5,12 @@ from typing import Any
 
 import orjson
 
-from proxy import engine_errors
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.output import Output
-from proxy.engines.grpc.plan import Call, Plan
+from proxy.engines.grpc.plan import GenerateCall, Plan
 from proxy.engines.grpc.writer import Writer
-from proxy.errors import ApiError
+from proxy.wire import engine_errors
+from proxy.wire.errors import ApiError
 
 _FINISH_REASONS = {"length": "length", "repetition": "length"}  # any other that is no failure is a stop
 _FAILURES = {"abort": 502, "cancelled": 502, "error": 500, "timeout": 504}
@@ -28,7 +28,7 @@ class Reader:
         self._outputs = [Output(plan, model.prompter.tokenizer) for _ in range(count)]
         self._envelopes: list[bytes | None] = [None] * count  # None: the choice takes the general path
         self._began: set[int] = set()
-        self.call: Call = plan.calls[number]
+        self.call: GenerateCall = plan.calls[number]
         self.prompt_tokens = self.call.prompt_tokens
         self.cached_tokens = 0
         self.wasting = False  # every choice has ended, and the engine does not know

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
-from proxy.rewrites.fields import optional
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import optional
+from proxy.wire.jsonio import JsonObject
 
 _LARGEST_INT = 2**31 - 1
 _MOST_CHOICES = 128

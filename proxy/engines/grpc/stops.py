@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from proxy.errors import bad_field
-from proxy.jsonio import JsonObject
-from proxy.turn import SPELLED_BRACKET
+from proxy.request.turn import SPELLED_BRACKET
+from proxy.wire.errors import bad_field
+from proxy.wire.jsonio import JsonObject
 
 _MOST_STOPS = 64
 _LONGEST_STOP = 1024

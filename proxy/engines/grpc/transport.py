@@ -3,7 +3,7 @@
 from functools import partial
 from urllib.parse import unquote
 
-from proxy import engine_errors, jsonio
+from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.engines.grpc.channel import Channel, Metadata, metadata_from
 from proxy.engines.grpc.generation import TaskFlow, generate
@@ -11,9 +11,9 @@ from proxy.engines.grpc.identity import identify, is_healthy
 from proxy.engines.grpc.model import Model, ModelLoader, model_card
 from proxy.engines.grpc.plan import count_tokens, make_plan
 from proxy.engines.grpc.writer import Writer
-from proxy.engines.target import Target
 from proxy.engines.transport import EngineRequest, Flow, Receiver
-from proxy.errors import ApiError
+from proxy.wire import engine_errors, jsonio
+from proxy.wire.errors import ApiError
 
 _CHAT, _COMPLETIONS, _MODELS = "/v1/chat/completions", "/v1/completions", "/v1/models"
 

@@ -5,14 +5,14 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from proxy import jsonio, sse
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.plan import Plan
 from proxy.engines.grpc.services.base import Logprob
 from proxy.engines.transport import Headers
-from proxy.jsonio import JsonObject
 from proxy.rewrites import Prepared
-from proxy.rewrites.fields import optional
+from proxy.wire import jsonio, sse
+from proxy.wire.fields import optional
+from proxy.wire.jsonio import JsonObject
 
 _LOWEST_LOGPROB = -9999.0  # JSON has no -Infinity
 _SLOT = "\0"

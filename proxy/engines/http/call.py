@@ -5,15 +5,15 @@ import asyncio
 import httptools
 import structlog
 
-from proxy import engine_errors
 from proxy.engines.http.pool import Connection, Pool
 from proxy.engines.transport import Headers, Receiver
-from proxy.errors import ApiError
+from proxy.wire import engine_errors
+from proxy.wire.errors import ApiError
 
 log = structlog.get_logger()
 
 
-class Call:
+class HttpCall:
     """Sent again only when a reused connection was closed before the engine could read it."""
 
     def __init__(self, pool: Pool, message: tuple[bytes, bytes], receiver: Receiver) -> None:

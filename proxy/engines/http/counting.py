@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from proxy import engine_errors, jsonio
-from proxy.engines.target import Target
-from proxy.jsonio import JsonObject
+from proxy.catalog.target import Target
+from proxy.wire import engine_errors, jsonio
+from proxy.wire.jsonio import JsonObject
 
 Ask = Callable[[str, JsonObject], Awaitable[tuple[int, bytes]]]  # a POST: its status and body
 

@@ -4,18 +4,18 @@ import asyncio
 from typing import Any
 from urllib.parse import urlsplit
 
-from proxy import engine_errors, jsonio
+from proxy.catalog.target import Target
 from proxy.config import Config
+from proxy.config.credentials import engine_tls
 from proxy.engines.collect import collect
 from proxy.engines.discovery import discover
-from proxy.engines.http.call import Call
+from proxy.engines.http.call import HttpCall
 from proxy.engines.http.counting import count_prompt_tokens
 from proxy.engines.http.pool import Pool
-from proxy.engines.target import Target
 from proxy.engines.transport import EngineRequest, Flow, Headers, Receiver
-from proxy.errors import ApiError
-from proxy.jsonio import JsonObject
-from proxy.settings.credentials import engine_tls
+from proxy.wire import engine_errors, jsonio
+from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
 
 _HEALTH_PATHS = ("/ready", "/health", "/v1/models")  # for an engine that is not yet known
 _ASK_SECS = 10.0
@@ -39,7 +39,7 @@ class HttpTransport:
         if body or request.method not in ("GET", "HEAD"):
             lines.append(f"content-length: {len(body)}")
         head = "\r\n".join([*lines, "\r\n"]).encode(errors="surrogateescape")
-        return Call(self._pool, (head, body), receiver)
+        return HttpCall(self._pool, (head, body), receiver)
 
     async def discover(self, authorization: str | None) -> Target:
         headers = [("authorization", authorization)] if authorization else []

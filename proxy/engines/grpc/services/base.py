@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from proxy.engines.dialects import Dialect
+from proxy.catalog.dialects import Dialect
 from proxy.engines.grpc.guides import Guide
 from proxy.engines.grpc.sampling import Sampling
 from proxy.prompts.base import ImageForm, Prompt

@@ -1,6 +1,6 @@
 """SGLang 0.5's scheduler service."""
 
-from proxy.engines import dialects
+from proxy.catalog import dialects
 from proxy.engines.grpc.services.base import Job, ModelInfo, Service
 from proxy.engines.grpc.stubs import sglang_pb2 as pb
 from proxy.prompts.base import ImageTensors, Tensor

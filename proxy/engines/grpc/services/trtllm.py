@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Any
 
-from proxy.engines import dialects
+from proxy.catalog import dialects
 from proxy.engines.grpc.services.base import Job, Logprob, ModelInfo, Service
 from proxy.engines.grpc.stubs import trtllm_pb2 as pb
 

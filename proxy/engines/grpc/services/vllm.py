@@ -4,7 +4,7 @@ import hashlib
 import math
 import struct
 
-from proxy.engines import dialects
+from proxy.catalog import dialects
 from proxy.engines.grpc.services.base import Job, ModelInfo, Service
 from proxy.engines.grpc.stubs import vllm_pb2 as pb
 from proxy.prompts.base import ImageTensors, Tensor

@@ -1,0 +1,112 @@
+"""A replayed reply as a test case, in the format of tests/cases."""
+
+from dataclasses import replace
+from typing import Any
+
+from proxy.capture.answers import Answer, documents, json_object, read_answers
+from proxy.capture.rerun import Rerun
+from proxy.request.turn import SPELLED_BRACKET, Turn
+from proxy.wire import frames
+from proxy.wire.events import CallFragment, Event, Reasoning, Text
+from proxy.wire.jsonio import JsonObject
+
+
+def case_of(case_id: str, rerun: Rerun, index: int) -> JsonObject:
+    """It expects what the fixers do now, and holds the request's tools and switches but no prompt."""
+    outcome, turn = rerun.run(), rerun.prepared.turn
+    raw = read_answers(rerun.reply)[index]
+    engine: JsonObject = {"text": raw.content}
+    if raw.reasoning or raw.calls:
+        parts = [part for doc in documents(rerun.reply) for part in frames.decode(b"", doc).parts]
+        events = [event for part in parts if part.index == index for event in part.sent]
+        engine = {"deltas": [delta for event in events if (delta := _delta(event))]}
+    engine["finish_reason"] = raw.finish or None
+    if turn.engine_splits_reasoning or turn.engine_parses_calls:
+        engine["engine_parsers"] = True
+    return {
+        "id": case_id,
+        "why": f"Replayed. Repairs: {', '.join(dict.fromkeys(outcome.repairs)) or 'none'}.",
+        "profile": turn.family.name,
+        "request": _request(turn),
+        "engine": engine,
+        "expect": _expect(outcome.answers.get(index, Answer())),
+    }
+
+
+def beyond_a_case(rerun: Rerun) -> list[str]:
+    """What shaped this replay and has no key in a case."""
+    turn, config = rerun.prepared.turn, rerun.config
+    found = {
+        "--disable-fixer": config.disable_fixer,
+        "--unknown-tools": config.unknown_tools != "auto",
+        "--harmony-preamble": config.harmony_preamble != "plain",
+        "the prompt's end": turn.starts_in_reasoning != replace(turn, prompt_tail=None).starts_in_reasoning,
+        "a grammar": turn.constraint == "grammar",
+        "markers spelled in ordinary tokens": SPELLED_BRACKET.encode() in rerun.reply,
+    }
+    return [name for name, present in found.items() if present]
+
+
+def _request(turn: Turn) -> JsonObject:
+    """From the turn, so that it is Chat whichever API the client spoke."""
+    request: JsonObject = {}
+    if turn.tools:
+        functions = [{"name": name, "parameters": schema} for name, schema in turn.tools.items()]
+        request["tools"] = [{"type": "function", "function": function} for function in functions]
+    if turn.tool_choice != "auto":
+        named = {"type": "function", "function": {"name": turn.named_tool}}
+        request["tool_choice"] = named if turn.tool_choice == "named" else turn.tool_choice
+    if turn.prior_calls:
+        request["messages"] = _history(turn)
+    if turn.continues:
+        begun = turn.family.reasoning.open if turn.family.reasoning and turn.continues == "reasoning" else ""
+        before = request.get("messages", [{"role": "user", "content": "Go."}])
+        request["messages"] = [*before, {"role": "assistant", "content": begun + "So"}]
+        request["continue_final_message"] = True
+    if turn.thinking is not None:
+        request["chat_template_kwargs"] = {"thinking": turn.thinking}
+    if turn.constraint in ("json", "regex"):
+        regex = {"type": "regex", "pattern": turn.regex}
+        request["response_format"] = regex if turn.constraint == "regex" else {"type": "json_object"}
+    switches = {
+        "parallel_tool_calls": turn.parallel_calls,
+        "separate_reasoning": turn.separate_reasoning,
+        "include_reasoning": turn.include_reasoning,
+    }
+    return request | {name: False for name, on in switches.items() if not on}
+
+
+def _history(turn: Turn) -> list[JsonObject]:
+    """Only the number of past calls matters, and whether a result comes last."""
+    function = {"name": "earlier", "arguments": "{}"}
+    made = [{"id": f"call_{at}", "type": "function", "function": function} for at in range(turn.prior_calls)]
+    return [
+        {"role": "user", "content": "Go."},
+        {"role": "assistant", "content": "", "tool_calls": made},
+        *({"role": "tool", "tool_call_id": call["id"], "content": "Done."} for call in made),
+        *([] if turn.after_results else [{"role": "user", "content": "Go on."}]),
+    ]
+
+
+def _delta(event: Event) -> JsonObject | None:
+    if isinstance(event, CallFragment):
+        function = _present(name=event.name, arguments=event.text)
+        return {"tool_calls": [_present(index=event.index, id=event.id, type="function", function=function)]}
+    if isinstance(event, Text | Reasoning):
+        return {"content" if isinstance(event, Text) else "reasoning_content": event.text}
+    return None
+
+
+def _expect(answer: Answer) -> JsonObject:
+    calls = [{"name": call.name, "arguments": _arguments(call.arguments)} for call in answer.calls]
+    expect = _present(reasoning=answer.reasoning, content=answer.content, tool_calls=calls or None)
+    return expect | {"finish_reason": answer.finish or None}
+
+
+def _arguments(text: str) -> JsonObject | str:
+    value = json_object(text.encode("utf-8", "surrogatepass"))
+    return text if value is None else value
+
+
+def _present(**values: Any) -> JsonObject:
+    return {key: value for key, value in values.items() if value not in (None, "")}

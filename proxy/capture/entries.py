@@ -1,0 +1,106 @@
+"""The capture format: one request with its replies, as a line of JSON. docs/debugging.md lists the keys.
+
+A line holds all that the inspector shows and that a replay needs, and no credentials.
+"""
+
+from typing import Any
+
+from proxy import __version__
+from proxy.capture import redaction
+from proxy.capture.trace import Trace, Transcript
+from proxy.catalog.target import Target
+from proxy.config import Config
+from proxy.request.record import Record
+from proxy.wire import jsonio
+from proxy.wire.jsonio import JsonObject
+
+VERSION_KEY = "tokenmend_capture"
+VERSION = 1
+
+# The settings that change a rewrite or a repair.
+SETTINGS = (
+    "disable_fixer",
+    "disable_rewrite",
+    "reasoning_field",
+    "unknown_tools",
+    "harmony_preamble",
+    "guided_calls",
+    "max_held_chars",
+)
+# What a transport knows about the turn, and the request does not say.
+TURN_FIELDS = ("prompt_tail", "marks_spelled_brackets", "engine_splits_reasoning", "engine_parses_calls")
+
+
+def entry_of(trace: Trace, config: Config) -> bytes:
+    """One line, with its newline."""
+    prepared = trace.prepared
+    request = redaction.request_body(trace.request)
+    # A refusal may quote the key that it refuses.
+    refused = trace.engine_status in (401, 403)
+    entry = {
+        VERSION_KEY: VERSION,
+        "tokenmend": __version__,
+        **_outcome(trace.record),
+        "observed": trace.observed,
+        "engine_status": trace.engine_status,
+        "target": trace.target and _target(trace.target),
+        "settings": {name: getattr(config, name) for name in SETTINGS},
+        "turn": prepared and {name: getattr(prepared.turn, name) for name in TURN_FIELDS},
+        "request": _body(request, len(trace.request)),
+        "rewritten": None,
+        "from_engine": _reply(trace.from_engine, refused),
+        "to_client": _reply(trace.to_client, refused),
+    }
+    if prepared and (prepared.rewrites or not trace.record.api.endswith(("chat", "completions"))):
+        rewritten = jsonio.dumps(prepared.body)
+        entry["rewritten"] = _body(redaction.request_body(rewritten), len(rewritten))
+    return jsonio.dumps(entry) + b"\n"
+
+
+def bytes_of(body: JsonObject | None) -> bytes:
+    """What one of an entry's four bodies holds."""
+    return str(body.get("text", "")).encode("utf-8", "surrogateescape") if body else b""
+
+
+def _outcome(record: Record) -> JsonObject:
+    error = record.error
+    return {
+        "request_id": record.request_id,
+        "received_at": record.received_at,
+        "api": record.api,
+        "path": record.path,
+        "stream": record.stream,
+        "status": record.status,
+        "client_left": record.client_left,
+        "error": error and {"status": error.status, "code": error.code},
+        "first_token_secs": record.first_token_secs,
+        "duration_secs": record.elapsed() if record.duration_secs is None else record.duration_secs,
+        "prompt_tokens": record.tokens("prompt_tokens"),
+        "completion_tokens": record.tokens("completion_tokens"),
+        "finish_reasons": record.finish_reasons,
+        "rewrites": record.rewrites,
+        "dropped": record.dropped,
+        "repairs": record.named_repairs(),
+        "guidance": record.guidance,
+        "call_checks": dict(record.call_checks),
+    }
+
+
+def _target(target: Target) -> JsonObject:
+    return {
+        "engine": target.dialect.name,
+        "profile": target.family.name,
+        "model": target.model,
+        "splits_reasoning": target.splits_reasoning,
+        "parses_calls": target.parses_calls,
+        "eos_ids": target.eos_ids,
+    }
+
+
+def _reply(transcript: Transcript, hidden: bool) -> dict[str, Any]:
+    kept = b"" if hidden else b"".join(transcript.pieces)
+    return _body(redaction.Kept(kept, hidden or transcript.cut), transcript.size)
+
+
+def _body(kept: redaction.Kept, size: int) -> JsonObject:
+    return {"text": kept.data.decode("utf-8", "surrogateescape"), "bytes": size, "cut": kept.cut}

@@ -1,0 +1,147 @@
+"""From a saved reply and the user's flags to a Rerun."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from proxy.apis.routes import APIS
+from proxy.capture import entries
+from proxy.capture.answers import Answer, documents, json_object, read_answers
+from proxy.capture.rerun import Rerun
+from proxy.capture.saved import UnreadableError
+from proxy.catalog.dialects import DIALECTS, GENERIC
+from proxy.catalog.family import Family
+from proxy.catalog.profiles import load_profiles
+from proxy.catalog.target import Target
+from proxy.config import Config
+from proxy.config.flags import offline_config
+from proxy.settings.schema import settings_of
+from proxy.wire import jsonio, sse
+from proxy.wire.jsonio import JsonObject
+
+_ANY_MESSAGES = [{"role": "user", "content": "Go."}]
+_TOOL_NAME = re.compile(r'(?:"name":\s*"|functions\.|<function=)([\w-]+)')
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user says about a reply. It wins over what a capture says."""
+
+    settings: Mapping[str, Any]
+    request: JsonObject | None = None
+    thinking: bool | None = None
+
+
+def from_entry(entry: JsonObject, given: Given) -> Rerun:
+    """Raises UnreadableError when the entry has no reply to repair."""
+    try:
+        return _from_entry(entry, given)
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise UnreadableError("its capture line lacks a key, or has a value of the wrong kind") from None
+
+
+def sent_answers(entry: JsonObject) -> dict[int, Answer] | None:
+    """What the client got, if the entry has all of it as Chat."""
+    sent = entry.get("to_client")
+    partial = entry.get("client_left") or entry["from_engine"].get("cut")
+    if entry["api"] != "chat" or partial or not isinstance(sent, dict) or sent.get("cut"):
+        return None
+    return read_answers(entries.bytes_of(sent)) or None
+
+
+def from_text(text: str, finish_reason: str, given: Given, notes: list[str]) -> Rerun:
+    choice = {"index": 0, "delta": {"content": text}, "finish_reason": finish_reason}
+    return from_reply(sse.encode(jsonio.dumps({"choices": [choice]})), given, notes)
+
+
+def from_reply(reply: bytes, given: Given, notes: list[str]) -> Rerun:
+    """A reply alone says little about its request, so `notes` gets each assumption."""
+    config = offline_config(given.settings)
+    answers = read_answers(reply).values()
+    names = [doc.get("model") for doc in (given.request or {}, *documents(reply)[:1])]
+    found = load_profiles(config.profile_file).detect(
+        [name for name in names if type(name) is str], None, None
+    )
+    family = _family(config, found[0].name if found else "generic")
+    if config.profile == "auto" and not found:
+        notes.append("the model's family is not known, so its markup is not parsed; set --profile")
+    splits, parses = any(each.reasoning for each in answers), any(each.calls for each in answers)
+    target = _with_parsers(Target(GENERIC, family, None, splits, parses), config)
+    rerun = Rerun(
+        _request({"messages": _ANY_MESSAGES, **(given.request or {})}, given), reply, target, config
+    )
+    if given.request is None and (called := _called_tools(rerun)):
+        notes.append("with no --request, each tool that is called counts as offered, and no type is coerced")
+        return _offering(rerun, called)
+    return rerun
+
+
+def _from_entry(entry: JsonObject, given: Given) -> Rerun:
+    reply, known = entries.bytes_of(entry["from_engine"]), entry["target"]
+    if entry["engine_status"] == 200 and not known:
+        raise UnreadableError("it was passed on unread")
+    if entry["engine_status"] != 200 or not read_answers(reply):
+        raise UnreadableError("the engine sent no output")
+    request = given.request or json_object(entries.bytes_of(entry["request"]))
+    if request is None:
+        raise UnreadableError("its request is cut, or is not a JSON object")
+    api = next((api for api in APIS.values() if api.name == entry["api"]), None)
+    if api is None:
+        raise UnreadableError("this tokenmend does not know its API")
+    config = offline_config({**_captured_settings(entry["settings"]), **given.settings})
+    target = Target(
+        DIALECTS.get(known["engine"], GENERIC),
+        _family(config, known["profile"]),
+        splits_reasoning=known["splits_reasoning"],
+        parses_calls=known["parses_calls"],
+    )
+    turn = {key: value for key, value in (entry["turn"] or {}).items() if key in entries.TURN_FIELDS}
+    if config.engine_parsers != "auto":
+        turn = {key: value for key, value in turn.items() if not key.startswith("engine_")}
+    if given.thinking is not None:
+        turn |= {"prompt_tail": None, "thinking": given.thinking}
+    return Rerun(_request(request, given), reply, _with_parsers(target, config), config, api, turn)
+
+
+def _captured_settings(captured: JsonObject) -> dict[str, Any]:
+    settings = settings_of(Config)
+    return {
+        name: settings[name].parse([str(item) for item in (value if isinstance(value, list) else [value])])
+        for name, value in captured.items()
+        if name in entries.SETTINGS and value != []
+    }
+
+
+def _family(config: Config, otherwise: str) -> Family:
+    name = otherwise if config.profile == "auto" else config.profile
+    families = load_profiles(config.profile_file).families
+    if name not in families:
+        raise UnreadableError(f"its profile {name!r} is not built in; give --profile-file or --profile")
+    return families[name]
+
+
+def _with_parsers(target: Target, config: Config) -> Target:
+    on = config.engine_parsers == "on"
+    return (
+        target if config.engine_parsers == "auto" else replace(target, splits_reasoning=on, parses_calls=on)
+    )
+
+
+def _request(request: JsonObject, given: Given) -> JsonObject:
+    if given.thinking is None:
+        return request
+    return {**request, "chat_template_kwargs": {"thinking": given.thinking}}
+
+
+def _called_tools(rerun: Rerun) -> list[str]:
+    """Markup is parsed only when some tool is offered, and bare JSON only when it names one."""
+    text = "".join(answer.reasoning + answer.content for answer in rerun.raw.values())
+    keeping = replace(rerun, config=replace(rerun.config, unknown_tools="keep"))
+    answers = _offering(keeping, ["placeholder", *dict.fromkeys(_TOOL_NAME.findall(text))]).run().answers
+    return list(dict.fromkeys(call.name for answer in answers.values() for call in answer.calls))
+
+
+def _offering(rerun: Rerun, names: list[str]) -> Rerun:
+    tools = [{"type": "function", "function": {"name": name}} for name in names]
+    return replace(rerun, request={**rerun.request, "tools": tools})

@@ -1,0 +1,40 @@
+"""One request with its prompts and output, kept only when the inspector or a capture is on."""
+
+from dataclasses import dataclass, field
+
+from proxy.catalog.target import Target
+from proxy.request.record import Record
+from proxy.rewrites import Prepared
+
+_MOST_BYTES = 4 << 20
+
+
+@dataclass(slots=True)
+class Transcript:
+    """The start of what one side sent, in the pieces that it came in."""
+
+    pieces: list[bytes] = field(default_factory=list)
+    size: int = 0  # of all of it, kept or not
+
+    def add(self, data: bytes) -> None:
+        if self.size < _MOST_BYTES and data:
+            self.pieces.append(data[: _MOST_BYTES - self.size])
+        self.size += len(data)
+
+    @property
+    def cut(self) -> bool:
+        return self.size > _MOST_BYTES
+
+
+@dataclass(slots=True)
+class Trace:
+    """It holds no headers, so no credentials. A request that was refused early has only its first fields."""
+
+    record: Record
+    request: bytes  # the client's body
+    observed: bool = False  # the engine got `request`, and `to_client` is what the client would have got
+    target: Target | None = None
+    prepared: Prepared | None = None
+    engine_status: int | None = None
+    from_engine: Transcript = field(default_factory=Transcript)  # SSE or JSON, Chat-shaped also over gRPC
+    to_client: Transcript = field(default_factory=Transcript)

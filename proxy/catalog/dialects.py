@@ -1,0 +1,129 @@
+"""How each engine spells a request, and what it can be asked about itself. An engine is one value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from proxy.wire.fields import FieldPath
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """The only top-level fields that a strict engine takes."""
+
+    chat: frozenset[str]
+    completion: frozenset[str]
+    renamed: Mapping[str, str] = field(default_factory=dict)  # another engine's name, and this one's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """The defaults describe an OpenAI-compatible server of which nothing else is known."""
+
+    name: str
+    owned_by: str | None = None  # how it signs its entries in /v1/models
+    health_paths: tuple[str, ...] = ("/health", "/v1/models")  # cheap checks; a 404 means try the next
+    model_info_paths: tuple[str, ...] = ()  # the first that answers describes the model
+    launch_info_paths: tuple[str, ...] = ()  # the same for launch arguments; slower, so asked second
+    metrics_path: str = "/metrics"
+    # How /tokenize renders messages: as Chat does, from the template's inputs alone, or not at all.
+    tokenizes: Literal["chat", "template"] | None = None
+
+    id_field: str | None = None
+    aborts_by_prefix: bool = False
+    history_reasoning_field: str = "reasoning_content"
+    regex_path: FieldPath | None = None
+    token_spacing_path: FieldPath | None = None
+    budget_path: FieldPath | None = None
+    budget_needs_parser: bool = False  # without a reasoning parser, the field is an error
+    nvext_switches: Mapping[str, str] = field(default_factory=dict)  # a reply field, and what asks for it
+    efforts: Mapping[str, str | None] = field(default_factory=dict)  # a refused effort, and the nearest
+
+    reads_separate_reasoning: bool = False
+    reads_include_reasoning: bool = False
+    tools_need_parser: bool = False  # without a call parser, any tool_choice but "none" is an error
+    takes_required: bool = True
+    takes_structural_tag: bool = False
+    grammar_waits_for_reasoning: bool = False  # with a reasoning parser, a tag applies to the answer alone
+    accepted: Accepted | None = None  # None: unknown fields are harmless
+    # It renders the history without a continued message, and then appends that message's text.
+    prefills_after_generation_prompt: bool = False
+
+
+# llama.cpp's /props holds the model's path and template.
+GENERIC = Dialect(name="generic", model_info_paths=("/props",))
+
+SGLANG = Dialect(
+    name="sglang",
+    owned_by="sglang",
+    health_paths=("/ready", "/v1/models"),  # its /health generates a token
+    model_info_paths=("/model_info", "/get_model_info"),
+    launch_info_paths=("/server_info", "/get_server_info"),
+    tokenizes="chat",
+    id_field="rid",
+    aborts_by_prefix=True,
+    regex_path=("regex",),
+    token_spacing_path=("chat_template_kwargs", "spaces_between_special_tokens"),
+    budget_path=("custom_params", "thinking_budget"),
+    nvext_switches={"routed_experts": "return_routed_experts", "token_ids": "return_input_ids_in_sglext"},
+    reads_separate_reasoning=True,
+    prefills_after_generation_prompt=True,
+    takes_structural_tag=True,
+    grammar_waits_for_reasoning=True,
+)
+
+VLLM = Dialect(
+    name="vllm",
+    owned_by="vllm",
+    tokenizes="template",
+    id_field="request_id",
+    history_reasoning_field="reasoning",
+    regex_path=("structured_outputs", "regex"),
+    token_spacing_path=("spaces_between_special_tokens",),
+    budget_path=("thinking_token_budget",),
+    budget_needs_parser=True,
+    nvext_switches={"token_ids": "return_token_ids"},
+    reads_include_reasoning=True,
+    tools_need_parser=True,
+    takes_structural_tag=True,
+    grammar_waits_for_reasoning=True,
+)
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_TRTLLM_SHARED = _names("""
+    model frequency_penalty presence_penalty logit_bias logprobs max_tokens n response_format seed stop
+    stream stream_options temperature top_p user best_of use_beam_search top_k top_p_min min_p
+    repetition_penalty length_penalty early_stopping stop_token_ids include_stop_str_in_output ignore_eos
+    min_tokens skip_special_tokens spaces_between_special_tokens truncate_prompt_tokens prompt_ignore_length
+    thinking_token_budget lora_request echo add_special_tokens disaggregated_params conversation_params
+""")
+_TRTLLM_CHAT = _names("""
+    messages top_logprobs max_completion_tokens tools tool_choice reasoning_effort add_generation_prompt
+    documents chat_template chat_template_kwargs prompt_token_ids prompt_token_ids_b64 media_io_kwargs
+    mm_processor_kwargs cache_salt agent_hierarchy
+""")
+_TRTLLM_COMPLETION = _names("prompt suffix return_context_logits detokenize")
+
+TRTLLM = Dialect(
+    name="trtllm",
+    owned_by="tensorrt_llm",
+    metrics_path="/prometheus/metrics",  # its /metrics is JSON, and each read empties it
+    regex_path=("response_format", "regex"),
+    token_spacing_path=("spaces_between_special_tokens",),
+    budget_path=("thinking_token_budget",),
+    budget_needs_parser=True,
+    efforts={"none": None, "off": None, "minimal": "low", "xhigh": "high", "ultra": "high", "max": "high"},
+    takes_required=False,
+    takes_structural_tag=True,
+    accepted=Accepted(
+        chat=_TRTLLM_SHARED | _TRTLLM_CHAT,
+        completion=_TRTLLM_SHARED | _TRTLLM_COMPLETION,
+        renamed={"no_stop_trim": "include_stop_str_in_output"},
+    ),
+)
+
+DIALECTS = {dialect.name: dialect for dialect in (SGLANG, TRTLLM, VLLM, GENERIC)}

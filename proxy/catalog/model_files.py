@@ -1,0 +1,108 @@
+"""What a checkpoint's folder says about the model. Only data files are read."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from proxy.wire import jsonio
+from proxy.wire.jsonio import JsonObject
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    folder: Path | None = None
+    eos_ids: tuple[int, ...] = ()
+    model_type: str | None = None
+    template: str | None = None
+
+
+def read_model_files(folder: Path) -> ModelFiles:
+    """Each file is optional. Raises ValueError, naming the path, for anything unreadable."""
+    if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises when access is denied
+        raise ValueError(f"{folder} is not a readable folder")
+    config_path, generation_path = folder / "config.json", folder / "generation_config.json"
+    config = read_object(config_path)
+    eos_ids = [
+        *_eos_ids(config, config_path),
+        *_eos_ids(config.get("text_config"), config_path),
+        *_eos_ids(read_object(generation_path), generation_path),
+    ]
+    model_type = config.get("model_type")
+    return ModelFiles(
+        folder=folder,
+        eos_ids=tuple(dict.fromkeys(eos_ids)),
+        model_type=model_type if isinstance(model_type, str) else None,
+        template=_read_template(folder),
+    )
+
+
+def find_model_folder(name: str) -> Path | None:
+    """The local folder for a path or a hub id that an engine reported, if it holds a config.json."""
+    try:
+        folder = _cached_snapshot(name) or Path(name)
+        # A relative path is relative to the engine's working folder, which is not ours.
+        return folder if folder.is_absolute() and (folder / "config.json").is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def _cached_snapshot(name: str) -> Path | None:
+    if not _HUB_ID.fullmatch(name):
+        return None
+    repository = _hub_cache() / f"models--{name.replace('/', '--')}"
+    revision = repository / "refs" / "main"
+    if revision.is_file():
+        return repository / "snapshots" / revision.read_text().strip()
+    pinned = list(repository.glob("snapshots/*"))  # a download by commit leaves no ref
+    return pinned[0] if len(pinned) == 1 else None
+
+
+def _hub_cache() -> Path:
+    cache_home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    hub_home = os.environ.get("HF_HOME") or f"{cache_home}/huggingface"
+    cache = os.environ.get("HF_HUB_CACHE") or f"{hub_home}/hub"
+    return Path(os.path.expanduser(cache)).absolute()  # noqa: PTH111 - Path's raises for a user with no home
+
+
+def _eos_ids(section: Any, path: Path) -> list[int]:
+    ids = section.get("eos_token_id") if isinstance(section, dict) else None
+    ids = [token for token in (ids if isinstance(ids, list) else [ids]) if token is not None]
+    if any(type(token) is not int for token in ids):
+        raise ValueError(f"{path}: eos_token_id must be an integer or a list of integers")
+    return [token for token in ids if token >= 0]  # -1 stands for "none" in some checkpoints
+
+
+def _read_template(folder: Path) -> str | None:
+    if source := _read(folder / "chat_template.jinja"):
+        return source.decode(errors="replace")
+    template = read_object(folder / "tokenizer_config.json").get("chat_template")
+    if isinstance(template, list):  # named variants, such as "default" and "tool_use"
+        return "\n".join(str(variant.get("template")) for variant in template if isinstance(variant, dict))
+    return template if isinstance(template, str) else None
+
+
+def read_object(path: Path) -> JsonObject:
+    """Empty for a file that does not exist. Raises ValueError, naming the path."""
+    data = _read(path)
+    if data is None:
+        return {}
+    try:
+        document = jsonio.loads(data)
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise ValueError(f"{path} must hold a JSON object")
+    return document
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}") from None

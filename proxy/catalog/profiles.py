@@ -1,0 +1,48 @@
+"""The families that a run knows: the built-in ones, and those of --profile-file."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from proxy.catalog import families
+from proxy.catalog.detection import matching, plain
+from proxy.catalog.family import Family
+from proxy.catalog.profile_file import Declared, read_profile
+
+
+@dataclass(frozen=True)
+class Profiles:
+    families: dict[str, Family]
+    declared: dict[str, Declared]
+
+    def detect(
+        self, names: Sequence[str], model_type: str | None, template: str | None
+    ) -> tuple[Family, str] | None:
+        """The family of a model, and the evidence in a few words. A file's own signs come first."""
+        for profile in reversed(self.declared.values()):
+            for part in profile.model_names or (profile.family.name,):
+                if found := matching(re.escape(plain(part)), names):
+                    return profile.family, f"the model name {found[0]}"
+            if model_type in profile.model_types:
+                return profile.family, f"the model_type {model_type}"
+        return families.detect(names, model_type, template)
+
+    def contradicts(self, chosen: Family, found: Family) -> bool:
+        """Whether a model of the family that was found would be misread as the chosen one."""
+        if chosen is families.GENERIC or replace(chosen, name=found.name, prompt=found.prompt) == found:
+            return False
+        profile = self.declared.get(chosen.name)
+        return not (profile and profile.base) or self.contradicts(self.families[profile.base], found)
+
+
+@cache
+def load_profiles(paths: tuple[Path, ...]) -> Profiles:
+    """Each file is read once, and may extend a profile of an earlier one. Raises SettingsError."""
+    profiles = Profiles(dict(families.FAMILIES), {})
+    for path in dict.fromkeys(paths):
+        profile = read_profile(path, profiles.families)
+        profiles.families[profile.family.name] = profile.family
+        profiles.declared[profile.family.name] = profile
+    return profiles

@@ -1,0 +1,138 @@
+"""A call that ends the turn inside reasoning moves to the content, where it is parsed.
+
+Qwen and GLM also draft calls while they think. So markup in the reasoning is held, and stays reasoning if
+anything but more calls follows it. One that is only shown, in Markdown code, is no draft.
+"""
+
+from dataclasses import replace
+from itertools import count
+
+from proxy.fixers.edges import Edges
+from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, joined, narrowed
+from proxy.formats.fences import Lookahead
+from proxy.formats.parser import CallParser, Markup
+from proxy.wire.events import CallEnd, CallStart, Event, Finish, Lane, Reasoning, Text
+
+
+class CallsInReasoning(Fixer):
+    name = "calls"
+
+    def __init__(self, context: Context, markup: Markup) -> None:
+        super().__init__(context)
+        self._markup = markup
+        self._quoting = markup.quoting()
+        self._tail = ""  # could still become an opener
+        self._draft: _HeldMarkup | None = None
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        if type(event) is Reasoning:
+            events = self._read(event.text)
+            out += joined(events) if len(events) > 1 else events
+            return
+        if self._tail:
+            self._add(self._tail, out)
+            self._tail = ""
+        draft = self._draft
+        if draft and type(event) is Text:
+            if not draft.outlasts(event.text):
+                self._release(out)
+            return
+        if draft and type(event) is Finish and event.reason in NATURAL_ENDS and draft.is_calls():
+            self._count("call_in_reasoning")
+            out.append(Text(draft.reasoning.take() + draft.content.take()))
+        elif draft:
+            self._release(out)
+        out.append(event)
+
+    def lane(self, lane: Lane) -> Lane | None:
+        if self._draft or self._tail:
+            return None
+        return narrowed(lane, self._markup.drafts.stops) if lane.output is Reasoning else lane
+
+    def _read(self, text: str) -> list[Event]:
+        out: list[Event] = []
+        if self._draft and self._draft.content.size:
+            self._release(out)
+        text, at = self._tail + text, 0
+        while True:
+            start, opener = self._markup.drafts.find(text, at)
+            if start > at:
+                self._add(text[at:start], out)
+            if not opener:
+                self._tail = text[start:]
+                return out
+            if self._draft and not self._draft.admits(opener):
+                self._release(out)
+            if self._draft is None:
+                self._draft = self._start(opener)
+            if self._draft:
+                self._draft.reasoning.add(opener)
+            else:
+                out.append(Reasoning(opener))
+            self._quoting.read(opener)
+            at = start + len(opener)
+
+    def _start(self, opener: str) -> "_HeldMarkup | None":
+        quoted = self._quoting.verdict(opener)
+        if quoted:
+            return None
+        lookahead = Lookahead(self._quoting.fences) if quoted is None else None
+        draft = _HeldMarkup(self._context, self._markup, lookahead)
+        draft.admits(opener)
+        return draft
+
+    def _add(self, text: str, out: list[Event]) -> None:
+        self._quoting.read(text)
+        if self._draft is None:
+            out.append(Reasoning(text))
+        elif not self._draft.reasoning.add(text):
+            self._count("overflow")
+            self._release(out)
+        elif not self._draft.admits(text):
+            self._release(out)
+
+    def _release(self, out: list[Event]) -> None:
+        assert self._draft
+        out.append(Reasoning(self._draft.reasoning.take()))
+        if text := self._draft.content.take():
+            out.append(Text(text))
+        self._draft = None
+
+
+class _HeldMarkup:
+    """It parses the markup on trial, to learn whether that is calls and nothing else."""
+
+    def __init__(self, context: Context, markup: Markup, lookahead: Lookahead | None) -> None:
+        self._lookahead = lookahead  # if a code span may yet close around its opener
+        self.reasoning = context.buffer()
+        self.content = context.buffer()
+        self._parser = CallParser(markup, replace(context.for_parser(_ignore), indexes=count()))
+        self._prose = Edges(context.turn.family.edge_markers[0], context.buffer(), _ignore)
+        self._started = self._ended = 0
+
+    def admits(self, text: str) -> bool:
+        if self._lookahead:
+            self._lookahead.read(text)
+            if self._lookahead.found:
+                return False
+        return self._holds_no_prose(self._parser.feed(text))
+
+    def outlasts(self, content: str) -> bool:
+        return self.content.add(content) and self._holds_no_prose([Text(content)])
+
+    def is_calls(self) -> bool:
+        if self._lookahead:
+            self._lookahead.end()
+            if self._lookahead.found:
+                return False
+        is_clean = self._holds_no_prose(self._parser.finish(cut=True)) and not self._prose.end().strip()
+        return is_clean and 0 < self._started == self._ended
+
+    def _holds_no_prose(self, events: list[Event]) -> bool:
+        self._started += sum(type(event) is CallStart for event in events)
+        self._ended += sum(type(event) is CallEnd for event in events)
+        return not any(self._prose.feed(event.text).strip() for event in events if type(event) is Text)
+
+
+def _ignore(kind: str) -> None:
+    pass

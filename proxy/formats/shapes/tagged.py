@@ -1,0 +1,156 @@
+"""Calls with a tag for each parameter and raw text for its value: Qwen3-Coder, GLM, MiniMax, DSML and K3.
+
+CALL_OPEN name NAME_CLOSE  KEY_OPEN key KEY_CLOSE VALUE_OPEN text VALUE_CLOSE  …  CALL_CLOSE
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxy.formats.literals import quoted
+from proxy.formats.markers import Markers, markers_of
+from proxy.formats.names import read_name
+from proxy.formats.shape import CallShape, Place, Spellings
+from proxy.formats.tape import Mismatch, Reading, Tape
+from proxy.formats.value_ends import SPELLED_NEWLINE, ValueEnds, ValueTags, take_gap
+from proxy.formats.values import RawValue
+from proxy.schemas.types import ANYTHING, Schema
+
+_ATTRIBUTE = re.compile(r"""(?<![\w-])([\w-]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']*[^\s"'/]))""")
+_TEXT = frozenset({"string"})
+_NOT_TEXT = ANYTHING.types - _TEXT
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggedCalls(CallShape):
+    name_close: str  # optional, if it is whitespace
+    key_open: Spellings
+    key_close: str
+    value_open: str = ""
+    value_close: Spellings
+    value_padding: str = ""  # goes once from each end of a value
+    forgets_value_close: bool = False  # so the call's end also ends a value
+
+    # If set, the name or the key is this attribute of its tag, not the tag's whole text.
+    name_attribute: str = ""
+    key_attribute: str = ""
+    escapes_attributes: bool = False
+    # The attribute that types a value, and what it says for text. Without one, the tool's schema decides.
+    type_attribute: str = ""
+    text_type: str = "string"
+
+    @cached_property
+    def _tags(self) -> Markers:
+        return Markers(self.structure + self.key_open)
+
+    @cached_property
+    def _name_ends(self) -> Markers:
+        return Markers((*self.structure, *self.key_open, self.name_close, SPELLED_NEWLINE))
+
+    @cached_property
+    def _value_tags(self) -> ValueTags:
+        return ValueTags(self)
+
+    def read(self, tape: Tape, place: Place) -> Reading[None]:
+        header, marker = yield from tape.header(self._name_ends)
+        if marker == self.name_close:
+            tape.take(marker)
+        elif not (marker and self.name_close.isspace()):
+            raise Mismatch
+        framed = place.wraps(self)
+        written = self._attributes(header).get(self.name_attribute, "") if self.name_attribute else header
+        name, well_formed = read_name(written, tape.context.tools, framed)
+        if name is None:
+            raise Mismatch
+        if self.name_attribute and _has_junk(header):
+            well_formed = False
+        if self.name_attribute and header.endswith("/"):
+            tape.start_call(name, well_formed)
+            tape.write("{}")
+            tape.end_call()
+            return
+        yield from take_gap(tape)
+        is_json = (yield from tape.peek()) == "{"
+        marker = yield from tape.ahead(self._tags)
+        if not (is_json or marker in self.key_open + self.closers or (framed and tape.ended)):
+            raise Mismatch
+        tape.start_call(name, well_formed)
+        yield from (self._copy_arguments(tape) if is_json else self._read_parameters(tape, name))
+
+    def _read_parameters(self, tape: Tape, tool: str) -> Reading[None]:
+        parameters = tape.context.tools.get(tool)
+        schema = Schema.of_tool(parameters)
+        keys: set[str] = set()
+        key: str | None = None
+
+        def is_awaited(header: str) -> bool:
+            other = self._key(header, schema)[0]
+            if other is None or other == key or other in keys:
+                return False
+            return schema.member(other) is not ANYTHING or not (parameters or {}).get("properties")
+
+        ends = ValueEnds(self._value_tags, tape, is_awaited)
+        while (marker := (yield from tape.copy(self._tags, tape.say))) in self.key_open:
+            tape.take(marker)
+            header, marker = yield from tape.header(self._value_tags.key_ends)
+            key, types = self._key(header, schema)
+            if marker == self.key_close and key is not None:
+                if self.key_attribute and _has_junk(header):
+                    tape.context.count("malformed_markup")
+                tape.take(marker)
+                label = f"{', ' if keys else '{'}{quoted(key)}: "
+                value = RawValue(tape, types, self._value_tags.in_value.stops, label)
+                if not (yield from self._read_value(tape, value, ends)):
+                    return
+                if value.is_open:
+                    keys.add(key)
+                else:
+                    tape.context.count("malformed_markup")
+            elif tape.ended and not marker:
+                tape.drop()
+                tape.write((", " if keys else "{") + quoted(header)[:-1])
+                return
+            else:
+                tape.release()
+        if marker or not tape.cut:
+            tape.write("}" if keys else "{}")
+            tape.end_call()
+
+    def _key(self, header: str, schema: Schema) -> tuple[str | None, frozenset[str]]:
+        """The key, and the types that its value may have."""
+        attributes = self._attributes(header) if self.key_attribute else {"": header.strip()}
+        key = attributes.get(self.key_attribute)
+        if not self.type_attribute:
+            return key, schema.member(key or "").types
+        is_text = attributes.get(self.type_attribute, self.text_type) == self.text_type
+        return key, _TEXT if is_text else _NOT_TEXT
+
+    def _read_value(self, tape: Tape, value: RawValue, ends: ValueEnds) -> Reading[bool]:
+        """False if the output ends inside it. The value stays unopened if the key has none."""
+        if self.value_open:
+            yield from take_gap(tape)
+            if tape.take((yield from tape.ahead(markers_of(self.value_open)))):
+                value.open()
+            elif (yield from tape.ahead(self._tags)):
+                tape.drop()
+                return True
+        if self.value_padding:
+            tape.take((yield from tape.ahead(markers_of(self.value_padding))))
+        tape.drop()
+        if not (yield from ends.read(value)):
+            value.leave_unfinished()
+            return False
+        value.end()
+        yield from take_gap(tape)
+        tape.drop()
+        return True
+
+    def _attributes(self, header: str) -> dict[str, str]:
+        found = {key: "".join(values) for key, *values in _ATTRIBUTE.findall(header)}
+        if self.escapes_attributes:
+            return {key: value.replace("&quot;", '"').replace("&amp;", "&") for key, value in found.items()}
+        return found
+
+
+def _has_junk(header: str) -> bool:
+    return bool(_ATTRIBUTE.sub("", header).strip("/ \t\r\n"))

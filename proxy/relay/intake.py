@@ -1,0 +1,47 @@
+"""From a client's bytes to what the engine is sent, and the Reply that will read the engine's answer."""
+
+from proxy.apis.base import Api
+from proxy.catalog.target import Target
+from proxy.relay.reply import Reply
+from proxy.request.options import Options
+from proxy.request.record import Record
+from proxy.rewrites import Prepared
+from proxy.wire import jsonio
+from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
+
+_BOM = b"\xef\xbb\xbf"
+
+
+def take_in(
+    raw: bytes, header_id: str | None, api: Api, target: Target, config: Options, record: Record
+) -> tuple[Prepared, bytes, Reply]:
+    """The bytes are the engine's body. Raises ApiError. It touches nothing shared, so a thread may run it."""
+    prepared, encoder = api.begin(parse_object(raw), header_id, target, config, record)
+    record.request_id = prepared.request_id or record.request_id
+    record.engine_id = prepared.engine_id
+    record.stream = prepared.stream
+    record.rewrites = prepared.rewrites
+    record.dropped = prepared.dropped
+    record.message_hashes = prepared.message_hashes
+    try:
+        body = jsonio.dumps_shallow(prepared.body)
+    except ValueError as error:
+        raise _invalid(error) from None
+    if api.native and not prepared.rewrites and not raw.startswith(_BOM):
+        body = raw
+    return prepared, body, Reply(api, prepared, encoder, config, record)
+
+
+def parse_object(raw: bytes) -> JsonObject:
+    try:
+        body = jsonio.loads(raw)
+    except ValueError as error:
+        raise _invalid(error) from None
+    if not isinstance(body, dict):
+        raise ApiError(400, "The request body must be a JSON object.", code="invalid_json")
+    return body
+
+
+def _invalid(error: ValueError) -> ApiError:
+    return ApiError(400, f"The request body is not valid JSON: {error}.", code="invalid_json")

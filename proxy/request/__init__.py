@@ -1,0 +1,1 @@
+"""What is known of one request: its turn, its record and the options that apply to it."""

@@ -1,0 +1,1 @@
+"""JSON Schema: the types that it allows, its limits, and validation."""

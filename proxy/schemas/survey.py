@@ -1,0 +1,117 @@
+"""Whether a caller's schema is safe to hand to native code, and what using it will cost.
+
+A validator and a grammar compiler both recurse and cannot be interrupted. Long chains of references overflow
+their stacks, and nested `unevaluatedProperties` take exponential time.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from proxy.schemas.types import pointed_to
+from proxy.wire.jsonio import JsonObject
+
+MOST_BYTES = 128 << 10
+
+_MOST_NODES = 4000
+_MOST_REFERENCES = 500
+_MOST_LAYERS = 16  # of schemas that apply to one value, each through the one before
+_MOST_UNEVALUATED = 4
+_MOST_PATTERN_SIZE = 20_000
+
+# Keywords whose schemas apply to the value itself, and to its parts. A map holds schemas by name.
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_SAME_VALUE_MAPS = ("dependentSchemas", "dependencies")
+_UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
+_PARTS = (
+    *("items", "prefixItems", "additionalItems", "contains", "contentSchema"),
+    *("additionalProperties", "propertyNames", *_UNEVALUATED),
+)
+_PARTS_MAPS = ("properties", "patternProperties")
+_REPEAT = re.compile(r"(\)?)\{(?:[0-9]*,)?([0-9]{1,9}),?\}")
+
+
+class UnusableSchema(Exception):
+    """It carries no message, since a message could quote the schema."""
+
+
+class Cost(NamedTuple):
+    """Roughly how many steps a check may take."""
+
+    per_value: int
+    per_character: int
+
+
+def survey(root: JsonObject) -> Cost:
+    """Raises UnusableSchema."""
+    nodes = _Walk(root).nodes()
+    references = sum("$ref" in node for node in nodes)
+    patterns = sum(_pattern_size(pattern) for node in nodes for pattern in _patterns(node))
+    if (
+        references > _MOST_REFERENCES
+        or patterns > _MOST_PATTERN_SIZE
+        or sum(key in node for node in nodes for key in _UNEVALUATED) > _MOST_UNEVALUATED
+        or any("$dynamicRef" in node or "$recursiveRef" in node for node in nodes)
+        # An inner id changes what the references below it mean.
+        or (references and any("$id" in node or "id" in node for node in nodes if node is not root))
+    ):
+        raise UnusableSchema
+    choices = sum(len(node["enum"]) for node in nodes if isinstance(node.get("enum"), list))
+    return Cost(len(nodes) + choices, patterns)
+
+
+def resolve(reference: Any, root: JsonObject) -> Any:
+    """Raises UnusableSchema unless it names a part of the schema itself."""
+    if (target := pointed_to(reference, root)) is None:
+        raise UnusableSchema
+    return target
+
+
+class _Walk:
+    def __init__(self, root: JsonObject) -> None:
+        self._root = root
+        self._waiting = [root]
+        self._found: list[JsonObject] = []
+        self._layers: dict[int, int] = {}
+
+    def nodes(self) -> list[JsonObject]:
+        """Every schema that the root can apply, once each."""
+        while self._waiting:
+            self._visit(self._waiting.pop(), 0)
+        return self._found
+
+    def _visit(self, node: JsonObject, above: int) -> int:
+        """The number of layers from this node down. A loop has no end of them."""
+        if above + self._layers.get(id(node), 1) > _MOST_LAYERS or len(self._found) > _MOST_NODES:
+            raise UnusableSchema
+        if id(node) not in self._layers:
+            inner = list(_schemas(node, _SAME_VALUE, _SAME_VALUE_MAPS))
+            if "$ref" in node and isinstance(target := resolve(node["$ref"], self._root), dict):
+                inner.append(target)
+            self._layers[id(node)] = 1 + max((self._visit(each, above + 1) for each in inner), default=0)
+            self._found.append(node)
+            self._waiting += _schemas(node, _PARTS, _PARTS_MAPS)
+        return self._layers[id(node)]
+
+
+def _schemas(node: JsonObject, keywords: tuple[str, ...], maps: tuple[str, ...]) -> Iterator[JsonObject]:
+    for key, value in node.items():
+        if key in maps and isinstance(value, dict):
+            yield from (each for each in value.values() if isinstance(each, dict))
+        elif key in keywords:
+            listed = value if isinstance(value, list) else [value]
+            yield from (each for each in listed if isinstance(each, dict))
+
+
+def _patterns(node: JsonObject) -> list[str]:
+    keyed, own = node.get("patternProperties"), node.get("pattern")
+    return [*(keyed if isinstance(keyed, dict) else ()), *([own] if isinstance(own, str) else ())]
+
+
+def _pattern_size(pattern: str) -> int:
+    """About its length with counted repeats written out, as if every repeated group held all the rest."""
+    repeats = [(bool(group), max(int(count), 1)) for group, count in _REPEAT.findall(pattern)]
+    flat = len(pattern) + sum(count for is_group, count in repeats if not is_group)
+    groups = sorted(count for is_group, count in repeats if is_group)
+    return flat * math.prod(groups[-2:])

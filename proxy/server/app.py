@@ -1,0 +1,120 @@
+"""One process's server: its parts put together, its timer and its drain."""
+
+import asyncio
+import socket
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import structlog
+
+from proxy.capture.trace import Trace
+from proxy.config import Config
+from proxy.config.credentials import serving_tls
+from proxy.engines.upstream import Upstream
+from proxy.server.access import Access
+from proxy.server.activity import Activity
+from proxy.server.api_handler import ApiHandler
+from proxy.server.connections import Clients
+from proxy.server.engine_client import EngineClient
+from proxy.server.forwarding import Forwarder
+from proxy.server.health import Health
+from proxy.server.listeners import BACKLOG, Listeners
+from proxy.server.router import Route, Router
+from proxy.server.scrape import Scrape
+from proxy.telemetry.metrics.board import Board
+from proxy.telemetry.metrics.series import LOOP_LAG
+
+log = structlog.get_logger()
+
+_POLL_SECS = 0.02
+_LAST_WORDS_SECS = 1.0
+
+
+class App:
+    def __init__(
+        self, config: Config, board: Board, worker: int, keep_trace: Callable[[Trace], None] | None
+    ) -> None:
+        self._config = config
+        self._worker = worker
+        access = Access(config)
+        self._upstream = upstream = Upstream(config)
+        self._activity = activity = Activity(config, board, worker)
+        self._health = health = Health(config, upstream, access, activity)
+        scrape = Scrape(config, upstream, access, health, board)
+        open_routes: dict[str, Route] = {
+            "/livez": health.live,
+            "/readyz": health.ready,
+            "/health": health.ready,
+            "/health_generate": health.generating,
+            "/metrics": scrape.answer,
+        }
+        engine_client = EngineClient(upstream, access, activity)
+        api_handler, forwarder = (
+            ApiHandler(config, engine_client),
+            Forwarder(config, engine_client, access.engine_key),
+        )
+        router = Router(open_routes, access, activity, api_handler, forwarder, keep_trace)
+        self._clients = Clients(router.handle)
+        self._scrapers = Clients(scrape.answer)
+
+    @asynccontextmanager
+    async def serving(self, listeners: Listeners) -> AsyncIterator[None]:
+        """On the way out, requests that still run get an error and a well-formed end."""
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._upstream.transport.close)
+            stack.callback(self._health.close)
+            for chore in (self._upstream.watch(), self._keep_time()):
+                stack.callback(asyncio.create_task(chore).cancel)
+            stack.push_async_callback(self._hang_up)
+            stack.callback((await self._accept(self._clients, listeners.main[self._worker])).close)
+            if listeners.metrics:
+                stack.callback((await self._accept(self._scrapers, listeners.metrics)).close)
+            yield
+
+    async def drain(self) -> None:
+        """Fails readiness, and returns once no worker has a request or the time is up.
+
+        New requests are still served, because routers learn of the drain some seconds late.
+        """
+        self._activity.draining = True
+        log.info("draining", requests=self._activity.board.in_flight())
+        if not await _until(self._is_idle, self._config.drain_timeout_secs):
+            log.warning("drain_timed_out", requests=self._activity.board.in_flight())
+
+    async def _accept(self, clients: Clients, listener: socket.socket) -> asyncio.Server:
+        tls = serving_tls(self._config) if clients is self._clients else None
+        handshake_secs = self._config.header_timeout_secs if tls else None
+        return await asyncio.get_running_loop().create_server(
+            clients, sock=listener, backlog=BACKLOG, ssl=tls, ssl_handshake_timeout=handshake_secs
+        )
+
+    async def _hang_up(self) -> None:
+        self._activity.interrupt()
+        await _until(lambda: not self._activity.exchanges and self._clients.all_sent(), _LAST_WORDS_SECS)
+        for clients in (self._clients, self._scrapers):
+            clients.pre_shutdown()
+            await clients.shutdown(_POLL_SECS)
+
+    def _is_idle(self) -> bool:
+        return not self._activity.board.in_flight() and self._clients.all_sent()
+
+    async def _keep_time(self) -> None:
+        activity = self._activity
+        while True:
+            due = time.monotonic() + activity.tick_secs
+            await asyncio.sleep(activity.tick_secs)
+            LOOP_LAG.observe(activity.sheet, max(time.monotonic() - due, 0))
+            try:
+                activity.tick()
+                self._clients.drop_slow(self._config.header_timeout_secs)
+                self._scrapers.drop_slow(self._config.header_timeout_secs)
+            except Exception:
+                log.exception("tick_failed")
+
+
+async def _until(condition: Callable[[], bool], timeout_secs: float) -> bool:
+    deadline = time.monotonic() + timeout_secs
+    while not (met := condition()) and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECS)
+    return met

@@ -1,0 +1,104 @@
+"""Every series, and what a finished request adds to them. No label holds a client's text."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from proxy.request.record import Record
+from proxy.telemetry.metrics.board import Sheet
+from proxy.wire.errors import ApiError
+
+CLIENT_LEFT = "499"  # nginx's status for it
+SUM = "sum"
+
+
+@dataclass(frozen=True, slots=True)
+class Counter:
+    name: str
+    help: str
+    labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Histogram:
+    name: str
+    help: str
+    bounds: tuple[float, ...]
+    labels: tuple[str, ...] = ()
+
+    def observe(self, sheet: Sheet, value: float, *labels: str) -> None:
+        sheet.add((self.name, *labels, str(bisect_left(self.bounds, value))))
+        sheet.add((self.name, *labels, SUM), value)
+
+
+REQUESTS = Counter("requests", "Finished requests. Status 499: the client left.", ("api", "status"))
+TOKENS = Counter("tokens", "Tokens, in the replies for which the engine gave usage.", ("kind",))
+OUTPUT_EVENTS = Counter("output_events", "The engine's events that carried output.")
+ENGINE_ERRORS = Counter("engine_errors", "Requests that the engine did not serve.", ("kind",))
+REPAIRS = Counter("repairs", "Repairs made, or only found in observe mode.", ("fixer", "kind"))
+REWRITES = Counter("rewrites", "Requests that a rewrite changed, or would in observe mode.", ("rewrite",))
+TOOL_CALLS = Counter("tool_calls", "Finished tool calls, by whether they fit their schema.", ("schema",))
+GUIDED_REQUESTS = Counter("guided_requests", "Requests whose calls were due a grammar.", ("outcome",))
+WORKER_RESTARTS = Counter("worker_restarts", "Worker processes that died and were replaced.")
+FIRST_TOKEN = Histogram(
+    "time_to_first_token_seconds",
+    "From a streamed request's arrival to the engine's first output.",
+    (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120),
+    ("api",),
+)
+DURATION = Histogram(
+    "request_duration_seconds",
+    "From a request's arrival to the end of its reply.",
+    (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800),
+    ("api",),
+)
+LOOP_LAG = Histogram(
+    "event_loop_lag_seconds",
+    "How late the proxy's timer ran. Tokens wait as long.",
+    (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5),
+)
+
+COUNTERS = (
+    *(REQUESTS, TOKENS, OUTPUT_EVENTS, ENGINE_ERRORS, REPAIRS, REWRITES),
+    *(TOOL_CALLS, GUIDED_REQUESTS, WORKER_RESTARTS),
+)
+HISTOGRAMS = (FIRST_TOKEN, DURATION, LOOP_LAG)
+
+_ENGINE_ERROR_KINDS = {"engine_unreachable": "unreachable", "engine_reply_broken": "broken_reply"}
+# A series that first appears as 1 shows no increase, so an alert would miss its first event.
+ZERO_AT_START = (
+    *((ENGINE_ERRORS.name, kind) for kind in (*_ENGINE_ERROR_KINDS.values(), "refused", "failed")),
+    *((TOKENS.name, kind) for kind in ("prompt", "cached", "completion")),
+    *((TOOL_CALLS.name, schema) for schema in ("valid", "invalid", "unchecked")),
+    (REPAIRS.name, "chain", "fixer_failed"),
+    (OUTPUT_EVENTS.name,),
+    (WORKER_RESTARTS.name,),
+)
+
+
+def count_request(sheet: Sheet, record: Record) -> None:
+    add = sheet.add
+    add((REQUESTS.name, record.api, CLIENT_LEFT if record.client_left else str(record.status)))
+    DURATION.observe(sheet, record.duration_secs or 0.0, record.api)
+    if record.first_token_secs is not None:
+        FIRST_TOKEN.observe(sheet, record.first_token_secs, record.api)
+    add((OUTPUT_EVENTS.name,), record.token_events)
+    if record.usage:
+        add((TOKENS.name, "prompt"), record.tokens("prompt_tokens") or 0)
+        add((TOKENS.name, "cached"), record.cached_tokens() or 0)
+        add((TOKENS.name, "completion"), record.tokens("completion_tokens") or 0)
+    for rewrite in record.rewrites:
+        add((REWRITES.name, rewrite))
+    for (fixer, repair), count in record.repairs.items():
+        add((REPAIRS.name, fixer, repair), count)
+    for fit, count in record.call_checks.items():
+        add((TOOL_CALLS.name, fit), count)
+    if record.guidance:
+        add((GUIDED_REQUESTS.name, record.guidance))
+    if record.error and (kind := _engine_error_kind(record.error)):
+        add((ENGINE_ERRORS.name, kind))
+
+
+def _engine_error_kind(error: ApiError) -> str | None:
+    if error.from_engine:
+        return "refused" if error.status < 500 else "failed"
+    return _ENGINE_ERROR_KINDS.get(error.code or "")

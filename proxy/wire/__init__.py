@@ -1,0 +1,1 @@
+"""What crosses a socket, as values: events, frames, SSE, JSON, errors and typed fields."""

@@ -1,0 +1,64 @@
+"""The engines' flat, nested and bare error bodies, read as one ApiError."""
+
+import re
+from typing import Any
+
+from proxy.wire import jsonio
+from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
+
+CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"  # the code that agents compact their history on
+
+_OVERLONG = re.compile(
+    r"maximum context length|context[ _]length[ _]exceeded|exceeds the available context"
+    r"|longer than the (model's context|maximum model) length|exceeds the maximum allowed length"
+    r"|(prompt|input)[ _](token )?len(gth)?\b.{0,120}\bexceed|prompt is too long",
+    re.IGNORECASE,
+)
+# Pydantic's messages go on to quote the request.
+_QUOTED_INPUT = re.compile(r""",? ?(['"]input['"]:|input_value=).*""", re.DOTALL)
+_LONGEST_MESSAGE = 2000
+
+
+def unreachable() -> ApiError:
+    return ApiError(503, "The engine is not reachable.", code="engine_unreachable")
+
+
+def broken_reply(problem: str = "ended before it was complete") -> ApiError:
+    return ApiError(502, f"The engine's reply {problem}.", code="engine_reply_broken")
+
+
+def is_error(doc: JsonObject) -> bool:
+    return doc.get("object") == "error" or ("error" in doc and bool(doc["error"]))
+
+
+def from_body(status: int, body: bytes) -> ApiError:
+    try:
+        doc = jsonio.loads(body)
+    except ValueError:
+        doc = body.decode(errors="replace").strip()
+    return from_doc(doc if isinstance(doc, dict) else {"error": doc}, status)
+
+
+def from_doc(doc: JsonObject, status: int | None = None) -> ApiError:
+    """`status` is None for an error that came inside a 200."""
+    found = doc.get("error") or doc
+    fields = found if isinstance(found, dict) else {"message": found}
+    code, param = fields.get("code"), fields.get("param")
+    if status is None:
+        status = code if type(code) is int and 400 <= code < 600 else 502
+    message = _message(fields.get("message") or fields.get("detail")) or f"The engine answered {status}."
+    if _OVERLONG.search(message):
+        status, code = 400, CONTEXT_LENGTH_EXCEEDED
+    return ApiError(
+        status,
+        message,
+        param=param if isinstance(param, str) else None,
+        code=code if isinstance(code, str) else None,
+        from_engine=True,
+    )
+
+
+def _message(value: Any) -> str:
+    text = value if isinstance(value, str) else jsonio.dumps_text(value) if value else ""
+    return _QUOTED_INPUT.sub("", text[:_LONGEST_MESSAGE])

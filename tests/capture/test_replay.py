@@ -1,0 +1,180 @@
+import asyncio
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from proxy.capture import cases
+from tests.capture import traffic
+from tests.capture.test_marks import rerun_of
+from tests.command import ROOT, TOKENMEND
+from tests.fixers import test_cases
+from tests.fixers.harness import CASES
+from tests.support import wire
+
+SAMPLE = Path(__file__).with_name("capture-v1.jsonl")  # never rewrite it: it stands for users' old files
+KIMI = ("--profile", "kimi-k2.5")
+TEXT = f"Two\nlines, 潮汐.</think>Soon.{wire.kimi_call('tide_table', json.dumps({'port': 372}))}"
+STREAM = b"".join(wire.stream(*TEXT))
+INPUTS = {
+    "text": TEXT.encode() + b"\n",
+    "stream": STREAM,
+    "stream with headers": b"HTTP/1.1 200 OK\ncontent-type: text/event-stream\n\n: hello\n\n" + STREAM,
+    "pasted stream": b"$ curl -N localhost:8000\n" + STREAM.replace(b"\n\n", b"\n  "),
+    "fenced reply": b"```json\n%b\n```\n" % json.dumps(wire.completion(TEXT), sort_keys=True).encode(),
+    "whole reply": json.dumps(wire.completion(TEXT), indent=2).encode(),
+}
+SAVED_AS = {
+    "is": lambda data: data,
+    "CRLF": lambda data: data.replace(b"\n", b"\r\n"),
+    "BOM": lambda data: b"\xef\xbb\xbf" + data,
+    "UTF-16": lambda data: data.decode().replace("\n", "\r\n").encode("utf-16"),
+    "no last newline": lambda data: data.rstrip(),
+}
+
+
+@pytest.fixture
+def replay(tokenmend):
+    async def run(data, *flags):
+        ran = await tokenmend("replay", "-", "--json", *flags, stdin=data)
+        assert ran.code == 0, ran.err
+        return [json.loads(line) for line in ran.out.split("\n")[:-1]], ran.err
+
+    return run
+
+
+def repaired(report):
+    return report["choices"][0]["repaired"]
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+@pytest.mark.parametrize("kind", INPUTS)
+async def test_every_kind_of_file_gives_the_same_answer(replay, kind, saved_as):
+    (report,), _ = await replay(SAVED_AS[saved_as](INPUTS[kind]), *KIMI)
+    call = {"id": "functions.tide_table:0", "name": "tide_table", "arguments": '{"port": 372}'}
+    expected = {"reasoning": "Two\nlines, 潮汐.", "content": "Soon.", "calls": [call], "finish": "tool_calls"}
+    assert repaired(report) == expected
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+async def test_a_version_1_capture_opens(replay, saved_as):
+    reports, notes = await replay(SAVED_AS[saved_as](SAMPLE.read_bytes()))
+    assert [(report["id"], report["differs_from_capture"]) for report in reports] == [
+        (name, False) for name in ("chat-51d0", "extract-07be", "chat-88a1", "agent-7f3a-turn-2")
+    ]
+    call = {"id": "functions.tide_table:1", "name": "tide_table", "arguments": '{"port": "372", "days": 2}'}
+    assert repaired(reports[-1])["calls"] == [call]
+    assert notes == "note: request agent-3c44-turn-9 is left out: the engine sent no output\n"
+
+
+async def test_a_cut_line_costs_only_itself(replay):
+    first, second, *_, last = SAMPLE.read_bytes().splitlines()
+    reports, notes = await replay(b"\n".join([first[40:], second, last[:-90], first, last[:7]]))
+    assert [report["id"] for report in reports] == ["extract-07be", "chat-51d0"]
+    assert [line.split()[2] for line in notes.splitlines()] == ["1", "3", "5"]
+
+    (report,), notes = await replay(STREAM[: STREAM.index("汐".encode()) + 1], *KIMI)
+    assert repaired(report) == {"reasoning": "Two\nlines, 潮", "content": "", "calls": [], "finish": ""}
+    assert "is cut" in notes
+
+
+async def test_a_capture_that_jq_printed(replay):
+    entries = [json.loads(line) for line in SAMPLE.read_bytes().splitlines()]
+    expected, _ = await replay(SAMPLE.read_bytes())
+    for text in (
+        json.dumps(entries, indent=2),
+        "\n".join(json.dumps(e, indent=2, sort_keys=True) for e in entries),
+    ):
+        assert (await replay(text.encode()))[0] == expected
+
+
+async def test_flags_win_over_the_capture(replay):
+    (report,), _ = await replay(SAMPLE.read_bytes(), "--id", "7f3a", "--disable-fixer", "coercion")
+    assert repaired(report)["calls"][0]["arguments"] == '{"port": 372, "days": "2"}'
+    assert report["differs_from_capture"]
+
+
+async def test_what_the_reply_does_not_say_can_be_given(replay, tmp_path):
+    (request := tmp_path / "request.json").write_text(
+        json.dumps({"model": "Kimi-K2.5", "tools": traffic.TOOLS})
+    )
+    (report,), notes = await replay(STREAM, "--request", request)
+    assert (repaired(report)["calls"][0]["arguments"], notes) == ('{"port": "372"}', "")
+    (report,), _ = await replay(b"Noon", *KIMI, "--thinking", "off", "--finish-reason", "length")
+    assert repaired(report) == {"reasoning": "", "content": "Noon", "calls": [], "finish": "length"}
+    assert "set --profile" in (await replay(STREAM))[1]
+
+
+@pytest.mark.parametrize("text", ['{"choices": ["tea"], "pick": 1} Enjoy!', "data: 5 rows", "[1, 2]", ": )"])
+async def test_model_text_that_resembles_another_kind(replay, text):
+    (report,), _ = await replay(text.encode())
+    assert repaired(report)["content"] == text
+
+
+async def test_a_call_in_bare_json_needs_no_request(replay):
+    (report,), _ = await replay(b'{"name": "tides", "parameters": {}}', "--profile", "llama3")
+    assert [call["name"] for call in repaired(report)["calls"]] == ["tides"]
+
+
+@pytest.mark.parametrize(("flags", "shown"), [((), rb"\u6f6e"), (("--json",), "潮".encode())])
+def test_an_ascii_locale(flags, shown):
+    argv, env = [*TOKENMEND, "replay", "-", *flags], {"PYTHONIOENCODING": "ascii"}
+    assert shown in subprocess.run(argv, input=STREAM, env=env, cwd=ROOT, capture_output=True).stdout
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(ROOT.glob("tests/captures/*/chat*.response.http")),
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+async def test_a_real_engines_reply_saved_with_its_headers(replay, path):
+    (report,), _ = await replay(path.read_bytes())
+    assert (report["repairs"], repaired(report)) == ({}, report["choices"][0]["raw"])
+    assert repaired(report)["content"] and repaired(report)["finish"]
+
+
+async def test_the_table_is_safe_for_a_terminal(tokenmend):
+    ran = await tokenmend("replay", "-", *KIMI, stdin=b"".join(wire.stream("Hm.</think>\x1b[2JNoon.[EOS]")))
+    assert "Repairs: reasoning.split, leaks.trailing_token" in ran.out
+    assert ["content", r"Hm.</think>\x1b[2JNoon.[EOS]", "|", r"\x1b[2JNoon."] in map(
+        str.split, ran.out.split("\n")
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (b"\n", "empty"),
+        (b"ok\ncaf\xe9 noir", "line 2 is not UTF-8"),
+        (b'{"tokenmend_capture": 2}', "version is 2"),
+        (b'{"tokenmend_capture": 1, "api": "chat"}', "lacks a key"),
+        (b'{"tokenmend_capture": 1, "api', "no whole line"),
+        (b'event: ping\ndata: {"type": "ping"}\n\n', "no whole Chat Completions chunk"),
+        (json.dumps(wire.completion("Noon.")).encode()[:-9], "cut or broken"),
+        (b'{"error": {"message": "No such model."}}', "No such model."),
+    ],
+)
+async def test_a_file_that_cannot_be_replayed_says_why(tokenmend, data, said):
+    ran = await tokenmend("replay", "-", stdin=data)
+    assert (ran.code, ran.out, said in ran.err) == (2, "", True), ran.err
+
+
+async def test_written_cases_pass_and_hold_no_prompt(replay, tmp_path):
+    (path := tmp_path / "cases.jsonl").write_text('{"id": "earlier"}')
+    await replay(SAMPLE.read_bytes(), "--write-case", path)
+    earlier, *written = map(json.loads, path.read_bytes().splitlines())
+    assert (earlier, len(written)) == ({"id": "earlier"}, 4)
+    assert written[-1]["expect"]["tool_calls"] == [
+        {"name": "tide_table", "arguments": {"port": "372", "days": 2}}
+    ]
+    assert "Which port?" not in path.read_text()
+    for case in written:
+        await asyncio.to_thread(test_cases.test_case_at_any_cut, case)  # it runs a loop of its own
+
+
+def test_any_case_can_be_written_again():
+    for case in (case for case in CASES if "expect" in case):
+        written = cases.case_of(case["id"], rerun_of(case), 0)
+        test_cases.test_case_at_any_cut(written)
+        assert written["expect"].get("content", "") == case["expect"].get("content", "")

@@ -1,0 +1,90 @@
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from proxy import __version__
+from proxy.cli import main
+from proxy.config import Config
+from proxy.config.names import known_names, with_known_names
+from proxy.settings.schema import settings_of
+from tests.command import TOKENMEND, serving, status_of
+
+
+@pytest.fixture
+def dead_engine():
+    """The URL of a port that is ours, and refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def run(*argv):
+    return subprocess.run([*TOKENMEND, *argv], capture_output=True, text=True, timeout=60)
+
+
+def test_overview_and_version(capsys):
+    assert main([]) == main(["--version"]) == 0
+    printed = capsys.readouterr().out
+    assert "  serve " in printed
+    assert printed.endswith(f"tokenmend {__version__}\n")
+
+
+def test_help_lists_every_setting():
+    done = run("serve", "--help")
+    assert done.returncode == 0
+    assert [each.flag for each in settings_of(Config).values() if each.flag not in done.stdout] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--profil", "generic"], "did you mean --profile?"),
+        (["--profile", "kimi-k25"], "did you mean kimi-k2.5?"),
+        (["--disable-fixer", known_names()["disable_fixer"][0] + "x"], "did you mean"),
+        (["--disable-rewrite", known_names()["disable_rewrite"][0] + "x"], "did you mean"),
+        (["--model-dir", "/no/such/model"], "/no/such/model"),
+        (["--config", "two\nlines"], "cannot read two lines"),
+    ],
+)
+def test_a_mistake_is_one_line_and_exit_code_2(dead_engine, flags, message):
+    done = run("serve", "--upstream", dead_engine, "--listen", "127.0.0.1:0", *flags)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert message in line
+
+
+def test_an_unknown_command(capsys):
+    assert main(["server"]) == 2
+    assert capsys.readouterr().err == "tokenmend: unknown command 'server'; did you mean serve?\n"
+
+
+def test_names_take_their_catalogues_spelling():
+    assert with_known_names(Config(upstream="", profile="Kimi-K2.5")).profile == "kimi-k2.5"
+
+
+def test_a_busy_port(dead_engine):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        done = run("serve", "--upstream", dead_engine, "--listen", address)
+    assert done.returncode == 1
+    assert done.stderr.endswith(f"cannot listen on {address}: Address already in use; change --listen\n")
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_it_serves_before_the_engine_is_up_and_stops_cleanly(tmp_path, dead_engine, stop):
+    env = {"TOKENMEND_UPSTREAM": dead_engine, "TOKENMEND_PORT": "tcp://192.0.2.1:8000"}
+    with serving(tmp_path / "log", env=env) as served:
+        assert status_of(f"{served.url}/health") == 503
+        served.process.send_signal(stop)
+        assert served.process.wait(30) == 0
+    assert {"timestamp", "level", "event"} <= served.records()[0].keys()
+
+
+def test_http_mode_imports_nothing_heavy(tmp_path, dead_engine):
+    with serving(tmp_path / "log", "--upstream", dead_engine, env={"PYTHONPROFILEIMPORTTIME": "1"}) as served:
+        imported = {line.rpartition("|")[2].strip() for line in served.log.read_text().splitlines()}
+    assert "aiohttp" in imported
+    assert not imported & {"grpc", "rich.console", "tokenizers", "tiktoken", "jinja2", "proxy.debug.demo"}

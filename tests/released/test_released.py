@@ -1,0 +1,47 @@
+"""Programs that were written against a release keep working. The data files here describe that release."""
+
+import importlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.released.signatures import signatures
+
+HERE = Path(__file__).parent
+
+
+def test_every_name_imports_from_its_released_path():
+    missing = []
+    for module, *names in map(str.split, (HERE / "every_name.txt").read_text().splitlines()):
+        found = importlib.import_module(module)
+        missing += [f"{module}:{name}" for name in names if not hasattr(found, name)]
+    assert missing == []
+
+
+def test_an_old_path_is_the_same_module():
+    from proxy.server.sidecar import Sidecar
+
+    from proxy import jsonio
+
+    assert jsonio is importlib.import_module("proxy.wire.jsonio")
+    assert Sidecar is importlib.import_module("proxy.server.app").App
+    with pytest.raises(ImportError):
+        from proxy.server.sidecar import Missing  # noqa: F401
+
+
+def test_the_interface_only_gains_optional_parameters():
+    now = signatures()
+    for name, released in json.loads((HERE / "signatures.json").read_text()).items():
+        before, after = (released or "").split(), (now[name] or "").split()
+        positional = [each.rstrip("=") for each in before if each[0] != "*"]
+        assert [each.rstrip("=") for each in after[: len(positional)]] == positional, name
+        assert all(each in after or f"{each}=" in after for each in before), name
+        assert all(each.endswith("=") for each in after if each not in before), name
+
+
+def test_the_released_program_runs():
+    ran = subprocess.run([sys.executable, HERE / "program.py"], capture_output=True, text=True)
+    assert ran.stdout.endswith("the released program runs\n"), ran.stderr
