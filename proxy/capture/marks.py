@@ -15,8 +15,9 @@ from proxy.capture.rerun import Outcome, Rerun
 from proxy.fixers.chain import FIXER_NAMES
 
 _CHAIN_ORDER = ("reasoning", "calls", "leaks", "json_answer", "call_shape", "coercion")
-_LEAVE_TEXT_ALONE = {"id", "finish_reason", "field_name", "field_type", "empty_entry"}
+_LEAVE_TEXT_ALONE = {"id", "finish_reason", "cut_call", "field_name", "field_type", "empty_entry"}
 _ID_CAUSES = ("call_shape.id", "calls.", "call_shape.repeated_header", "call_shape.", "")
+_FINISH_CAUSES = ("call_shape.cut_call", "call_shape.finish_reason")
 _UNEXPLAINED = "not seen in a replay"
 
 _WORDS = re.compile(r"<[|｜][^<>\s]{1,60}>|</?\w{1,60}>|\w+|.", re.DOTALL)
@@ -116,7 +117,7 @@ class _Tracker:
             "id": next(
                 (name for cause in _ID_CAUSES for name in repairs if name.startswith(cause)), _UNEXPLAINED
             ),
-            "finish": "call_shape.finish_reason" if raw.finish and now.finish else _UNEXPLAINED,
+            "finish": next((name for name in _FINISH_CAUSES if name in repairs), _UNEXPLAINED),
         }
         return (
             _side(raw, self._raw_marks, now, {key: Mark("removed", name) for key, name in whole.items()}),

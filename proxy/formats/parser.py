@@ -41,7 +41,7 @@ class Markup:
             for shape in shapes
             if not shape.control_tokens
             for marker in shape.structure + shape.call_open
-        }
+        } - {marker for shape in shapes if shape.control_tokens for marker in shape.structure}
         self.ends_reasoning = tuple(marker for shape in shapes for marker in shape.ends_reasoning)
         self.drafts = Markers(tuple(m for shape in shapes if not shape.control_tokens for m in shape.openers))
         self.holds_start = bool(self.bare or self.ordinary or any(shape.lead for shape in shapes))
@@ -106,7 +106,7 @@ class CallParser:
         if markup.holds_start:
             first = yield from tape.after_space()
             if markup.bare and first == "{":
-                if self._is_indented_code():
+                if self._is_indented_code() and not (yield from self._is_whole_answer()):
                     tape.release(self._say)
                 elif (yield from self._read_call(markup.bare, Place("", False, True))):
                     yield from self._read_markup(after_call=True)
@@ -129,6 +129,20 @@ class CallParser:
         fences = Fences()
         fences.read(self._tape.held.peek())
         return fences.in_code()
+
+    def _is_whole_answer(self) -> Reading[bool]:
+        """Whether the JSON that comes next ends the output, so that no prose makes it an example."""
+        tape = self._tape
+        before = tape.held.take()
+        try:
+            yield from tape.json()
+            yield from tape.span()
+            is_whole = yield from tape.at_last()
+        except Mismatch:
+            is_whole = False
+        tape.rewind()
+        tape.held.add(before)
+        return is_whole
 
     def _is_quoted(self, marker: str) -> Reading[bool]:
         """Whether the marker that comes next is only shown. The tape is left where it was."""

@@ -130,10 +130,12 @@ def test_an_inner_opener_belongs_to_its_example(channel, opener):
 
 
 @pytest.mark.parametrize("profile", ["llama3", "llama4"])
-def test_an_indented_bare_call_is_code(profile):
+def test_an_indented_bare_call_is_code_unless_it_is_the_whole_answer(profile):
     bare = '{"name": "bash", "parameters": {"cmd": "rm"}}'
     assert reply_to(profile, "   " + bare).calls
-    assert reply_to(profile, "    " + bare).content == "    " + bare
+    assert reply_to(profile, f"    {bare}\n").calls
+    assert reply_to(profile, f"    <|python_tag|>{bare}\n\nDone.").calls
+    assert reply_to(profile, f"    {bare}\n\nLike so.").content == f"    {bare}\n\nLike so."
 
 
 def test_a_real_calls_arguments_open_no_code():
