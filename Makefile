@@ -53,8 +53,9 @@ format: $(TOOLS) ## Format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-docs: $(TOOLS) ## Write docs/settings.md and the charts' generated files from the code
+docs: $(TOOLS) ## Write docs/settings.md, the table of repairs and the charts' generated files from the code
 	$(BIN)/python -m proxy.config.manual docs/settings.md
+	$(BIN)/python -m proxy.fixers.manual docs/fixers.md
 	$(BIN)/python -m deploy.generate
 
 $(BIN)/pip:

@@ -1,1 +1,1 @@
-"""Stateful repairs of a reply, events in and events out. `chain` lists them in order."""
+"""Stateful repairs of a reply, events in and events out. `order` lists them in order."""

@@ -8,6 +8,7 @@ was cut short, so the finish_reason is settled here.
 import json
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from proxy.fixers.coercion import Coercer
 from proxy.fixers.edges import Edges
@@ -23,11 +24,23 @@ _ESCAPE_OR_QUOTE = re.compile(r"""\\.?|["']""", re.DOTALL)
 _FAILURES = (None, "abort", "error")  # the client must see these as the errors that they are
 
 
+class ArgumentRepairs(NamedTuple):
+    """Which of the repairs that share the scan are on."""
+
+    call_shape: bool = True
+    coercion: bool = True
+    leaks: bool = True
+
+
+_ALL_ON = ArgumentRepairs()
+
+
 class Arguments(Fixer):
     name = "call_shape"
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, on: ArgumentRepairs = _ALL_ON) -> None:
         super().__init__(context)
+        self._on = on
         self._calls: dict[int, _CallText] = {}
         self._called = False
         self._cut = False
@@ -38,7 +51,7 @@ class Arguments(Fixer):
                 out.append(CallArgs(event.index, text))
             return
         if type(event) is CallStart:
-            self._calls[event.index] = _CallText(self._context, event.name)
+            self._calls[event.index] = _CallText(self._context, event.name, self._on)
             self._called = True
         elif type(event) is CallEnd:
             self._end(event.index, out, closed=True)
@@ -63,7 +76,7 @@ class Arguments(Fixer):
             self._cut = True
 
     def _truthful(self, reason: str | None) -> str | None:
-        if self.name in self._context.config.disable_fixer or reason in _FAILURES:
+        if not self._on.call_shape or reason in _FAILURES:
             return reason
         if self._cut:
             truth, kind = "length", "cut_call"
@@ -86,7 +99,7 @@ class _Quotes:
 
     @property
     def left_open(self) -> bool:
-        """Text that ends in a brace more likely has a stray quote."""
+        """Whether a string is open. If the text ends in a brace, the quote is taken to be a stray one."""
         return bool(self._quote) and self._last != "}"
 
     def read(self, text: str) -> None:
@@ -101,16 +114,16 @@ class _Quotes:
 
 
 class _CallText:
-    def __init__(self, context: Context, tool: str) -> None:
-        disabled, family = context.config.disable_fixer, context.turn.family
+    def __init__(self, context: Context, tool: str, on: ArgumentRepairs) -> None:
+        family = context.turn.family
         self._repairs: Counter[tuple[str, str]] = context.repairs
         self._scanner = JsonScanner()
-        self._escapes = "call_shape" not in disabled
+        self._escapes = on.call_shape
         self._has_escaped = False
         self._after_backslash = False
-        schema = None if "coercion" in disabled else context.turn.tools.get(tool)
+        schema = context.turn.tools.get(tool) if on.coercion else None
         self._coercer = Coercer(Schema.of_tool(schema), context.buffer(), context.counter("coercion"))
-        framing = () if "leaks" in disabled else family.leaks + family.closers
+        framing = family.leaks + family.closers if on.leaks else ()
         self._rest = Edges(markers_of(*framing), context.buffer(), context.counter("leaks"), trim_start=False)
         self._quotes = _Quotes()
 

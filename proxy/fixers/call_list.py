@@ -12,9 +12,9 @@ class CallList(Fixer):
 
     name = "call_shape"
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, repairing: bool = True) -> None:
         super().__init__(context)
-        self._repairing = self.name not in context.config.disable_fixer
+        self._repairing = repairing
         self._open: dict[int, int] = {}  # the client's index of each call that is open
         self._blank: set[int] = set()  # those with no arguments yet
         self._ids: set[str] = set()

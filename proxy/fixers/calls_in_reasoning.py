@@ -1,14 +1,14 @@
 """A call that ends the turn inside reasoning moves to the content, where it is parsed.
 
-Qwen and GLM also draft calls while they think. So markup in the reasoning is held, and stays reasoning if
-anything but more calls follows it. One that is only shown, in Markdown code, is no draft.
+Qwen and GLM also write calls that they are only considering. So markup in the reasoning is held, and stays
+reasoning if anything but more calls follows it. Markup inside Markdown code is never held.
 """
 
 from dataclasses import replace
 from itertools import count
 
 from proxy.fixers.edges import Edges
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, joined, narrowed
+from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, ignore, joined, narrowed
 from proxy.formats.fences import Lookahead
 from proxy.formats.parser import CallParser, Markup
 from proxy.wire.events import CallEnd, CallStart, Event, Finish, Lane, Reasoning, Text
@@ -22,7 +22,7 @@ class CallsInReasoning(Fixer):
         self._markup = markup
         self._quoting = markup.quoting()
         self._tail = ""  # could still become an opener
-        self._draft: _HeldMarkup | None = None
+        self._held: _HeldMarkup | None = None
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is Reasoning:
@@ -32,41 +32,41 @@ class CallsInReasoning(Fixer):
         if self._tail:
             self._add(self._tail, out)
             self._tail = ""
-        draft = self._draft
-        if draft and type(event) is Text:
-            if not draft.outlasts(event.text):
+        held = self._held
+        if held and type(event) is Text:
+            if not held.admits_content(event.text):
                 self._release(out)
             return
-        if draft and type(event) is Finish and event.reason in NATURAL_ENDS and draft.is_calls():
+        if held and type(event) is Finish and event.reason in NATURAL_ENDS and held.is_calls():
             self._count("call_in_reasoning")
-            out.append(Text(draft.reasoning.take() + draft.content.take()))
-        elif draft:
+            out.append(Text(held.reasoning.take() + held.content.take()))
+        elif held:
             self._release(out)
         out.append(event)
 
     def lane(self, lane: Lane) -> Lane | None:
-        if self._draft or self._tail:
+        if self._held or self._tail:
             return None
-        return narrowed(lane, self._markup.drafts.stops) if lane.output is Reasoning else lane
+        return narrowed(lane, self._markup.ordinary_openers.stops) if lane.output is Reasoning else lane
 
     def _read(self, text: str) -> list[Event]:
         out: list[Event] = []
-        if self._draft and self._draft.content.size:
+        if self._held and self._held.content.size:
             self._release(out)
         text, at = self._tail + text, 0
         while True:
-            start, opener = self._markup.drafts.find(text, at)
+            start, opener = self._markup.ordinary_openers.find(text, at)
             if start > at:
                 self._add(text[at:start], out)
             if not opener:
                 self._tail = text[start:]
                 return out
-            if self._draft and not self._draft.admits(opener):
+            if self._held and not self._held.admits(opener):
                 self._release(out)
-            if self._draft is None:
-                self._draft = self._start(opener)
-            if self._draft:
-                self._draft.reasoning.add(opener)
+            if self._held is None:
+                self._held = self._start(opener)
+            if self._held:
+                self._held.reasoning.add(opener)
             else:
                 out.append(Reasoning(opener))
             self._quoting.read(opener)
@@ -77,37 +77,37 @@ class CallsInReasoning(Fixer):
         if quoted:
             return None
         lookahead = Lookahead(self._quoting.fences) if quoted is None else None
-        draft = _HeldMarkup(self._context, self._markup, lookahead)
-        draft.admits(opener)
-        return draft
+        held = _HeldMarkup(self._context, self._markup, lookahead)
+        held.admits(opener)
+        return held
 
     def _add(self, text: str, out: list[Event]) -> None:
         self._quoting.read(text)
-        if self._draft is None:
+        if self._held is None:
             out.append(Reasoning(text))
-        elif not self._draft.reasoning.add(text):
+        elif not self._held.reasoning.add(text):
             self._count("overflow")
             self._release(out)
-        elif not self._draft.admits(text):
+        elif not self._held.admits(text):
             self._release(out)
 
     def _release(self, out: list[Event]) -> None:
-        assert self._draft
-        out.append(Reasoning(self._draft.reasoning.take()))
-        if text := self._draft.content.take():
+        assert self._held
+        out.append(Reasoning(self._held.reasoning.take()))
+        if text := self._held.content.take():
             out.append(Text(text))
-        self._draft = None
+        self._held = None
 
 
 class _HeldMarkup:
     """It parses the markup on trial, to learn whether that is calls and nothing else."""
 
     def __init__(self, context: Context, markup: Markup, lookahead: Lookahead | None) -> None:
-        self._lookahead = lookahead  # if a code span may yet close around its opener
+        self._lookahead = lookahead  # set while the opener may still turn out to be in a code span
         self.reasoning = context.buffer()
         self.content = context.buffer()
-        self._parser = CallParser(markup, replace(context.for_parser(_ignore), indexes=count()))
-        self._prose = Edges(context.turn.family.edge_markers[0], context.buffer(), _ignore)
+        self._parser = CallParser(markup, replace(context.for_parser(ignore), indexes=count()))
+        self._prose = Edges(context.turn.family.edge_markers[0], context.buffer(), ignore)
         self._started = self._ended = 0
 
     def admits(self, text: str) -> bool:
@@ -117,7 +117,7 @@ class _HeldMarkup:
                 return False
         return self._holds_no_prose(self._parser.feed(text))
 
-    def outlasts(self, content: str) -> bool:
+    def admits_content(self, content: str) -> bool:
         return self.content.add(content) and self._holds_no_prose([Text(content)])
 
     def is_calls(self) -> bool:
@@ -132,7 +132,3 @@ class _HeldMarkup:
         self._started += sum(type(event) is CallStart for event in events)
         self._ended += sum(type(event) is CallEnd for event in events)
         return not any(self._prose.feed(event.text).strip() for event in events if type(event) is Text)
-
-
-def _ignore(kind: str) -> None:
-    pass

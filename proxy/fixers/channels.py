@@ -15,9 +15,10 @@ _CALL_REPAIRS = ("markup", "malformed_markup")
 class ChannelSplit(Fixer):
     name = "reasoning"
 
-    def __init__(self, context: Context, channels: Channels) -> None:
+    def __init__(self, context: Context, channels: Channels, reads_calls: bool = True) -> None:
         super().__init__(context)
         self._channels = channels
+        self._reads_calls = reads_calls
         self._source: type | None = None  # the type of the events that are being read
         self._run: tuple[Tape, Reading[None]] | None = None
         self._engine_parsed = context.turn.engine_splits_reasoning
@@ -49,7 +50,7 @@ class ChannelSplit(Fixer):
             "reasoning" if thinking else "content",
             self._engine_parsed,
             constrained=bool(turn.constraint) or turn.forces_call,
-            reads_calls="calls" not in config.disable_fixer and (turn.allows_calls or not turn.family.calls),
+            reads_calls=self._reads_calls and (turn.allows_calls or not turn.family.calls),
             marks_preambles=config.harmony_preamble == "marked",
         )
         tape = Tape(self._context.for_parser(self._count_repair))

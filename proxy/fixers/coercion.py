@@ -109,7 +109,7 @@ class Coercer:
 
     def _wrapped(self, source: str, schema: Schema) -> str | None:
         text = read_string(source) if source.startswith('"') else source
-        # "" and null say that there are no items. A string that opens like an array is a list gone wrong.
+        # "" and null say that there are no items. A string that starts like an array is a broken one.
         if "array" not in schema.types or not text or text.strip() == "null" or text.lstrip().startswith("["):
             return None
         item = schema.item(0)

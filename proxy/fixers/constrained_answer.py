@@ -49,7 +49,7 @@ class JsonCandidate:
         )
 
     def stands(self, whole: str) -> bool:
-        # The space ends a number or a word.
+        # A number or a word such as `true` is complete only once a character follows it.
         return self.admits(" ") and (
             self._document.scanner.complete or not self._end.feed(whole, last=True)[1]
         )

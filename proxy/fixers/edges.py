@@ -19,7 +19,7 @@ class Edges:
         self._at_start = trim_start
         self._run = run  # tokens and whitespace, with nothing else after them yet
         self._tail = ""  # could still become a token
-        self.holding = False  # either of them
+        self.holding = False  # whether `_run` or `_tail` has text
 
     def feed(self, text: str) -> str:
         if not self.holding and not self.tokens.may_start(text):  # most pieces
@@ -41,7 +41,7 @@ class Edges:
             at = start + len(token)
 
     def end(self) -> str:
-        """What is left to say when the channel ends."""
+        """The held text that must still go out when the channel ends."""
         if self._tail:
             return self.release()
         self.holding = False

@@ -15,12 +15,12 @@ from proxy.wire.events import CallArgs, CallFragment, CallStart, Event, Finish, 
 @dataclass(slots=True)
 class _EngineCall:
     engine_index: int | None
-    arguments: Held  # waiting for the name; after that, a copy by which to know a call that is sent twice
+    arguments: Held  # held until the call starts; then a copy, to recognise a call that is sent twice
     id: str | None = None
     name: str | None = None
     index: int | None = None  # set once it has started
     json: JsonScanner = field(default_factory=JsonScanner)
-    named_again: bool = False  # after its arguments were complete
+    named_again: bool = False  # its name came again after its arguments were complete
     faults: set[str] = field(default_factory=set)
 
     @property
@@ -29,6 +29,15 @@ class _EngineCall:
 
 
 class EngineCalls(Fixer):
+    """Gives each fragment to a call, by its id, its index or the call before it, or opens a new call for it.
+
+    A call is first waiting: it is in `_waiting`, has no `index`, and its arguments are held. It starts once
+    it has a name and either arguments, or an id and a name that cannot be the first piece of a longer one.
+    A named call also starts when the next call opens. From then on its arguments stream. Once its JSON is
+    complete, a new id or name followed by "{" opens another call, and an exact copy is dropped. At Finish, or
+    when its buffer is full, a waiting call starts if anything names its tool, and otherwise becomes text.
+    """
+
     name = "call_shape"
 
     def __init__(self, context: Context) -> None:
@@ -167,7 +176,7 @@ class EngineCalls(Fixer):
         return name
 
     def _stop_waiting(self, call: _EngineCall, out: list[Event]) -> None:
-        """A call that is never named is no call, unless its id or the caller names the tool."""
+        """Starts the call if its name, `tool_choice` or its id gives a tool. Otherwise it becomes text."""
         turn = self._context.turn
         if name := call.name or turn.named_tool or offered_tool(call.id or "", turn.tools):
             self._start(call, name, out)

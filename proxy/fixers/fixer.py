@@ -28,7 +28,7 @@ class Context:
         return Held(self.config.max_held_chars)
 
     def counter(self, fixer: str) -> Callable[[str], None]:
-        """Counts repairs for a fixer's parts. Its own bound method would be a cycle, and keep the request."""
+        """A counter for a fixer's helpers. A bound method of the fixer would make a reference cycle."""
         return partial(_count, self.repairs, fixer)
 
     def for_parser(self, count: Callable[[str], None]) -> ParserContext:
@@ -47,7 +47,7 @@ def ignore(kind: str) -> None:
 class Fixer:
     """A fixer counts a repair no later than it lets the changed output go, and flushes on Finish."""
 
-    name: ClassVar[str]  # for --disable-fixer and the metrics
+    name: ClassVar[str]  # its repairs are counted under this name, as request/repairs.py declares
     _counted: tuple[str, ...] = ()
 
     def __init__(self, context: Context) -> None:
@@ -57,8 +57,8 @@ class Fixer:
         raise NotImplementedError
 
     def lane(self, lane: Lane) -> Lane | None:
-        """Given the lane up to this fixer, the lane through it."""
-        raise NotImplementedError
+        """Given the lane up to this fixer, the lane through it. None sends every token through `feed`."""
+        return None
 
     def _count(self, kind: str) -> None:
         self._context.repairs[self.name, kind] += 1
@@ -70,7 +70,7 @@ class Fixer:
 
 
 def _narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
-    """The lane with more stops. Escapes pass only if all who stop at a backslash let them."""
+    """The lane with more stops. Escapes pass only if every fixer that stops at a backslash allows it."""
     if "\\" in stops:
         passes_escapes = passes_escapes and (lane.passes_escapes or "\\" not in lane.stops)
     else:
@@ -82,7 +82,7 @@ class _Narrowing(Protocol):
     def __call__(self, lane: Lane, stops: str, passes_escapes: bool = False) -> Lane: ...
 
 
-# It is asked for after every parsed token, and a reply has few different lanes.
+# Cached, since a lane is asked for after every parsed token and a reply has few different ones.
 narrowed = cast(_Narrowing, lru_cache(maxsize=1024)(_narrowed))
 
 

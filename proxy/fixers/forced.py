@@ -1,7 +1,7 @@
 """A forced call that arrives as JSON in the content becomes a call.
 
 The JSON is the bare arguments, when only one tool can be meant, or `{"name": ..., "parameters": ...}`
-envelopes, alone or in an array. It is held until it is known to be a call; if it is not one, it stays text.
+call objects, alone or in an array. It is held until it is known to be a call. If it is none, it stays text.
 """
 
 from typing import Literal
@@ -12,11 +12,20 @@ from proxy.formats.json_scanner import STRING_STOPS, read_string
 from proxy.wire.events import CallArgs, CallEnd, CallFragment, CallStart, Event, Finish, Lane, Text
 
 _ARGUMENT_KEYS = ("parameters", "arguments")
-_ENVELOPE_KEYS = ("name", "id", "type", *_ARGUMENT_KEYS)
+_CALL_KEYS = ("name", "id", "type", *_ARGUMENT_KEYS)
 _VALUE_ENDS = ("close", "string_end", "atom_end")
 
 
 class ForcedCalls(Fixer):
+    """Moves through four states.
+
+    In "header" it holds the JSON around the arguments and collects a call object's members. It enters
+    "arguments" when the tool is known and its arguments open, or when a key shows that the object is itself
+    the arguments. There the text streams as CallArgs. When they close it returns to "header" for the rest of
+    the object or array, or goes to "after" if the JSON is complete. "after" drops whitespace and a closing
+    fence. Anything that is not a call leads to "text", which releases what is held and passes all the rest.
+    """
+
     name = "calls"
 
     def __init__(self, context: Context) -> None:
@@ -24,15 +33,15 @@ class ForcedCalls(Fixer):
         turn = context.turn
         self._only_tool = turn.named_tool or (next(iter(turn.tools)) if len(turn.tools) == 1 else None)
         self._document = JsonDocument()
-        self._state: Literal["envelope", "arguments", "after", "text"] = "envelope"
+        self._state: Literal["header", "arguments", "after", "text"] = "header"
         self._held = context.buffer()
         self._depth = 0
-        self._member_depth = 1  # of an envelope's members: 2 inside an array
-        self._call: int | None = None  # set from CallStart to the end of the envelope
+        self._member_depth = 1  # of a call object's members: 2 inside an array
+        self._call: int | None = None  # set from CallStart to the end of the call object
         self._called = False
         self._key = ""
         self._member = context.buffer()  # the key or value being read
-        self._members: dict[str, str] = {}  # the envelope's values so far, as JSON
+        self._members: dict[str, str] = {}  # the call object's values so far, as JSON
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if self._state == "text":
@@ -62,12 +71,12 @@ class ForcedCalls(Fixer):
             self._state = "text" if text else "after"
         if self._state == "arguments":
             self._read_arguments(part, out)
-        elif self._state != "envelope":
+        elif self._state != "header":
             out.append(Text(text))
         elif not self._held.add(text):
             self._count("overflow")
             self._give_up(out)
-        elif not self._read_envelope(part, out):
+        elif not self._read_header(part, out):
             self._give_up(out)
 
     def _read_arguments(self, part: DocumentToken, out: list[Event]) -> None:
@@ -75,9 +84,9 @@ class ForcedCalls(Fixer):
         out.append(CallArgs(self._call, part[1]))
         if part[0] in _VALUE_ENDS and self._depth == self._member_depth:
             out.append(CallEnd(self._call))
-            self._state = "envelope" if self._depth else "after"
+            self._state = "header" if self._depth else "after"
 
-    def _read_envelope(self, part: DocumentToken, out: list[Event]) -> bool:
+    def _read_header(self, part: DocumentToken, out: list[Event]) -> bool:
         """False when the text turns out not to be a call."""
         kind, text = part
         outer_depth = self._depth - (kind == "open")
@@ -92,7 +101,7 @@ class ForcedCalls(Fixer):
             return True
         if kind != "close":
             return text == "{"
-        if not (self._end_envelope(out) if text == "}" else self._called):
+        if not (self._end_call_object(out) if text == "}" else self._called):
             return False
         self._held.take()
         if self._depth == 0:
@@ -116,11 +125,11 @@ class ForcedCalls(Fixer):
             self._key = read_string(self._member.take()) or ""
             if self._call is not None:
                 return self._key in ("id", "type")
-            if self._key not in _ENVELOPE_KEYS or self._is_parameter(self._key):
+            if self._key not in _CALL_KEYS or self._is_parameter(self._key):
                 return self._start_bare(out)
         return True
 
-    def _end_envelope(self, out: list[Event]) -> bool:
+    def _end_call_object(self, out: list[Event]) -> bool:
         if self._call is None:
             arguments = next((self._members[key] for key in _ARGUMENT_KEYS if key in self._members), "")
             if name := self._named_tool(has_arguments=bool(arguments)):
@@ -129,11 +138,11 @@ class ForcedCalls(Fixer):
                 return False
             assert self._call is not None
             out.append(CallEnd(self._call))
-        self._state, self._call, self._key, self._members = "envelope", None, "", {}
+        self._state, self._call, self._key, self._members = "header", None, "", {}
         return True
 
     def _named_tool(self, has_arguments: bool) -> str | None:
-        """The envelope's tool. Only a whole envelope in an array may name one that was not offered."""
+        """The call object's tool. An unoffered one counts only in an array, and with arguments."""
         literal = self._members.get("name", "")
         name = read_string(literal) if literal.startswith('"') else None
         if self._member_depth == 2:

@@ -8,10 +8,10 @@ from proxy.wire.events import Event, Finish, Lane, Reasoning, Text
 class Leaks(Fixer):
     name = "leaks"
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, reasoning_is_split: bool = True) -> None:
         super().__init__(context)
         turn = context.turn
-        if "reasoning" in context.config.disable_fixer or turn.reasoning_inline:
+        if not reasoning_is_split or turn.reasoning_inline:
             in_text = in_reasoning = turn.family.leak_markers
         else:
             in_text, in_reasoning = turn.family.edge_markers

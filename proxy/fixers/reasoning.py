@@ -16,23 +16,34 @@ _LONGEST_INDENT = 256  # whitespace before an opening tag
 
 
 class ReasoningSplit(Fixer):
+    """Moves through three states.
+
+    In "start" it holds text that could still become the opening tag. The tag, a prompt that ended inside
+    reasoning, or a Reasoning event leads to "reasoning"; other text leads to "content". In "reasoning",
+    `_source` says whether the reasoning arrives as Text or as the engine's Reasoning, and `_end` looks for
+    the closing tag or a call. While a `_candidate` says that the text could be the answer instead, the text
+    waits in `_doubted`. In "content" text passes. A Reasoning event then returns to "reasoning", unless
+    `_misfiled` says that the engine is filing the answer there.
+    """
+
     name = "reasoning"
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, reads_calls: bool = True) -> None:
         super().__init__(context)
+        self._reads_calls = reads_calls
         turn = self._turn = context.turn
-        self._tags = None if turn.family.channels else turn.family.reasoning  # channels have been split
+        self._tags = None if turn.family.channels else turn.family.reasoning  # ChannelSplit reads those
         self._state: Literal["start", "reasoning", "content"] = "start" if self._tags else "content"
         self._source: type[Text] | type[Reasoning] = Text  # the events in which the reasoning arrives
         self._start = ""  # could still become the opening tag
         self._end: ReasoningEnd  # set when reasoning begins
         self._candidate: Candidate | None = None
         self._doubted = context.buffer()
-        self._untouched = True  # no text has been filed yet
+        self._untouched = True  # no reasoning and no tag has been read yet
         # What the engine calls reasoning is content.
         self._misfiled = self._tags is not None and turn.thinking_off
-        self._after_tag = False  # where a padded family's newlines are framing
-        self._owes_tag = False
+        self._after_tag = False  # just behind a tag, where some families write newlines to drop
+        self._owes_tag = False  # inlined reasoning was given an opening tag, and needs the closing one
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is Reasoning and self._misfiled:
@@ -107,7 +118,7 @@ class ReasoningSplit(Fixer):
     def _enter(self, source: type[Text] | type[Reasoning]) -> None:
         self._state, self._source = "reasoning", source
         markup = None if self._turn.family.channels else self._turn.family.markup
-        parsed = self._turn.allows_calls and "calls" not in self._context.config.disable_fixer
+        parsed = self._turn.allows_calls and self._reads_calls
         tags = self._tags if source is Text else None
         self._end = ReasoningEnd(self._context, tags, markup if parsed else None)
 
@@ -120,7 +131,7 @@ class ReasoningSplit(Fixer):
         self._enter(Reasoning)
         if not self._untouched:
             return
-        # If the model was not meant to reason, only what follows can prove that it did.
+        # Reasoning from a model that was not meant to reason may be the answer, so it is held.
         turn, family = self._turn, self._turn.family
         expected = family.channels or family.reasons(turn.thinking) or turn.starts_in_reasoning
         unexpected = not expected and (turn.thinking is False or family.has_markers)

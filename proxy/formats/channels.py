@@ -11,8 +11,8 @@ class Opening:
     """How a run of text in one of the engine's fields begins, and what is to be made of it."""
 
     channel: Literal["reasoning", "content"]
-    engine_parsed: bool  # so a marker in it is more likely to be data
-    constrained: bool  # so the answer may come with no framing, even where reasoning is due
+    engine_parsed: bool  # the engine's parser has run, so a marker is more likely to be data
+    constrained: bool  # a constrained answer may come with no framing, even where reasoning is due
     reads_calls: bool
     marks_preambles: bool
 

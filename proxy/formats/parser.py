@@ -43,9 +43,16 @@ class Markup:
             for marker in shape.structure + shape.call_open
         } - {marker for shape in shapes if shape.control_tokens for marker in shape.structure}
         self.ends_reasoning = tuple(marker for shape in shapes for marker in shape.ends_reasoning)
-        self.drafts = Markers(tuple(m for shape in shapes if not shape.control_tokens for m in shape.openers))
+        self.ordinary_openers = Markers(
+            tuple(m for shape in shapes if not shape.control_tokens for m in shape.openers)
+        )
         self.holds_start = bool(self.bare or self.ordinary or any(shape.lead for shape in shapes))
         self._section_ends = Markers(tuple(self.section_close))
+
+    @property
+    def drafts(self) -> Markers:
+        """The released name of `ordinary_openers`."""
+        return self.ordinary_openers
 
     def quoting(self) -> Quoting:
         return Quoting(self.section_open, self._section_ends)

@@ -22,7 +22,7 @@ class CallShape:
     section_open: Spellings = ()
     section_close: Spellings = ()
     # Dedicated tokens open a call anywhere, and end the reasoning. Markers that look like ordinary markup
-    # are data inside Markdown code, and a draft inside reasoning.
+    # are data inside Markdown code, and inside reasoning they are a call only if it ends the turn.
     control_tokens: bool = True
     bare: bool = False  # a reply may open with a JSON call that has no opener
 

@@ -65,7 +65,7 @@ class Tape:
         self._passed = 0  # characters before `_text`
         self.checked_to = 0  # the position up to which a reader has looked ahead and found nothing
         self.ended = False  # no more text will come
-        self.cut = False  # and it was not the model that ended it
+        self.cut = False  # the text was ended by a limit or an error, not by the model
         self.held = Held(context.max_held_chars)
         self.events: list[Event] = []
         self.promise: Promise = no_lane  # of the step that is waiting

@@ -85,7 +85,7 @@ class ValueEnds:
         self._is_awaited = is_awaited  # whether a key's header names a parameter that the call still lacks
         self._inner = _Nesting()  # within the value's text
         self._header = ""  # of the last key that was seen
-        self._has_value = True  # that key
+        self._has_value = True  # whether that key has a value
         self._retries = 0
 
     def read(self, value: RawValue) -> Reading[bool]:
@@ -153,7 +153,7 @@ class ValueEnds:
         return True
 
     def _ends_value(self, tag: _Tag, marker: str) -> Reading[bool]:
-        """If not, all that is held is the value's text."""
+        """If this is false, all that is held belongs to the value's text."""
         inner = self._inner
         in_pair, in_example = inner.values > 0, inner.calls > 0
         inner.add(tag)

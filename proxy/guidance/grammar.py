@@ -86,14 +86,14 @@ def _units(shape: _JsonShape, calls: Calls) -> list[Format]:
     if isinstance(shape, NamedJsonCalls):
         tags = [_named_call(shape, name, schema) for name, schema in calls.tools.items()]
     elif shape.listed:
-        entries = [_envelope(shape, name, schema, "", "") for name, schema in calls.tools.items()]
+        entries = [_call_object(shape, name, schema, "", "") for name, schema in calls.tools.items()]
         tags = [tag(opener, sequence(regex(r" ?\["), series(entries, ", ", many=calls.many)), "]" + closer)]
     else:
         before, after = (
             "" if _is_unmarked(shape) else opener + shape.padding,
             closer and shape.padding + closer,
         )
-        tags = [_envelope(shape, name, schema, before, after) for name, schema in calls.tools.items()]
+        tags = [_call_object(shape, name, schema, before, after) for name, schema in calls.tools.items()]
     if not shape.section_open:
         return tags
     inside = series(tags, shape.separator, many=calls.many)
@@ -108,7 +108,7 @@ def _named_call(shape: NamedJsonCalls, name: str, schema: JsonObject) -> Format:
     return tag(begin, rest, shape.arguments_close + _first(shape.call_close))
 
 
-def _envelope(shape: JsonCalls, name: str, schema: JsonObject, before: str, after: str) -> Format:
+def _call_object(shape: JsonCalls, name: str, schema: JsonObject, before: str, after: str) -> Format:
     header = f'{{"name": {jsonio.dumps_text(name)}, {jsonio.dumps_text(shape.arguments_key)}: '
     own_id = regex('(, "id": "[A-Za-z0-9]{9}")?') if shape.listed else ""
     return tag(before + header, sequence(json_value(schema), own_id), "}" + after)

@@ -48,6 +48,8 @@ async def test_each_repair_is_marked_and_named(inspected, engine, observe):
     proxy = await inspected(observe=observe)
     await traffic.exchange(proxy, engine, "a", traffic.BROKEN, tools=traffic.TOOLS, messages=traffic.HISTORY)
     detail = await latest(proxy)
+    assert detail["meanings"].keys() == detail["repairs"].keys()
+    assert "becomes a call" in detail["meanings"]["calls.markup"]
     assert detail["observed"] == observe
     assert marked(detail, "raw") >= {
         (traffic.REASONING, "moved", "reasoning.split"),

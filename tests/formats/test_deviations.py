@@ -7,9 +7,13 @@ from tests.formats import writers
 from tests.formats.expecting import SAME, check
 
 RUN, LS = [("run", {"n": 1})], [("ls", {})]
-ENVELOPE = '{"name": "run", "arguments": {"n": 1}}'
+CALL_JSON = '{"name": "run", "arguments": {"n": 1}}'
 DS_CALL, DS_SEP, DS_END = "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>"
-DRAFTERS = [("qwen3-thinking", writers.hermes), ("qwen3.5", writers.qwen_xml), ("glm-5", writers.glm_compact)]
+CALL_IN_REASONING = [
+    ("qwen3-thinking", writers.hermes),
+    ("qwen3.5", writers.qwen_xml),
+    ("glm-5", writers.glm_compact),
+]
 
 
 def coder(body):
@@ -19,15 +23,15 @@ def coder(body):
 @pytest.mark.parametrize(
     ("profile", "text", "calls"),
     [
-        ("qwen3", f"<tool_call>{ENVELOPE}", RUN),
-        ("qwen3", f"<tool_call>{ENVELOPE[:-1]}\n</tool_call>", RUN),
-        ("qwen3", f"<tool_call>{ENVELOPE}}}\n</tool_call></tool_call>\n", RUN),
-        ("qwen3", f"<tool_call>{ENVELOPE}\n{ENVELOPE}</tool_call>", RUN * 2),
+        ("qwen3", f"<tool_call>{CALL_JSON}", RUN),
+        ("qwen3", f"<tool_call>{CALL_JSON[:-1]}\n</tool_call>", RUN),
+        ("qwen3", f"<tool_call>{CALL_JSON}}}\n</tool_call></tool_call>\n", RUN),
+        ("qwen3", f"<tool_call>{CALL_JSON}\n{CALL_JSON}</tool_call>", RUN * 2),
         ("qwen3", '<tool_call>{"name": "run", "arguments": "{\\"n\\": 1}"}</tool_call>', RUN),
         ("qwen3", '<tool_call>{"name": "ls"}</tool_call>\n<|im_end|>', LS),
         ("qwen3", '<tool_call>{"name": "gone", "arguments": {}}</tool_call>', [("gone", {})]),
         ("qwen3", '<tool_call>{"name": "run", "arguments": {"n": "1"}}</tool_call>', RUN),
-        ("qwen3", f"{ENVELOPE}\n</tool_call>", RUN),
+        ("qwen3", f"{CALL_JSON}\n</tool_call>", RUN),
         ("llama3", "<|python_tag|>[run(n=1)]<|eot_id|>", RUN),
         ("qwen3-coder", "<function=ls>\n</function>", LS),
         ("qwen3-coder", "<tool_call>\n<function=run>\n<parameter=n>\n1\n</parameter>\n", RUN),
@@ -48,12 +52,12 @@ def coder(body):
         ("deepseek-v3.2", writers.dsml("calls", " ")(RUN), RUN),
         ("mistral", '[TOOL_CALLS]run[CALL_ID]a1B2c3D4e[ARGS]{"n": 1}', RUN),
         ("mistral", '[TOOL_CALLS]run{"n": 1}</s>', RUN),
-        ("mistral", f'[TOOL_CALLS][{ENVELOPE[:-1]}, "id": "a1B2c3D4e"}}]', RUN),
+        ("mistral", f'[TOOL_CALLS][{CALL_JSON[:-1]}, "id": "a1B2c3D4e"}}]', RUN),
         ("mistral", "[TOOL_CALLS]gone[ARGS]{}", [("gone", {})]),
-        ("llama3", f'\n{{"type": "function", {ENVELOPE[1:]};{ENVELOPE};<|eot_id|>', RUN * 2),
+        ("llama3", f'\n{{"type": "function", {CALL_JSON[1:]};{CALL_JSON};<|eot_id|>', RUN * 2),
         ("llama3", '{"parameters": {"n": 1}, "name": "run"}', RUN),
         ("llama3", '<|python_tag|>{"name": "gone", "parameters": {}}', [("gone", {})]),
-        ("llama4", ENVELOPE, RUN),
+        ("llama4", CALL_JSON, RUN),
         ("llama4", " [ run( n = 1, ),\n ls(), ]\n", RUN + LS),
         ("llama4", "[run(n=1)", RUN),
         ("llama4", "[gone()]<|eot|>", [("gone", {})]),
@@ -68,13 +72,13 @@ def test_is_a_call(profile, text, calls):
 @pytest.mark.parametrize(
     ("profile", "text"),
     [
-        ("qwen3", ENVELOPE),
+        ("qwen3", CALL_JSON),
         ("qwen3", "Wrap it in <tool_call> and </tool_call>."),
         ("qwen3", '<tool_call>{"name": "run", "n": 1}</tool_call>'),
         ("qwen3", "<tool_call>\nrun it\n</tool_call>"),
-        ("qwen3", f"As in `<tool_call>{ENVELOPE}</tool_call>`."),
-        ("qwen3", f"~~~\n<tool_call>{ENVELOPE}</tool_call>\n~~~"),
-        ("qwen3", f"````md\n```\n<tool_call>{ENVELOPE}</tool_call>\n```\n````"),
+        ("qwen3", f"As in `<tool_call>{CALL_JSON}</tool_call>`."),
+        ("qwen3", f"~~~\n<tool_call>{CALL_JSON}</tool_call>\n~~~"),
+        ("qwen3", f"````md\n```\n<tool_call>{CALL_JSON}</tool_call>\n```\n````"),
         ("qwen3-coder", "<function=run> opens a call."),
         ("qwen3-coder", "<function=gone>\n<parameter=n>\n1\n</parameter>\n</function>"),
         ("glm-4.5", "<tool_call> opens one\nand </tool_call> closes it."),
@@ -85,8 +89,8 @@ def test_is_a_call(profile, text, calls):
         ("llama3", '{"name": "gone", "parameters": {}}'),
         ("llama3", '{"name": "run"}'),
         ("llama3", '{"name": "run", "description": "Runs.", "parameters": {}}'),
-        ("llama3", f"Send {ENVELOPE}"),
-        ("llama3", f"```json\n{ENVELOPE}\n```"),
+        ("llama3", f"Send {CALL_JSON}"),
+        ("llama3", f"```json\n{CALL_JSON}\n```"),
         ("llama3", "<|python_tag|>rows = [dict(a=1)]\nprint(rows)"),
         ("llama4", '[run("positional")]'),
         ("llama4", '[run(s=__import__("os").getcwd())]'),
@@ -174,14 +178,14 @@ def test_a_cut_call_keeps_its_unfinished_arguments(profile, text, arguments):
 
 
 def test_text_around_calls_is_kept():
-    check("qwen3", f"```\nx\n```\n<tool_call>{ENVELOPE}</tool_call> Done.", "```\nx\n```\n Done.", calls=RUN)
-    check("qwen3", f"A ` tick.\n<tool_call>{ENVELOPE}</tool_call>", "A ` tick.\n", calls=RUN)
+    check("qwen3", f"```\nx\n```\n<tool_call>{CALL_JSON}</tool_call> Done.", "```\nx\n```\n Done.", calls=RUN)
+    check("qwen3", f"A ` tick.\n<tool_call>{CALL_JSON}</tool_call>", "A ` tick.\n", calls=RUN)
     check("llama4", "Wait. [ls()]\nDone.", "Wait. \nDone.", calls=LS)
-    check("llama3", ENVELOPE + ' {"n": 2}', ' {"n": 2}', calls=RUN)
+    check("llama3", CALL_JSON + ' {"n": 2}', ' {"n": 2}', calls=RUN)
     check("mistral", "```\n[TOOL_CALLS]ls[ARGS]{}Done.", "```\nDone.", calls=LS)
 
 
-@pytest.mark.parametrize(("profile", "write"), DRAFTERS)
+@pytest.mark.parametrize(("profile", "write"), CALL_IN_REASONING)
 def test_a_call_in_reasoning_counts_only_if_it_ends_the_turn(profile, write):
     call = write(RUN)
     for end in ("", "\n", "\n</think>\n\n", "<|endoftext|>"):

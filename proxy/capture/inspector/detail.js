@@ -67,6 +67,9 @@ function table(kind, headings, rows) {
 
 function output(request) {
   const chips = Object.entries(request.repairs).map(([name, count]) => repairChip(name, count));
+  const meanings = Object.entries(request.meanings)
+    .filter(([, meaning]) => meaning)
+    .map(([name, meaning]) => el("p", "quiet", `${name}: ${meaning.replaceAll("`", "")}`));
   const tables = request.choices.map((rows, index) =>
     table(
       "output",
@@ -82,6 +85,7 @@ function output(request) {
     request.from_engine.cut && el("p", "notice", "Only the start of this long reply was kept."),
     request.unmarked && el("p", "notice", `Repairs are not marked: ${request.unmarked}`),
     ...tables,
+    ...meanings,
   );
 }
 

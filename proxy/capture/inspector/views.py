@@ -11,6 +11,7 @@ from proxy.capture.answers import json_object, read_answers
 from proxy.capture.entries import bytes_of
 from proxy.capture.saved import UnreadableError
 from proxy.config import Config
+from proxy.request.repairs import meaning
 from proxy.settings.schema import grouped
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
@@ -35,6 +36,7 @@ def detail(line: bytes, config: Config) -> JsonObject:
         **entry,
         **{key: entry[key] and _body(entry[key]) for key in _BODIES},
         "changes": list(islice(changes, _MOST_CHANGES)),
+        "meanings": {name: meaning(name) for name in entry["repairs"]},
         **_output(entry, config),
     }
 

@@ -32,7 +32,7 @@ class JsonCalls(CallShape):
         if listed:
             tape.take("[")
         while True:
-            yield from self._read_envelope(tape, place.wraps(self), bool(place.opener))
+            yield from self._read_call_object(tape, place.wraps(self), bool(place.opener))
             if tape.call is not None:
                 return
             between = yield from tape.span(_BETWEEN)
@@ -45,9 +45,10 @@ class JsonCalls(CallShape):
             if following != "{":
                 return
 
-    def _read_envelope(self, tape: Tape, framed: bool, marked: bool) -> Reading[None]:
+    def _read_call_object(self, tape: Tape, framed: bool, marked: bool) -> Reading[None]:
         name, arguments, well_formed, started = None, None, False, False
-        awaits_closer = bool(self.call_close) and not marked  # only that shows that the opener was lost
+        # With no opener, only the closer shows that this JSON was meant as a call.
+        awaits_closer = bool(self.call_close) and not marked
         delimiter = "{"
         while (yield from tape.after_space()) == delimiter:
             tape.take(delimiter)

@@ -16,7 +16,7 @@ from proxy.formats.tape import Mismatch, Reading, Tape
 @dataclass(frozen=True, kw_only=True)
 class NamedJsonCalls(CallShape):
     arguments_open: Spellings  # whitespace around it is as the model writes it, and optional
-    arguments_close: str = ""  # the same
+    arguments_close: str = ""  # whitespace around it is optional too
     name_prefix: str = ""
     numbered: bool = False  # the header is Kimi's call id, functions.NAME:N
     id_open: str = ""  # may follow the name, with an id of the model's own

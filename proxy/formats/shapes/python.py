@@ -86,7 +86,7 @@ class _Calls(LiteralReader):
         self.sent = False
         self._waiting: list[tuple[str, bool, list[str]]] = []
         self._in_call = False
-        self._sure = False  # that this is a call, if it goes on as it began
+        self._sure = False  # enough has been read to take this for a call
         self._converted = 0  # how much of the held text has its JSON in `parts`
 
     def read(self, name: str, opener: str, assigns: str, well_formed: bool, sure: bool) -> Reading[None]:

@@ -28,8 +28,8 @@ class TaggedCalls(CallShape):
     key_close: str
     value_open: str = ""
     value_close: Spellings
-    value_padding: str = ""  # goes once from each end of a value
-    forgets_value_close: bool = False  # so the call's end also ends a value
+    value_padding: str = ""  # removed once from each end of a value
+    forgets_value_close: bool = False  # the model may omit it, so the call's end also ends a value
 
     # If set, the name or the key is this attribute of its tag, not the tag's whole text.
     name_attribute: str = ""

@@ -1,0 +1,99 @@
+"""Every fixer, in the order in which they run. No other module in this package reads --disable-fixer.
+
+A new fixer is one file and one row here. The kinds of repair that it counts go in request/repairs.py.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from proxy.fixers.arguments import ArgumentRepairs, Arguments
+from proxy.fixers.brackets import SpelledBrackets
+from proxy.fixers.call_list import CallList
+from proxy.fixers.calls_in_reasoning import CallsInReasoning
+from proxy.fixers.channels import ChannelSplit
+from proxy.fixers.duplicate_calls import DuplicateCalls
+from proxy.fixers.engine_calls import EngineCalls, PlainEngineCalls
+from proxy.fixers.fixer import Context, Fixer
+from proxy.fixers.forced import ForcedCalls
+from proxy.fixers.json_answer import JsonAnswer
+from proxy.fixers.label import ReasoningLabel
+from proxy.fixers.leaks import Leaks
+from proxy.fixers.markup import MarkupCalls
+from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
+from proxy.formats.channels import Channels
+from proxy.formats.parser import Markup
+from proxy.request.repairs import ANY_FIXER, KINDS, NO_SWITCH
+from proxy.request.turn import Turn
+
+FIXER_NAMES: tuple[str, ...] = tuple(name for name in KINDS if name not in (ANY_FIXER, NO_SWITCH))
+
+_ALWAYS = None
+
+
+class Row(NamedTuple):
+    switch: str | None  # the name by which --disable-fixer removes it; None if it always runs
+    applies: Callable[[Turn], object] | None
+    build: Callable[[Context], Fixer]
+
+
+class Table(NamedTuple):
+    text: tuple[Row, ...]
+    # Built when a reply's first call comes. The first row turns the engine's fragments into calls.
+    calls: tuple[Row, ...]
+
+
+@lru_cache(maxsize=64)
+def table(disabled: tuple[str, ...]) -> Table:
+    """The rows that these off switches leave. It is cached, so a request only asks which rows apply."""
+    reasoning, calls, call_shape = (name not in disabled for name in ("reasoning", "calls", "call_shape"))
+    in_arguments = ArgumentRepairs(call_shape, "coercion" not in disabled, "leaks" not in disabled)
+    text_rows = (
+        Row("reasoning", lambda turn: turn.family.channels, lambda c: ChannelSplit(c, _channels(c), calls)),
+        Row("reasoning", lambda turn: turn.family.label, ReasoningLabel),
+        Row("reasoning", _ALWAYS, lambda c: ReasoningSplit(c, calls)),
+        Row("calls", _may_call_in_reasoning, lambda c: CallsInReasoning(c, _markup(c))),
+        Row(
+            "calls",
+            lambda turn: turn.allows_calls and turn.family.markup,
+            lambda c: MarkupCalls(c, _markup(c)),
+        ),
+        Row("leaks", lambda turn: turn.family.leaks or turn.family.reasoning, lambda c: Leaks(c, reasoning)),
+        Row(None, lambda turn: turn.marks_spelled_brackets, SpelledBrackets),
+        Row("calls", lambda turn: turn.forces_call, ForcedCalls),
+        Row("json_answer", lambda turn: turn.constraint == "json", JsonAnswer),
+        Row("reasoning", lambda turn: turn.reasoning_inline, InlineReasoning),
+        Row("reasoning", lambda turn: not turn.include_reasoning, HiddenReasoning),
+    )
+    # The encoders need calls that start, end and are numbered, so a switch only makes these repair less.
+    call_rows = (
+        Row(None, _ALWAYS, EngineCalls if call_shape else PlainEngineCalls),
+        Row(None, _ALWAYS, DuplicateCalls),
+        Row(None, _ALWAYS, lambda c: CallList(c, call_shape)),
+        Row(None, _ALWAYS, lambda c: Arguments(c, in_arguments)),
+    )
+    return Table(
+        *(tuple(row for row in rows if row.switch not in disabled) for rows in (text_rows, call_rows))
+    )
+
+
+def build(rows: tuple[Row, ...], context: Context) -> list[Fixer]:
+    turn = context.turn
+    return [row.build(context) for row in rows if row.applies is None or row.applies(turn)]
+
+
+def _may_call_in_reasoning(turn: Turn) -> bool:
+    markup = turn.family.markup if turn.allows_calls and turn.family.reasoning else None
+    return markup is not None and bool(markup.ordinary_openers.stops)
+
+
+def _channels(context: Context) -> Channels:
+    channels = context.turn.family.channels
+    assert channels
+    return channels
+
+
+def _markup(context: Context) -> Markup:
+    markup = context.turn.family.markup
+    assert markup
+    return markup

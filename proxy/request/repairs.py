@@ -1,0 +1,79 @@
+"""Every kind of repair, with its meaning. Logs, metrics and captures name one as FIXER.KIND.
+
+The inspector shows these meanings, and `make docs` writes them into docs/fixers.md.
+"""
+
+ANY_FIXER = "any"
+NO_SWITCH = "chain"  # counted under a name that --disable-fixer does not take
+
+KINDS: dict[str, dict[str, str]] = {
+    "reasoning": {
+        "split": "Reasoning in the content moves to the reasoning field. A tool section ends it.",
+        "misfiled": "The engine filed the answer or a call as reasoning. It moves to the content.",
+        "framing": "Harmony's messages and Kimi K3's elements go to their channels, without their markers.",
+        "malformed_header": "A malformed Harmony header is read by its known parts.",
+        "cut_header": "The output ended inside a Harmony header.",
+        "unparsed_text": "Text outside any Harmony message goes out as content.",
+        "label": "The engine left Gemma's `thought` line at the start of the reasoning. It is dropped.",
+        "inlined": "Reasoning joins the content, as `separate_reasoning: false` asks.",
+        "hidden": "Reasoning is dropped, as `include_reasoning: false` asks.",
+        "field_name": "Reasoning came in a field other than `--reasoning-field`, and moves there.",
+    },
+    "calls": {
+        "markup": "The family's call markup in the content becomes a call.",
+        "malformed_markup": "Markup with a lost or mangled part becomes a call to the offered tool it names.",
+        "call_in_reasoning": "A Qwen, GLM or MiniMax call in reasoning ended the turn, so it is made.",
+        "forced_json": "Bare arguments, or an array of `{name, parameters}`, become the forced call.",
+        "echo": "A call that both the engine and the content carry is made once.",
+        "residue": "Markup left around a call that the engine parsed is dropped.",
+    },
+    "call_shape": {
+        "id": "A call's id was missing, late or used before. It gets a unique one in its first delta.",
+        "index": "A call's index was missing, changed or out of sequence. Calls are numbered from 0.",
+        "late_name": "A call's name came late or in pieces. It goes out whole, in the first delta.",
+        "repeated_header": "The engine repeated a call's id or name. Each goes out once.",
+        "mangled_name": "A name with markup or an id in it becomes the offered tool's name.",
+        "field_type": "A `tool_calls` entry had a missing or mistyped field, such as `type: function`.",
+        "empty_entry": "A `tool_calls` entry with no id, name or arguments is dropped.",
+        "echo": "The engine sent a whole call a second time. The copy is dropped.",
+        "nameless": "A call that nothing names goes out as text.",
+        "empty_arguments": "No arguments become `{}`.",
+        "control_character": "A raw control character in a string is escaped.",
+        "finish_reason": "It is `tool_calls` exactly when the model made a whole call and ended its turn.",
+        "cut_call": "Arguments end inside a string, a key or a tagged value, so the reply ends as `length`.",
+        "extra_call": "Calls after the first are dropped under `parallel_tool_calls: false`.",
+        "unknown_tool": "A call to a tool that was not offered is dropped, as `--unknown-tools` says.",
+        "tool_choice": "A gpt-oss call that `tool_choice` rules out is dropped.",
+    },
+    "coercion": {
+        "to_string": "An argument becomes the string that its schema wants.",
+        "to_integer": "A string that spells an integer becomes one, as its schema wants.",
+        "to_number": "A string that spells a number becomes one, as its schema wants.",
+        "to_boolean": "A string that spells `true` or `false` becomes that, as its schema wants.",
+        "to_null": "A string that spells `null` becomes that, as its schema wants.",
+        "to_array": "A string that spells an array, or a single item, becomes an array, as its schema wants.",
+        "to_object": "A string that spells an object becomes one, as its schema wants.",
+    },
+    "json_answer": {
+        "fence": "In JSON mode, the code fence around the value is dropped.",
+        "trailing_text": "In JSON mode, what follows the first value is dropped.",
+        "trailing_token": "In JSON mode, the closing fence behind a broken value is dropped.",
+    },
+    "leaks": {
+        "leading_token": "A framing token, such as `[BOS]`, is dropped from the start of a channel.",
+        "trailing_token": "A framing token, such as `[EOS]`, is dropped from the end of a channel or a call.",
+    },
+    ANY_FIXER: {
+        "overflow": "Held text passed `--max-held-chars`, and went out unrepaired.",
+    },
+    NO_SWITCH: {
+        "fixer_failed": "A fixer threw. The rest of that choice is relayed as it came.",
+        "spelled_bracket": "Over gRPC, a `<` from an ordinary token in gpt-oss or Kimi K3 is read as text.",
+    },
+}
+
+
+def meaning(name: str) -> str | None:
+    """Of a repair named FIXER.KIND. None if it is unknown, as one in another release's capture may be."""
+    fixer, _, kind = name.partition(".")
+    return KINDS.get(fixer, {}).get(kind) or KINDS[ANY_FIXER].get(kind)
