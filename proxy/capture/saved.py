@@ -10,7 +10,6 @@ from proxy.capture.entries import VERSION, VERSION_KEY
 from proxy.wire import jsonio, sse
 from proxy.wire.jsonio import JsonObject
 
-_BOMS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))  # PowerShell's `>`
 _HTTP_HEADS = re.compile(r"(?:HTTP/[\d.]+ \d{3}.*\n(?:.+\n)*\n)+")  # curl -i
 _CAPTURE = re.compile(rf'^[\[\s]{{0,16}}\{{\s*"{VERSION_KEY}"|[{{,]\s*"{VERSION_KEY}"\s*:\s*\d', re.MULTILINE)
 _EVENT = re.compile(r'^[ \t]*data: ?\{\s*"', re.MULTILINE)
@@ -60,8 +59,7 @@ def read_saved(data: bytes) -> Saved:
 
 def decode(data: bytes, notes: list[str]) -> str:
     """Text with LF line ends and no BOM."""
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    decoder = codecs.getincrementaldecoder(encoding)()
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(data))()
     try:
         text = decoder.decode(data)
     except UnicodeDecodeError as error:

@@ -1,6 +1,6 @@
 """The TOML settings file."""
 
-import codecs
+import json
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -31,10 +31,5 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16")
-    elif 0 in data[:2]:  # TOML starts with ASCII, so a zero byte is half of a UTF-16 unit
-        text = data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
-    else:
-        text = data.decode("utf-8-sig")
+    text = data.decode(json.detect_encoding(data))
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -3,7 +3,6 @@
 An exception is logged as its type and frames, never its message or locals, which may hold a prompt.
 """
 
-import contextlib
 import json
 import logging
 import os
@@ -11,27 +10,17 @@ import re
 import sys
 import time
 import traceback
-from collections.abc import Iterator
 from datetime import UTC, datetime
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, TextIO, cast
+from typing import Any, TextIO
 
 import orjson
+import structlog
+from structlog.typing import EventDict
 
 from proxy.config import Config
 
-if TYPE_CHECKING:
-    from structlog.typing import EventDict
-
-_LEVEL_COLOURS = {"debug": 2, "info": 32, "warning": 33, "error": 31, "critical": 31}
-_BARE_VALUE = re.compile(r'[^\s"=]+')
-
 
 def configure(config: Config) -> None:
-    """Call it before anything else imports structlog, which then loads faster and smaller."""
-    with _hidden("rich"):
-        import structlog
-
     as_json = config.log_format == "json" or (config.log_format == "auto" and not sys.stderr.isatty())
     level = logging.getLevelNamesMapping()[config.log_level.upper()]
     stderr = _Stderr()
@@ -50,19 +39,6 @@ def configure(config: Config) -> None:
 
 def takes_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
-@contextlib.contextmanager
-def _hidden(package: str) -> Iterator[None]:
-    """Make an optional import fail. structlog loads rich if it can, for tracebacks that we never print."""
-    if package in sys.modules:
-        yield
-        return
-    sys.modules[package] = cast(ModuleType, None)
-    try:
-        yield
-    finally:
-        del sys.modules[package]
 
 
 class _Stderr:
@@ -94,7 +70,7 @@ class _Bridge(logging.Handler):
         self._log.log(level, event, logger=record.name, exc_info=record.exc_info)
 
 
-def _json_line(_logger: object, level: str, fields: "EventDict") -> bytes:
+def _json_line(_logger: object, level: str, fields: EventDict) -> bytes:
     line = {"timestamp": datetime.now(UTC), "level": level, "event": fields.pop("event", None), **fields}
     if "exc_info" in line:
         _replace_exc_info(line)
@@ -105,32 +81,32 @@ def _json_line(_logger: object, level: str, fields: "EventDict") -> bytes:
 
 
 class _ConsoleLine:
+    """structlog's renderer prints what it is given, so it gets only escaped text and no live exception."""
+
     def __init__(self, colours: bool) -> None:
-        self._colours = colours
+        self._render = structlog.dev.ConsoleRenderer(colors=colours, sort_keys=False)
 
-    def __call__(self, _logger: object, level: str, fields: "EventDict") -> bytes:
+    def __call__(self, logger: object, level: str, fields: EventDict) -> bytes:
         _replace_exc_info(fields)
-        exceptions = fields.pop("exception", ())
-        head = [
-            self._paint(2, time.strftime("%H:%M:%S")),
-            self._paint(_LEVEL_COLOURS[level], f"{level:<7}"),
-            self._paint(1, _printable(str(fields.pop("event", "")))),
-            *(f"{self._paint(36, _printable(key))}={_console_value(value)}" for key, value in fields.items()),
-        ]
-        lines = [" ".join(head)]
-        for exception in exceptions:
-            lines.append(f"  {exception['type']}")
-            lines.extend(f"    {_printable(frame)}" for frame in exception["frames"])
-        return "\n".join(lines).encode() + b"\n"
-
-    def _paint(self, code: int, text: str) -> str:
-        return f"\x1b[{code}m{text}\x1b[0m" if self._colours else text
+        traceback_lines = []
+        for exception in fields.pop("exception", ()):
+            traceback_lines.append(f"  {exception['type']}")
+            traceback_lines.extend(f"    {_printable(frame)}" for frame in exception["frames"])
+        event = _printable(str(fields.pop("event", "")))
+        line = {_printable(key): _console_value(value) for key, value in fields.items()}
+        head = {"timestamp": time.strftime("%H:%M:%S"), "level": level, "event": event}
+        return "\n".join([self._render(logger, level, line | head), *traceback_lines]).encode() + b"\n"
 
 
-def _console_value(value: object) -> str:
-    if isinstance(value, str) and _BARE_VALUE.fullmatch(value):
+def _console_value(value: object) -> object:
+    """Plain data only: the renderer calls `repr`, which would show an exception's message."""
+    if isinstance(value, str):
         return _printable(value)
-    return _printable(json.dumps(value, default=_plain, ensure_ascii=False, separators=(",", ":")))
+    if isinstance(value, dict):
+        return {str(key): _console_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_console_value(item) for item in value]
+    return value if isinstance(value, int | float | None) else _console_value(_plain(value))
 
 
 def _printable(text: str) -> str:
@@ -146,7 +122,7 @@ def _plain(value: object) -> object:
     return list(value) if isinstance(value, set | frozenset) else str(value)
 
 
-def _replace_exc_info(fields: "EventDict") -> None:
+def _replace_exc_info(fields: EventDict) -> None:
     """`exception` lists the error, then what caused it."""
     info = fields.pop("exc_info", None)
     error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info

@@ -87,4 +87,4 @@ def test_http_mode_imports_nothing_heavy(tmp_path, dead_engine):
     with serving(tmp_path / "log", "--upstream", dead_engine, env={"PYTHONPROFILEIMPORTTIME": "1"}) as served:
         imported = {line.rpartition("|")[2].strip() for line in served.log.read_text().splitlines()}
     assert "aiohttp" in imported
-    assert not imported & {"grpc", "rich.console", "tokenizers", "tiktoken", "jinja2", "proxy.debug.demo"}
+    assert not imported & {"grpc", "tokenizers", "tiktoken", "jinja2", "proxy.debug.demo"}
