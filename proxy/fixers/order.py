@@ -4,8 +4,8 @@ A new fixer is one file and one row here. The kinds of repair that it counts go 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from proxy.fixers.arguments import ArgumentRepairs, Arguments
 from proxy.fixers.brackets import SpelledBrackets
@@ -31,13 +31,15 @@ FIXER_NAMES: tuple[str, ...] = tuple(name for name in KINDS if name not in (ANY_
 _ALWAYS = None
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Row:
     switch: str | None  # the name by which --disable-fixer removes it; None if it always runs
     applies: Callable[[Turn], object] | None
     build: Callable[[Context], Fixer]
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Table:
     text: tuple[Row, ...]
     # Built when a reply's first call comes. The first row turns the engine's fragments into calls.
     calls: tuple[Row, ...]
@@ -78,8 +80,12 @@ def table(disabled: tuple[str, ...]) -> Table:
 
 
 def build(rows: tuple[Row, ...], context: Context) -> list[Fixer]:
-    turn = context.turn
-    return [row.build(context) for row in rows if row.applies is None or row.applies(turn)]
+    turn, fixers = context.turn, []
+    for row in rows:
+        applies = row.applies
+        if applies is None or applies(turn):
+            fixers.append(row.build(context))
+    return fixers
 
 
 def _may_call_in_reasoning(turn: Turn) -> bool:
