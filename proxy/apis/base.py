@@ -57,4 +57,5 @@ class Api:
 def fill_in(template: bytes) -> Shortcut:
     """The shortcut that puts each text where `template` has PLACEHOLDER."""
     # A search for one byte is the quickest, and JSON never holds a raw NUL.
-    return MethodType(template.replace(PLACEHOLDER.encode(), b"\0").replace, b"\0")  # a lighter partial
+    # MethodType binds the first argument as functools.partial would, and is cheaper to call.
+    return MethodType(template.replace(PLACEHOLDER.encode(), b"\0").replace, b"\0")

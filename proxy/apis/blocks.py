@@ -55,6 +55,7 @@ class BlockEncoder(ABC):
         self._last_choice: JsonObject = {}  # the engine's, on the finishing frame
         self._finish_reason: str | None = None
         self._ended_early = False
+        self.error: ApiError | None = None  # set by `end` if the engine aborted the reply
 
     @abstractmethod
     def _start(self) -> bytes: ...
@@ -93,7 +94,7 @@ class BlockEncoder(ABC):
     def end(self, error: ApiError | None) -> bytes:
         out = [self._start_once(), *map(self._event, self._order.feed([Finish(None)]))]
         if error is None and self._finish_reason in _ABORTED:
-            error = self._record.error = engine_errors.broken_reply()
+            error = self.error = engine_errors.broken_reply()
         return b"".join(out) + self._stop(error)
 
     def whole(self, frame: Frame) -> bytes:

@@ -10,7 +10,8 @@ from proxy.apis.chat import CHAT, ChatEncoder
 from proxy.capture.answers import Answer, is_stream, read_answers
 from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.relay.reply import Reply
+from proxy.relay.intake import open_reply
+from proxy.relay.reader import ReplyReader
 from proxy.request.record import Record
 from proxy.request.turn import SPELLED_BRACKET
 from proxy.rewrites import Prepared
@@ -63,6 +64,8 @@ class Rerun:
         record = Record(self.api.name, "", "replay", repairs=repairs)
         # Every API encodes the same events, so Chat's encoding shows the repairs of all.
         api = self.api if self.api.native else CHAT
-        reply = Reply(api, self.prepared, ChatEncoder(self.prepared, config, record), config, record)
-        out = reply.feed(self.reply) + reply.close() if is_stream(self.reply) else reply.whole(self.reply)
+        reply = open_reply(api, self.prepared, ChatEncoder(self.prepared, config, record), config, record)
+        reader = ReplyReader(reply, stream=is_stream(self.reply))
+        reader.head(200, content_type="")
+        out = reader.feed(self.reply) + reader.end()
         return Outcome(read_answers(out), repairs.names)

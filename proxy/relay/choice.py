@@ -69,7 +69,7 @@ class Choice:
         if not (found := find(frame.raw, piece)):
             return None
         envelope, sample = found
-        if envelope != self.envelope:  # the old one may know that it is silent
+        if envelope != self.envelope:  # keep an equal one, which has its `silent` flag
             self.envelope = envelope
         return open_lane(envelope, sample, promise, encoder)
 

@@ -10,7 +10,7 @@ from proxy.wire import frames, jsonio, sse
 from proxy.wire.events import CallFragment, Reasoning, Text
 from proxy.wire.frames import Frame
 
-Piece = Text | Reasoning | CallFragment
+Piece = Text | Reasoning | CallFragment  # the output that one streamed event carries
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """From a client's bytes to what the engine is sent, and the Reply that will read the engine's answer."""
 
-from proxy.apis.base import Api
+from proxy.apis.base import Api, Encoder
 from proxy.catalog.target import Target
 from proxy.relay.reply import Reply
 from proxy.request.options import Options
@@ -18,19 +18,25 @@ def take_in(
 ) -> tuple[Prepared, bytes, Reply]:
     """The bytes are the engine's body. Raises ApiError. It touches nothing shared, so a thread may run it."""
     prepared, encoder = api.begin(parse_object(raw), header_id, target, config, record)
-    record.request_id = prepared.request_id or record.request_id
-    record.engine_id = prepared.engine_id
-    record.stream = prepared.stream
-    record.rewrites = prepared.rewrites
-    record.dropped = prepared.dropped
-    record.message_hashes = prepared.message_hashes
+    reply = open_reply(api, prepared, encoder, config, record)
     try:
         body = jsonio.dumps_shallow(prepared.body)
     except ValueError as error:
         raise _invalid(error) from None
     if api.native and not prepared.rewrites and not raw.startswith(_BOM):
         body = raw
-    return prepared, body, Reply(api, prepared, encoder, config, record)
+    return prepared, body, reply
+
+
+def open_reply(api: Api, prepared: Prepared, encoder: Encoder, config: Options, record: Record) -> Reply:
+    """The Reply of one attempt. The encoder and the record are the request's, and may outlive it."""
+    record.request_id = prepared.request_id or record.request_id
+    record.engine_id = prepared.engine_id
+    record.stream = prepared.stream
+    record.rewrites = prepared.rewrites
+    record.dropped = prepared.dropped
+    record.message_hashes = prepared.message_hashes
+    return Reply(api, prepared, encoder, config, record, records_error=False)
 
 
 def parse_object(raw: bytes) -> JsonObject:

@@ -3,6 +3,7 @@
 from operator import attrgetter
 
 from proxy.apis.base import Api, Encoder
+from proxy.apis.blocks import BlockEncoder
 from proxy.fixers.chain import FIXER_NAMES, build_chain
 from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
@@ -24,14 +25,25 @@ _is_finished = attrgetter("finished")
 
 
 class Reply:
-    """A stream is `feed` until `ended` or `close`; anything else is one call of `whole`.
+    """The reply of one attempt. A stream is `feed` until `ended` or `close`; any other is one `whole`.
 
-    However a stream ends, each choice is flushed and the client's stream is well formed.
+    A stream is in one of three states. It waits while the engine has sent only comments. It has `began`
+    from the first chunk on: each choice then has its own fixers, and `lane` is set while plain tokens may
+    skip them. It has `ended` after [DONE], an error event or `close`: `error` then says why it failed, if
+    it did, and further events are ignored. An error can end a stream that never began. However a stream
+    ends, each choice is flushed and the client's stream is well formed.
     """
 
     def __init__(
-        self, api: Api, prepared: Prepared, encoder: Encoder, config: Options, record: Record
+        self,
+        api: Api,
+        prepared: Prepared,
+        encoder: Encoder,
+        config: Options,
+        record: Record,
+        records_error: bool = True,
     ) -> None:
+        """`records_error` copies `error` to the record, which is wrong if another attempt may follow."""
         self.api = api
         self._turn = prepared.turn
         self._expected_choices = prepared.choices
@@ -44,9 +56,11 @@ class Reply:
         self._first_doc: JsonObject = {}
         # Set only between events. The caller may offer it the next data, and `feed` only what it declines.
         self.lane: FastLane | None = None
-        self._has_lanes = False  # or may have
-        self._ending = False
+        self._has_lanes = False  # False only when no choice has a lane or a known envelope
+        self._ending = False  # [DONE] is a few events away, so a new lane would not pay
+        self._records_error = records_error
         self.ended = False
+        self.error: ApiError | None = None
 
     @property
     def began(self) -> bool:
@@ -62,7 +76,7 @@ class Reply:
         return events
 
     def feed(self, data: bytes) -> bytes:
-        # What fits an envelope is exactly one event.
+        # Data that matches a known envelope is exactly one event, so it need not be split.
         if (
             self._has_lanes
             and not self._splitter.partial
@@ -214,14 +228,17 @@ class Reply:
 
     def _end(self, error: ApiError | None) -> bytes:
         self.ended = True
-        self._record.error = error
         if self._has_lanes:
             self._close_lanes()
         ready = self._backlog.give_up()
         for index, choice in self._choices.items():
             if not choice.finished:
                 ready.append(self._flush(index, choice))
-        return self._send(ready) + self._encoder.end(error)
+        out = self._send(ready) + self._encoder.end(error)
+        self.error = error or (self._encoder.error if isinstance(self._encoder, BlockEncoder) else None)
+        if self._records_error:
+            self._record.error = self.error
+        return out
 
     def _flush(self, index: int, choice: Choice) -> Frame:
         entry: JsonObject = {"index": index, "delta": {}, "finish_reason": None}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
@@ -14,6 +14,19 @@ Repairs = Counter[tuple[str, str]]  # by fixer and kind
 
 # An empty one needs no __init__, which is slow Python.
 _new_counter: Callable[[], Counter[Any]] = partial(Counter.__new__, Counter)
+
+
+FIRST_ATTEMPT = "first"
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One try at the engine. Its times are seconds since the request arrived."""
+
+    cause: str  # FIRST_ATTEMPT, or why the engine was asked again
+    start_secs: float
+    end_secs: float | None = None
+    outcome: Literal["ok", "error", "client_left"] | None = None  # None while it runs
 
 
 @dataclass(slots=True)
@@ -48,7 +61,8 @@ class Record:
     observed: bool = False  # the rewrites and repairs were only counted
     answered: bool = False  # SDKs hang up as soon as they have the last event, and that is not leaving
     client_left: bool = False
-    error: ApiError | None = None
+    error: ApiError | None = None  # of the last attempt, or the proxy's own refusal
+    attempts: list[Attempt] = field(default_factory=list)
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started

@@ -18,8 +18,8 @@ class ClientConnection(web.RequestHandler):
     def __init__(self, server: web.Server, loop: asyncio.AbstractEventLoop) -> None:
         # TCP keep-alive comes from the listening socket.
         super().__init__(server, loop=loop, access_log=None, tcp_keepalive=False)  # type: ignore[arg-type]
-        self.waiting_since: float | None = time.monotonic()  # for a request's headers
-        self.busy = False  # with a request, whose body is not the start of the next
+        self.waiting_since: float | None = time.monotonic()  # when it began to wait for headers
+        self.busy = False  # while handling a request, so incoming bytes are its body and no new request
         self._flow: Flow | None = None
         self._stalled = False
 

@@ -1,5 +1,6 @@
 """Takes a request to the engine, with the headers and key that may cross, and sees its exchange through."""
 
+import asyncio
 from typing import cast
 
 from aiohttp import web
@@ -8,12 +9,12 @@ from proxy.capture.trace import Trace, Transcript
 from proxy.catalog.target import Target
 from proxy.engines.transport import EngineRequest, Headers
 from proxy.engines.upstream import Upstream
-from proxy.request.record import Record
+from proxy.request.record import FIRST_ATTEMPT, Attempt, Record
 from proxy.server import headers, paths
 from proxy.server.access import Access
 from proxy.server.activity import Activity
 from proxy.server.connections import ClientConnection
-from proxy.server.exchange import RawExchange, Tap
+from proxy.server.exchange import Outcome, RawExchange, Tap
 from proxy.server.response_writer import ResponseWriter, TracedWriter
 
 
@@ -51,21 +52,47 @@ class EngineClient:
     async def run(
         self, request: web.BaseRequest, exchange: RawExchange, sent: EngineRequest, trace: Trace | None = None
     ) -> web.StreamResponse:
-        """However this ends, the engine's work ends too. Raises ApiError when nothing has been sent."""
+        """For a request that gets one attempt. Raises as `respond` does."""
+        return respond(exchange, await self.attempt(request, exchange, sent, trace, FIRST_ATTEMPT))
+
+    async def attempt(
+        self,
+        request: web.BaseRequest,
+        exchange: RawExchange,
+        sent: EngineRequest,
+        trace: Trace | None,
+        cause: str,
+    ) -> Outcome:
+        """However this ends, the engine's work ends too."""
         client, record = cast(ClientConnection, request.protocol), exchange.record
+        attempt = Attempt(cause, record.elapsed())
         flow = self.upstream.transport.send(sent, Tap(exchange, trace) if trace else exchange)
+        record.attempts.append(attempt)
         self._activity.exchanges[exchange] = 0
         try:
             client.throttle(flow)
             await exchange.ended
+        except asyncio.CancelledError:
+            record.error = exchange.error  # no attempt follows, so it is final
+            attempt.outcome = None if exchange.complete else "client_left"
+            raise
         finally:
             client.throttle(None)
             flow.close()
             record.answered = exchange.complete
             self._activity.forget(exchange)
-        if record.error and not exchange.writer.opened:
-            if record.error.code == "engine_unreachable":
-                self.upstream.forget()
-            record.error.headers = exchange.headers
-            raise record.error
-        return exchange.writer.response
+            attempt.end_secs = record.elapsed()
+            attempt.outcome = attempt.outcome or ("error" if exchange.error else "ok")
+        outcome = exchange.outcome()
+        if outcome.error and outcome.error.code == "engine_unreachable" and not outcome.response_opened:
+            self.upstream.forget()
+        return outcome
+
+
+def respond(exchange: RawExchange, outcome: Outcome) -> web.StreamResponse:
+    """Ends a request with its last attempt. Raises that attempt's error if nothing has been sent."""
+    error = exchange.record.error = outcome.error
+    if error and not outcome.response_opened:
+        error.headers = exchange.headers
+        raise error
+    return exchange.writer.response

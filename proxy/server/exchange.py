@@ -1,6 +1,7 @@
-"""One request to the engine, and its reply on the way to the client."""
+"""One attempt at the engine, and its reply on the way to the client."""
 
 import asyncio
+from dataclasses import dataclass
 
 from proxy.capture.trace import Trace
 from proxy.engines.transport import Headers, Receiver
@@ -10,16 +11,28 @@ from proxy.server.response_writer import ResponseWriter
 from proxy.wire.errors import ApiError
 
 
+@dataclass(slots=True)
+class Outcome:
+    """How an attempt ended."""
+
+    error: ApiError | None
+    engine_status: int  # 0 if the engine sent no response
+    engine_began: bool  # it sent more than comments and errors; known only of a reply that is repaired
+    response_opened: bool  # the client has its status, so an error can no longer be one
+
+
 class RawExchange:
     """Relays bytes as they come. The transport calls it, and the handler sleeps until `ended` is done."""
 
-    __slots__ = ("ended", "freed_prompt", "headers", "record", "writer")
+    __slots__ = ("_error", "_status", "ended", "freed_prompt", "headers", "record", "writer")
 
     def __init__(self, writer: ResponseWriter, record: Record) -> None:
         self.writer = writer
         self.record = record
-        self.headers: Headers = []  # the engine's, as far as they cross
+        self.headers: Headers = []  # those of the engine's that the client may see
         self.freed_prompt = False
+        self._status = 0
+        self._error: ApiError | None = None
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @property
@@ -31,11 +44,22 @@ class RawExchange:
     def token_events(self) -> int:
         return self.record.token_events
 
+    @property
+    def began(self) -> bool:
+        return False
+
+    @property
+    def error(self) -> ApiError | None:
+        return self._error
+
+    def outcome(self) -> Outcome:
+        return Outcome(self.error, self._status, self.began, self.writer.opened)
+
     def tick(self, most_silent_ticks: int) -> None:
         """Called at a steady pace while the exchange runs."""
 
     def on_head(self, status: int, headers: Headers) -> None:
-        self.record.status = status
+        self.record.status = self._status = status
         length = dict(headers).get("content-length")
         crossing = header_rules.crossing(headers, header_rules.RELAYED_RESPONSE)
         self.writer.open(status, crossing, None if length is None else int(length))
@@ -46,14 +70,17 @@ class RawExchange:
             self.writer.write(data)
 
     def on_end(self, error: ApiError | None) -> None:
-        if self.ended.done():
-            return
+        """The one ending of every kind of exchange. They differ in `_finish`."""
+        if not self.ended.done():
+            self._finish(error)
+            self.ended.set_result(None)
+
+    def _finish(self, error: ApiError | None) -> None:
         if error:
-            self.record.error = error
+            self._error = error
             self.writer.cut()
         else:
             self.writer.send(last=True)
-        self.ended.set_result(None)
 
 
 class Tap:

@@ -24,9 +24,8 @@ class Forwarder:
     async def forward(self, request: web.BaseRequest, record: Record) -> web.StreamResponse:
         if not paths.may_forward(request.method, record.path, self._named_routes):
             raise ApiError(403, _REFUSAL, code="route_not_forwarded")
-        sent = self._engine_client.as_it_came(
-            request, record, await self._engine_client.read_body(request, record)
-        )
+        body = await self._engine_client.read_body(request, record)
+        sent = self._engine_client.as_it_came(request, record, body)
         if self._engine_key and record.path in paths.LAUNCH_INFO:
             return await self._without_key(sent, record, self._engine_key)
         return await self._engine_client.run(

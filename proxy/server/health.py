@@ -45,7 +45,7 @@ class Health:
             return _answer(ok=True)
         authorization = self._access.for_engine(request)
         probe = self._shared(f"probe {authorization}", lambda: self._probe(authorization))
-        # A probe queues behind other requests, whose tokens prove as much.
+        # A probe would queue behind other requests, and their tokens already show that the engine works.
         while not probe.done() and not recent():
             await asyncio.wait([probe], timeout=_PATIENCE_SECS)
         return _answer(recent() or probe.result())

@@ -6,11 +6,11 @@ import structlog
 
 from proxy.capture.trace import Transcript
 from proxy.engines.transport import Headers
+from proxy.relay.reader import ReplyReader
 from proxy.relay.reply import Reply
 from proxy.request.record import Record
 from proxy.server.exchange import RawExchange
 from proxy.server.response_writer import ResponseWriter
-from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 
 log = structlog.get_logger()
@@ -24,7 +24,7 @@ class ObservedExchange(RawExchange):
         self._reply = reply
         self._repaired = repaired
         self._readable = False
-        self._body: list[bytes] | None = None  # for a reply that is not an event stream
+        self._reader = ReplyReader(reply, record.stream)
 
     @property
     def complete(self) -> bool:
@@ -34,41 +34,32 @@ class ObservedExchange(RawExchange):
     def token_events(self) -> int:
         return self._reply.token_events
 
+    @property
+    def error(self) -> ApiError | None:
+        return self._error or self._reply.error
+
     def on_head(self, status: int, headers: Headers) -> None:
         super().on_head(status, headers)
         named = dict(headers)
         self._readable = named.get("content-encoding", "identity") == "identity"
-        if status != 200 or not self.record.stream or "json" in named.get("content-type", ""):
-            self._body = []
+        self._reader.head(status, named.get("content-type", ""))
 
     def on_body(self, data: bytes) -> None:
         super().on_body(data)
-        if self._body is not None:
-            self._body.append(data)
-        else:
-            self._rehearse(lambda: self._reply.feed(data))
+        self._repair_copy(lambda: self._reader.feed(data))
 
-    def on_end(self, error: ApiError | None) -> None:
-        if not self.ended.done():
-            self._rehearse(lambda: self._finish(error))
-        super().on_end(error)
+    def _finish(self, error: ApiError | None) -> None:
+        self._repair_copy(lambda: self._reader.end(error))
+        super()._finish(error)
 
-    def _finish(self, error: ApiError | None) -> bytes:
-        if self._body is None or error:
-            return self._reply.close(error)
-        body = b"".join(self._body)
-        if self.record.status != 200:
-            raise engine_errors.from_body(self.record.status or 0, body)
-        return self._reply.whole_as_stream(body) if self.record.stream else self._reply.whole(body)
-
-    def _rehearse(self, step: Callable[[], bytes]) -> None:
+    def _repair_copy(self, step: Callable[[], bytes]) -> None:
         """Nothing that goes wrong here may reach the client."""
         if not self._readable:
             return
         try:
             out = step()
         except ApiError as error:
-            self.record.error = error
+            self._error = error.with_traceback(None)
         except Exception:
             log.exception("observation_failed", request_id=self.record.request_id)
             self._readable = False

@@ -89,7 +89,7 @@ class Supervisor:
 
     def _stop(self, number: int) -> None:
         self._stopping = True
-        for each in self._sockets:  # or connections would queue for a child that has ended
+        for each in self._sockets:  # left open, they would queue connections that nobody accepts
             each.close()
         for pid in self._running:
             os.kill(pid, number)

@@ -1,9 +1,11 @@
 """Guided requests through the running proxy, and what happens when the engine refuses the grammar."""
 
+import asyncio
 import json
 
 import pytest
 
+from proxy.server import router
 from tests.guidance.asking import PORT, tool, written
 from tests.support import wire
 from tests.support.metrics import scrape
@@ -159,3 +161,17 @@ async def test_observe_mode_sends_no_grammar_and_still_counts_violations(engine,
     assert engine.generations[0].json == {**wire.ASK, "tools": [tool()]}
     assert await outcomes(proxy) == {}
     assert (await scrape(proxy)).total("tool_calls_total", schema="invalid") == 1
+
+
+@both_ways
+async def test_the_record_lists_each_attempt_and_only_the_final_error(engine, proxy, monkeypatch, stream):
+    ended = asyncio.Queue()
+    monkeypatch.setattr(router, "log_request", ended.put_nowait)
+    refuses_grammars(engine, status(400, NO_GRAMMAR))
+    await proxy.chat(tools=[tool()], tool_choice="required", stream=stream)
+    record = await ended.get()
+    first, second = record.attempts
+    assert (first.cause, first.outcome) == ("first", "error")
+    assert (second.cause, second.outcome) == ("grammar_refused", "ok")
+    assert first.start_secs <= first.end_secs <= second.start_secs <= second.end_secs
+    assert record.error is None

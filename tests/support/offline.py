@@ -7,7 +7,7 @@ from proxy.catalog.dialects import SGLANG
 from proxy.catalog.families import FAMILIES
 from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.relay.reply import Reply
+from proxy.relay.intake import open_reply
 from proxy.request.record import Record
 
 
@@ -16,7 +16,7 @@ def new_reply(request, profile="generic", parsers=False, api=CHAT, **settings):
     target = Target(SGLANG, FAMILIES[profile], splits_reasoning=parsers, parses_calls=parsers)
     record = Record(api.name, "/", "id")
     prepared, encoder = api.begin(copy.deepcopy(request), None, target, config, record)
-    return Reply(api, prepared, encoder, config, record), record
+    return open_reply(api, prepared, encoder, config, record), record
 
 
 def relayed(pieces, request, *args, **options):

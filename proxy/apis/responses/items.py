@@ -25,7 +25,10 @@ class Item:
         self._numbers = numbers  # the stream's sequence numbers
         self._escaped = bytearray()
         self._delta = self._delta_writer()
-        self.shortcut: Shortcut = self._delta
+
+    @property
+    def shortcut(self) -> Shortcut:
+        return self._delta
 
     def open(self) -> bytes:
         return self._item_event("added")
@@ -129,9 +132,13 @@ class CustomCall(Item):
 
     def __init__(self, index: int, numbers: Iterator[int], call_id: str, tool: Tool) -> None:
         super().__init__(index, numbers, {"type": "custom_tool_call", **_header(call_id, tool), "input": ""})
-        self.shortcut = lambda text: self.write(unescaped(text))
         self._arguments: list[str] = []
         self._input = InputStream()
+
+    @property
+    def shortcut(self) -> Shortcut:
+        # Not stored on the item, which would make a reference cycle.
+        return lambda text: self.write(unescaped(text))
 
     def write(self, text: str) -> bytes:
         self._arguments.append(text)

@@ -1,0 +1,36 @@
+"""Decides whether an engine's response is a stream, a whole reply or an error, and reads it as that."""
+
+from proxy.relay.reply import Reply
+from proxy.wire import engine_errors
+from proxy.wire.errors import ApiError
+
+
+class ReplyReader:
+    __slots__ = ("_reply", "_status", "_stream", "held")
+
+    def __init__(self, reply: Reply, stream: bool) -> None:
+        """`stream`: the client asked for a stream, and gets one whatever the engine sends."""
+        self._reply = reply
+        self._stream = stream
+        self._status = 0
+        self.held: list[bytes] | None = []  # the body so far, or None once it is known to be an event stream
+
+    def head(self, status: int, content_type: str) -> None:
+        self._status = status
+        if status == 200 and self._stream and "json" not in content_type:
+            self.held = None
+
+    def feed(self, data: bytes) -> bytes:
+        if self.held is None:
+            return self._reply.feed(data)
+        self.held.append(data)
+        return b""
+
+    def end(self, error: ApiError | None = None) -> bytes:
+        """The rest of the client's bytes. Raises ApiError when a held body is an error or unreadable."""
+        if self.held is None or error:
+            return self._reply.close(error)
+        body = b"".join(self.held)
+        if self._status != 200:
+            raise engine_errors.from_body(self._status, body)
+        return self._reply.whole_as_stream(body) if self._stream else self._reply.whole(body)

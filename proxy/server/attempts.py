@@ -1,0 +1,48 @@
+"""The policy for asking the engine again: given how an attempt ended, what is the next one, if any."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from proxy.config import Config
+from proxy.guidance import refusal
+from proxy.request.record import Record
+from proxy.server.exchange import Outcome
+
+GRAMMAR_REFUSED = "grammar_refused"
+
+
+class Configs(NamedTuple):
+    """The settings that a request began with. All of its attempts use them."""
+
+    usual: Config
+    unguided: Config
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config, replace(config, guided_calls="off"))
+
+
+@dataclass(slots=True)
+class Plan:
+    """An attempt that is yet to be made."""
+
+    cause: str
+    config: Config
+    body: bytes  # in the client's API; emptied once it is read, so that a stream does not keep its prompt
+    cause_is_certain: bool = True  # False when the last error only suggested it
+
+
+def next_attempt(outcome: Outcome, fallback: bytes | None, configs: Configs, stream: bool) -> Plan | None:
+    """`fallback` is the client's body, if the last attempt added a grammar to it."""
+    error = outcome.error
+    if error is None or fallback is None or outcome.engine_began or outcome.response_opened:
+        return None
+    if refusal.may_refuse_grammar(error, outcome.engine_status, stream):
+        return Plan(GRAMMAR_REFUSED, configs.unguided, fallback, refusal.names_grammar(error))
+    return None
+
+
+def note_refusal(plan: Plan, engine_began: bool, record: Record) -> None:
+    """A grammar counts as refused if the error named it, or if the engine took the request without it."""
+    if plan.cause == GRAMMAR_REFUSED and (plan.cause_is_certain or engine_began):
+        record.guidance = "refused"

@@ -1,0 +1,75 @@
+import gc
+
+import pytest
+
+from proxy.apis.routes import APIS
+from proxy.relay.reader import ReplyReader
+from proxy.wire import jsonio, sse
+from proxy.wire.errors import ApiError
+from tests.support.offline import new_reply
+
+MESSAGES = [{"role": "user", "content": "Hi"}]
+REQUESTS = {
+    "/v1/chat/completions": {
+        "messages": MESSAGES,
+        "tools": [{"type": "function", "function": {"name": "f"}}],
+    },
+    "/v1/messages": {
+        "messages": MESSAGES,
+        "max_tokens": 9,
+        "tools": [{"name": "f", "input_schema": {"type": "object"}}],
+    },
+    "/v1/responses": {"input": "Hi", "tools": [{"type": "custom", "name": "f"}]},
+}
+
+
+def chunk(delta, finish=None):
+    return sse.encode(
+        jsonio.dumps({"id": "c", "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+    )
+
+
+def call(**function):
+    return chunk({"tool_calls": [{"index": 0, "id": "call_1", "function": function}]})
+
+
+def streamed(path):
+    return new_reply({"model": "m", "stream": True, **REQUESTS[path]}, parsers=True, api=APIS[path])
+
+
+@pytest.mark.parametrize("path", REQUESTS)
+def test_a_request_leaves_no_reference_cycle(path):
+    def relay():
+        reply, _ = streamed(path)
+        events = [chunk({"content": "So."}), call(name="f", arguments='{"input": "')]
+        events += [call(arguments=text) for text in ("a", "b", '"}')]
+        out = b"".join(map(reply.feed, [*events, chunk({}, "tool_calls"), sse.DONE]))
+        assert b'"name":"f"' in out
+        assert reply.error is None
+
+    relay()  # fills caches
+    gc.collect()
+    gc.disable()
+    try:
+        relay()
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("path", REQUESTS)
+def test_an_attempts_error_stays_off_the_record(path):
+    reply, record = streamed(path)
+    error = ApiError(502, "Gone.")
+    reply.close(error)
+    assert reply.error is error
+    assert record.error is None
+
+
+def test_an_error_status_is_not_read_as_a_stream():
+    reader = ReplyReader(streamed("/v1/chat/completions")[0], stream=True)
+    reader.head(400, "text/plain")
+    assert reader.feed(b'{"error": {"message": "No."}}') == b""
+    with pytest.raises(ApiError) as raised:
+        reader.end()
+    assert raised.value.status == 400
