@@ -86,6 +86,7 @@ MODULES = {
 NAMES = {
     "capture.answers": {"Call": "AnsweredCall"},
     "capture.marks": {"Piece": "MarkedText"},
+    "catalog.detection": {"identify": "catalog.families:identify"},
     "engines.grpc.plan": {"Call": "GenerateCall"},
     "engines.http.call": {"Call": "HttpCall"},
     "fixers.call_list": {"Roster": "CallList"},

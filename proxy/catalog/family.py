@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from proxy.formats.channels import Channels
+from proxy.formats.channels import AddressedChannels, Channels
 from proxy.formats.markers import Markers
 from proxy.formats.parser import Markup
 from proxy.formats.shape import CallShape
@@ -43,6 +43,16 @@ class Family:
     names_tool_results: bool = False  # the template reads `name` from tool messages
     # How the proxy renders the prompt for an engine that takes token ids.
     prompt: Literal["template", "kimi-k2.5", "kimi-k3", "deepseek-v3.2", "harmony"] = "template"
+    tokenizer: Literal["json", "tiktoken"] = "json"  # the file to read, where a checkpoint has both
+
+    @cached_property
+    def addressed(self) -> AddressedChannels | None:
+        """The channels, if a call is a message of theirs and so cannot stay text."""
+        return self.channels if isinstance(self.channels, AddressedChannels) else None
+
+    def has_built_in(self, tool: str) -> bool:
+        """Whether the model may call this tool without being offered it."""
+        return self.addressed is not None and self.addressed.is_built_in(tool)
 
     @cached_property
     def markup(self) -> Markup | None:

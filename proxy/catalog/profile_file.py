@@ -1,18 +1,23 @@
-"""A family declared in TOML. Its keys are the fields of a Family and of a call shape."""
+"""A family declared in TOML. Its keys are the fields of a Family, of its shapes and of its signs."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields, replace
+from functools import cache
 from itertools import permutations
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+from proxy.catalog.detection import Patterns, Signs
 from proxy.catalog.family import Family, Span
+from proxy.formats.channels import Channels
+from proxy.formats.harmony import Harmony
 from proxy.formats.shape import CallShape, Spellings
 from proxy.formats.shapes.json import JsonCalls
 from proxy.formats.shapes.named_json import NamedJsonCalls
 from proxy.formats.shapes.python import BracedCalls, PythonCalls
 from proxy.formats.shapes.tagged import TaggedCalls
+from proxy.formats.xtml import Xtml
 from proxy.settings.file import read_toml
 from proxy.settings.schema import SettingsError
 from proxy.settings.spelling import hint, nearest, one_of
@@ -24,13 +29,14 @@ SHAPES: dict[str, type[CallShape]] = {
     "python": PythonCalls,
     "braced": BracedCalls,
 }
+FRAMINGS: dict[str, type[Channels]] = {"harmony": Harmony, "xtml": Xtml}
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,63}")
-_FAMILY_KEYS = (
-    *("reasoning", "thinks", "prefilled", "prefilled_after_results", "padded", "switch"),
-    *("leaks", "call_ids", "names_tool_results"),
-)
-_FILE_KEYS = {"name": str, "extends": str, "model_names": Spellings, "model_types": Spellings, "calls": dict}
+_FILE_KEYS = {
+    **dict.fromkeys(("extends", "models"), str),
+    **dict.fromkeys(("model_names", "model_types"), Spellings),
+    **dict.fromkeys(("channels", "calls", "other_calls", "detect"), dict),
+}
 _EDGES = ("section_open", "call_open", "call_close", "section_close")
 
 
@@ -41,6 +47,8 @@ class Declared:
     base: str  # the profile that it extends, if any
     model_names: tuple[str, ...]
     model_types: tuple[str, ...]
+    signs: Signs | None = None
+    models: str = ""  # which models write this way, for people to read
 
 
 class _BadKey(Exception):
@@ -50,67 +58,95 @@ class _BadKey(Exception):
 
 def read_profile(path: Path, known: Mapping[str, Family]) -> Declared:
     """Raises SettingsError, which names the line or the key."""
+    return declared_in(path, read_toml(path), known)
+
+
+def declared_in(path: Path, document: dict[str, Any], known: Mapping[str, Family]) -> Declared:
+    """The same, for a file that has been parsed."""
     try:
-        return _declared(path, read_toml(path), known)
+        return _declared(path, document, known)
     except _BadKey as error:
         raise SettingsError(f"{path}: {error}") from None
 
 
+@cache
+def _keys(kind: Any) -> dict[str, Any]:
+    hints = get_type_hints(kind, include_extras=True)
+    return {field.name: hints[field.name] for field in fields(kind)}
+
+
 def _declared(path: Path, document: dict[str, Any], known: Mapping[str, Family]) -> Declared:
-    hints = get_type_hints(Family)
-    given = _read_table(document, _FILE_KEYS | {key: hints[key] for key in _FAMILY_KEYS}, "")
+    given = _read_table(document, _keys(Family) | _FILE_KEYS, "")
     name = given.get("name", "")
     if not _NAME.fullmatch(name):
         raise _BadKey("name", 'write one of lower-case letters, digits, "." and "-", such as name = "acme"')
     if name in known or name == "auto":
         raise _BadKey("name", f"{name} is taken; to change that profile, choose a new name and extend it")
     base = _choice("extends", given["extends"], known) if "extends" in given else ""
-    family = replace(
-        known[base] if base else Family(name),
-        name=name,
-        **{key: given[key] for key in _FAMILY_KEYS if key in given},
-    )
+    family = _read_family(given, known[base] if base else Family(name))
+    signs = Signs(**_read_table(given["detect"], _keys(Signs), "detect.")) if "detect" in given else None
+    names, types = given.get("model_names", ()), given.get("model_types", ())
+    return Declared(family, path, base, names, types, signs, given.get("models", ""))
+
+
+def _read_family(given: dict[str, Any], base: Family) -> Family:
+    changes = {key: value for key, value in given.items() if key not in _FILE_KEYS}
     if "calls" in given:
-        calls = _read_calls(given["calls"], family.calls)
-        is_same_shape = type(calls) is type(family.calls)
-        family = replace(family, calls=calls, other_calls=family.other_calls if is_same_shape else None)
+        changes["calls"] = _read_calls("calls", given["calls"], base.calls)
+        if type(changes["calls"]) is not type(base.calls):
+            changes["other_calls"] = None
+    if "other_calls" in given:
+        changes["other_calls"] = _read_calls("other_calls", given["other_calls"], base.other_calls)
+    if "channels" in given:
+        changes["channels"] = _read_part("channels", "framing", FRAMINGS, given["channels"], base.channels)
+    family = replace(base, **changes)
     if family.prefilled and family.reasoning is None:
         raise _BadKey("prefilled", "it needs the reasoning tags")
     if not family.switch:
         raise _BadKey("switch", "it must not be empty")
-    return Declared(family, path, base, given.get("model_names", ()), given.get("model_types", ()))
+    if family.other_calls and not family.calls:
+        raise _BadKey("other_calls", "it needs [calls]")
+    _pattern("lacks_switch", family.lacks_switch)
+    return family
 
 
-def _read_calls(table: dict[str, Any], inherited: CallShape | None) -> CallShape:
-    if "shape" in table:
-        kind = SHAPES[_choice("calls.shape", table["shape"], SHAPES)]
-    elif inherited is None:
-        raise _BadKey("calls.shape", f"it is required; choose from {', '.join(SHAPES)}")
-    else:
-        kind = type(inherited)
-    hints = get_type_hints(kind)
-    given = _read_table(table, {"shape": str} | {f.name: hints[f.name] for f in fields(kind)}, "calls.")
-    given.pop("shape", None)
-    if type(inherited) is kind:
-        given = {field.name: getattr(inherited, field.name) for field in fields(kind)} | given
-    for field in fields(kind):
-        is_required = field.default is MISSING or field.name == "call_open"
-        if is_required and given.get(field.name, field.default) in (MISSING, "", ()):
-            raise _BadKey(f"calls.{field.name}", "this shape requires it")
-    shape = kind(**given)
-    _check_edges(shape)
+def _read_calls(name: str, table: dict[str, Any], inherited: CallShape | None) -> CallShape:
+    shape: CallShape = _read_part(name, "shape", SHAPES, table, inherited)
+    _check_edges(name, shape)
     return shape
 
 
-def _check_edges(shape: CallShape) -> None:
+def _read_part(
+    name: str, choice: str, kinds: Mapping[str, Any], table: dict[str, Any], inherited: Any
+) -> Any:
+    """A table whose key `choice` picks a class. What it inherits counts only if that is of the same one."""
+    if choice in table:
+        kind = kinds[_choice(f"{name}.{choice}", table[choice], kinds)]
+    elif inherited is None:
+        raise _BadKey(f"{name}.{choice}", f"it is required; choose from {', '.join(kinds)}")
+    else:
+        kind = type(inherited)
+    given = _read_table(table, {choice: str} | _keys(kind), f"{name}.")
+    given.pop(choice, None)
+    if type(inherited) is kind:
+        given = {key: getattr(inherited, key) for key in _keys(kind)} | given
+    for field in fields(kind):
+        is_required = field.default is MISSING or field.name == "call_open"
+        is_required |= choice == "framing" and bool(field.default)
+        if is_required and given.get(field.name, field.default) in (MISSING, "", ()):
+            raise _BadKey(f"{name}.{field.name}", f"this {choice} requires it")
+    return kind(**given)
+
+
+def _check_edges(table: str, shape: CallShape) -> None:
     edges = [(key, marker) for key in _EDGES for marker in getattr(shape, key)]
     for key, marker in edges:
         if marker[0].isspace():
-            raise _BadKey(f"calls.{key}", "leave out the whitespace before the marker; any is accepted")
+            raise _BadKey(f"{table}.{key}", "leave out the whitespace before the marker; any is accepted")
     for (key, marker), (other_key, other) in permutations(edges, 2):
         if other.startswith(marker):
             problem = f"{marker!r} cannot be told from {other!r} in {other_key.replace('_', '-')}"
-            raise _BadKey(f"calls.{key}", problem)
+            raise _BadKey(f"{table}.{key}", problem)
 
 
 def _read_table(table: dict[str, Any], kinds: Mapping[str, Any], parent: str) -> dict[str, Any]:
@@ -133,6 +169,11 @@ def _read_value(key: str, value: Any, kind: Any) -> Any:
         if len(tags) not in (0, 2) or any(tag[0].isspace() for tag in tags):
             raise _BadKey(key, 'write the two tags, such as ["<think>", "</think>"], or [] for none')
         return Span(*tags) if tags else None
+    if kind == Patterns:
+        return tuple(_pattern(key, each) for each in _read_value(key, value, Spellings))
+    if get_origin(kind) is Mapping:
+        table = _read_value(key, value, dict)
+        return {name: _read_value(f"{key}.{name}", each, get_args(kind)[1]) for name, each in table.items()}
     if kind == Spellings:
         items = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) and item for item in items):
@@ -143,7 +184,17 @@ def _read_value(key: str, value: Any, kind: Any) -> Any:
     return value
 
 
+def _pattern(key: str, pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise _BadKey(key, f"{pattern!r} is not a regular expression: {error}") from None
+    return pattern
+
+
 def _choice(key: str, value: Any, choices: Any) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
     try:
         return one_of(str(value), choices)
     except ValueError as error:

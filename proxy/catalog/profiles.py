@@ -22,16 +22,19 @@ class Profiles:
     ) -> tuple[Family, str] | None:
         """The family of a model, and the evidence in a few words. A file's own signs come first."""
         for profile in reversed(self.declared.values()):
-            for part in profile.model_names or (profile.family.name,):
+            for part in profile.model_names or (() if profile.signs else (profile.family.name,)):
                 if found := matching(re.escape(plain(part)), names):
                     return profile.family, f"the model name {found[0]}"
             if model_type in profile.model_types:
                 return profile.family, f"the model_type {model_type}"
+        if own := families.identify(names, model_type, template, self.declared):
+            return self.families[own[0]], own[1]
         return families.detect(names, model_type, template)
 
     def contradicts(self, chosen: Family, found: Family) -> bool:
         """Whether a model of the family that was found would be misread as the chosen one."""
-        if chosen is families.GENERIC or replace(chosen, name=found.name, prompt=found.prompt) == found:
+        as_read = replace(chosen, name=found.name, prompt=found.prompt, tokenizer=found.tokenizer)
+        if chosen is families.GENERIC or as_read == found:
             return False
         profile = self.declared.get(chosen.name)
         return not (profile and profile.base) or self.contradicts(self.families[profile.base], found)

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
-from proxy.formats.harmony import Harmony
 from proxy.schemas.validation import Verdict, is_json, judge
 from proxy.wire.events import CallArgs, CallStart, Event, Finish, Lane
 
@@ -55,6 +54,5 @@ class CallCheck(Fixer):
     def _judge(self, call: _KeptCall) -> Verdict:
         turn = self._context.turn
         if call.tool not in turn.tools:
-            built_in = isinstance(turn.family.channels, Harmony) and Harmony.is_built_in(call.tool)
-            return "invalid" if turn.tools and not built_in else "unchecked"
+            return "invalid" if turn.tools and not turn.family.has_built_in(call.tool) else "unchecked"
         return "unchecked" if call.pieces is None else judge("".join(call.pieces), turn.tools[call.tool])

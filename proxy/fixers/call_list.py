@@ -1,7 +1,6 @@
 """The calls as clients get them: dense indexes, unique ids, and `{}` for no arguments."""
 
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
-from proxy.formats.harmony import Harmony
 from proxy.formats.names import new_call_id, read_kimi_id
 from proxy.formats.shapes.tagged import TaggedCalls
 from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
@@ -68,11 +67,11 @@ class CallList(Fixer):
 
     def _refusal(self, call: CallStart) -> str | None:
         turn = self._context.turn
-        policy, is_harmony = self._context.config.unknown_tools, isinstance(turn.family.channels, Harmony)
-        # Harmony's calls cannot stay text, and gpt-oss makes them unasked.
-        if is_harmony and (turn.tool_choice == "none" or turn.named_tool not in (None, call.name)):
+        policy, addressed = self._context.config.unknown_tools, turn.family.addressed
+        # Such calls cannot stay text, and the model makes them unasked.
+        if addressed and (turn.tool_choice == "none" or turn.named_tool not in (None, call.name)):
             return "tool_choice"
-        if policy == "auto" and is_harmony and turn.tools and not Harmony.is_built_in(call.name):
+        if policy == "auto" and addressed and turn.tools and not addressed.is_built_in(call.name):
             policy = "drop"
         if policy == "drop" and call.name not in turn.tools:
             return "unknown_tool"

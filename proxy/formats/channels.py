@@ -1,7 +1,7 @@
 """Formats that frame the whole reply, not only its calls. Their framing goes even with no tools offered."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from proxy.formats.tape import Reading, Tape
 
@@ -24,3 +24,18 @@ class Channels(Protocol):
 
     def read(self, tape: Tape, opening: Opening) -> Reading[None]:
         """Reads to the end, and counts "framing" before it changes anything."""
+
+
+@runtime_checkable
+class AddressedChannels(Channels, Protocol):
+    """Channels that read the calls too: a call is a message to a tool, and cannot stay text."""
+
+    @property
+    def preamble_open(self) -> str:
+        """Opens the wrapper in which a client may send back what the model said before a call."""
+
+    def unwrapped(self, content: str) -> str:
+        """The content as it would have been without wrappers."""
+
+    def is_built_in(self, tool: str) -> bool:
+        """Whether the model knows this tool without being offered it."""

@@ -21,7 +21,6 @@ def load_prompter(folder: Path, family: Family, config: Config) -> Prompter:
     """It blocks for up to a few seconds. Raises ValueError, naming the file at fault."""
     tokens, model = read_tokenizer_config(folder), read_model_files(folder)
     kind = "template" if config.chat_template else family.prompt
-    is_kimi = family.name.startswith("kimi") or family.prompt.startswith("kimi")
     codec: Codec
     prompt_format: Format
     if kind == "harmony":
@@ -31,7 +30,7 @@ def load_prompter(folder: Path, family: Family, config: Config) -> Prompter:
         codec = HarmonyTokenizer(folder, config.harmony_vocabulary)
         prompt_format = HarmonyFormat(codec)
     else:
-        codec = _load_tokenizer(folder, tokens, is_kimi)
+        codec = _load_tokenizer(folder, tokens, family.tokenizer == "tiktoken")
         if kind == "kimi-k3":
             prompt_format = KimiK3Format(codec, knows_medium_effort=model.model_type == "kimi_k31")
         elif kind == "deepseek-v3.2":
@@ -44,16 +43,16 @@ def load_prompter(folder: Path, family: Family, config: Config) -> Prompter:
     return ModelPrompter(
         codec,
         prompt_format,
-        vision=read_vision(folder, codec, config) if family.prompt.startswith("kimi") else None,
+        vision=read_vision(folder, codec, config) if family.prompt in ("kimi-k2.5", "kimi-k3") else None,
         marks_spelled=family.prompt in ("harmony", "kimi-k3"),
     )
 
 
-def _load_tokenizer(folder: Path, tokens: TokenizerConfig, is_kimi: bool) -> Codec:
+def _load_tokenizer(folder: Path, tokens: TokenizerConfig, prefers_tiktoken: bool) -> Codec:
     if not has_tokenizer(folder):
         raise ValueError(f"{folder} has neither {TOKENIZER_JSON} nor {TIKTOKEN_MODEL}")
     has_json = (folder / TOKENIZER_JSON).is_file()
-    if (folder / TIKTOKEN_MODEL).is_file() and (is_kimi or not has_json):
+    if (folder / TIKTOKEN_MODEL).is_file() and (prefers_tiktoken or not has_json):
         from proxy.prompts.kimi_tokenizer import KimiTokenizer
 
         return KimiTokenizer(folder / TIKTOKEN_MODEL, tokens)

@@ -6,7 +6,6 @@ from typing import Any
 
 import orjson
 
-from proxy.formats.harmony import Harmony
 from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio
 from proxy.wire.fields import assign
@@ -69,8 +68,8 @@ def null_content(draft: Draft) -> bool:
 
 def preambles(draft: Draft) -> bool:
     """A Harmony preamble that a client sends back in its wrapper becomes plain text."""
-    marks = draft.target.family.channels
-    if not isinstance(marks, Harmony):
+    marks = draft.target.family.addressed
+    if marks is None:
         return False
     changed = False
     for message in draft.body["messages"]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from proxy.catalog.families import FAMILIES
 from tests.released.signatures import signatures
 
 HERE = Path(__file__).parent
@@ -40,6 +41,20 @@ def test_the_interface_only_gains_optional_parameters():
         assert [each.rstrip("=") for each in after[: len(positional)]] == positional, name
         assert all(each in after or f"{each}=" in after for each in before), name
         assert all(each.endswith("=") for each in after if each not in before), name
+
+
+def as_released(value, released):
+    """The fields that the release had. A list of spellings or leaks may have grown at its end."""
+    if isinstance(released, dict) and "class" in released:
+        kept = {key: as_released(getattr(value, key), released[key]) for key in released if key != "class"}
+        return {"class": type(value).__name__, **kept}
+    return list(value[: len(released)]) if isinstance(value, tuple) else value
+
+
+def test_the_profiles_keep_their_values():
+    for line in (HERE / "profiles.jsonl").read_text().splitlines():
+        released = json.loads(line)
+        assert as_released(FAMILIES[released["name"]], released) == released
 
 
 def test_the_released_program_runs():
