@@ -48,6 +48,7 @@ class Dialect:
     accepted: Accepted | None = None  # None: unknown fields are harmless
     # It renders the history without a continued message, and then appends that message's text.
     prefills_after_generation_prompt: bool = False
+    xgrammar: tuple[int, ...] | None = None  # its oldest possible version; None tries every style
 
 
 # llama.cpp's /props holds the model's path and template.
@@ -118,6 +119,7 @@ TRTLLM = Dialect(
     budget_needs_parser=True,
     efforts={"none": None, "off": None, "minimal": "low", "xhigh": "high", "ultra": "high", "max": "high"},
     takes_required=False,
+    xgrammar=(0, 1, 32),
     takes_structural_tag=True,
     accepted=Accepted(
         chat=_TRTLLM_SHARED | _TRTLLM_CHAT,

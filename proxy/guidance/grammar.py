@@ -9,9 +9,12 @@ from typing import Literal, NamedTuple
 
 from proxy.catalog.family import Family
 from proxy.formats.harmony import Harmony
-from proxy.formats.shape import Spellings
+from proxy.formats.shape import CallShape, Spellings
 from proxy.formats.shapes.json import JsonCalls
 from proxy.formats.shapes.named_json import NamedJsonCalls
+from proxy.formats.xtml import Xtml
+from proxy.guidance import tagged_calls
+from proxy.guidance.tagged_calls import StyledShape, Version, style_of
 from proxy.guidance.tags import (
     Format,
     after_optional,
@@ -40,25 +43,71 @@ class Calls(NamedTuple):
     forced: bool  # the answer is calls and nothing else
     many: bool
     reasoning: Literal["open", "may_open", "none"]  # where the grammar starts
+    answer: JsonObject | None = None  # the schema of the answer that may come in place of calls
+    xgrammar: Version | None = None  # the engine's, if it is known
 
 
-def covers(family: Family) -> bool:
+def covers(family: Family, xgrammar: Version | None = None) -> bool:
+    """Whether a grammar can hold the family's calls to their schemas, in that version of xgrammar."""
+    if style := style_of(family.calls):
+        return xgrammar is None or xgrammar >= style.since
     if family.channels:
         return isinstance(family.channels, Harmony)
     return isinstance(family.calls, _JsonShape)
 
 
 def reply_format(family: Family, calls: Calls) -> Format:
-    """For a family that `covers` accepts."""
+    """For a family that `covers` accepts. With an answer's schema, also for any other that has calls."""
+    if not covers(family, calls.xgrammar):
+        assert family.calls
+        return _after_reasoning(family, _calls_or_answer(family, _any_calls(family.calls), calls), calls)
     if isinstance(family.channels, Harmony):
         return _harmony(family.channels, calls)
+    if isinstance(family.calls, StyledShape):
+        return _after_reasoning(family, _styled(family, family.calls, calls), calls)
     shapes = _shapes(family)
     units = [(shape, _units(shape, calls)) for shape in shapes]
-    if calls.forced:
-        answer = either(*(_forced(shape, own, calls.many) for shape, own in units))
+    if calls.forced or calls.answer is not None:
+        made = either(*(_forced(shape, own, calls) for shape, own in units))
+        answer = _calls_or_answer(family, made, calls)
     else:
         answer = _free([unit for _, own in units for unit in own], shapes, calls)
     return _after_reasoning(family, answer, calls)
+
+
+def _styled(family: Family, shape: StyledShape, calls: Calls) -> Format:
+    if calls.forced or calls.answer is not None:
+        made = tagged_calls.only_calls(shape, calls.tools, calls.many)
+        return _calls_or_answer(family, sequence(_BREAKS, made), calls)
+    units = tagged_calls.units(shape, calls.tools, calls.many)
+    opener, trigger = shape.openers[0], tagged_calls.trigger(shape)
+    # Any other way to open a call would slip past the grammar.
+    excludes = [*shape.openers[1:]] if shape.control_tokens else []
+    excludes += [opener + shape.call_open[0]] if trigger != opener else []
+    # A reply in elements goes on after its section, to close the message.
+    return triggered([trigger], units, excludes, many=calls.many or family.channels is not None)
+
+
+def _any_calls(shape: CallShape) -> Format:
+    """Without a grammar for the calls, only their opener is held to."""
+    return sequence(_BREAKS, shape.openers[0], regex(r"[^\x00]*"))
+
+
+def _calls_or_answer(family: Family, made: Format, calls: Calls) -> Format:
+    answer = None if calls.answer is None else json_value(calls.answer)
+    if isinstance(family.channels, Xtml):
+        return _in_elements(family.channels, made, answer)
+    return made if answer is None else either(made, sequence(_BREAKS, answer))
+
+
+def _in_elements(marks: Xtml, made: Format, answer: Format | None) -> Format:
+    """The prompt may have opened the response, and the model closes it before its calls."""
+    opens, closes, ends = (
+        regex(f"({_escape(marker + name + marks.sep)})?")
+        for marker, name in ((marks.open, "response"), (marks.close, "response"), (marks.close, "message"))
+    )
+    rest = sequence(closes, made)
+    return sequence(opens, rest if answer is None else either(rest, sequence(answer, closes)), ends)
 
 
 def _shapes(family: Family) -> list[_JsonShape]:
@@ -72,12 +121,13 @@ def _is_unmarked(shape: _JsonShape) -> bool:
 
 def _after_reasoning(family: Family, answer: Format, calls: Calls) -> Format:
     span, enders = family.reasoning, family.markup.ends_reasoning if family.markup else ()
+    is_free = not calls.forced and calls.answer is None
     # A control token ends the reasoning and opens a call, so to the grammar reasoning is more free text.
-    if span is None or calls.reasoning == "none" or (enders and not calls.forced):
+    if span is None or calls.reasoning == "none" or (enders and is_free):
         return answer
     # Optional even when it is open: an engine may have changed the template's default.
     thought = tag("" if calls.reasoning == "open" else span.open, any_text(enders), span.close)
-    return after_optional(sequence(thought, _BREAKS if calls.forced else ""), answer)
+    return after_optional(sequence(thought, "" if is_free else _BREAKS), answer)
 
 
 def _units(shape: _JsonShape, calls: Calls) -> list[Format]:
@@ -114,10 +164,12 @@ def _call_object(shape: JsonCalls, name: str, schema: JsonObject, before: str, a
     return tag(before + header, sequence(json_value(schema), own_id), "}" + after)
 
 
-def _forced(shape: _JsonShape, units: list[Format], many: bool) -> Format:
+def _forced(shape: _JsonShape, units: list[Format], calls: Calls) -> Format:
     is_whole = bool(shape.section_open) or (isinstance(shape, JsonCalls) and shape.listed)
-    marker = regex(f"({_escape(shape.call_open[0])})?") if _is_unmarked(shape) and shape.call_open else ""
-    return sequence(marker, series(units, shape.separator, many=many and not is_whole))
+    marker: Format | str = _first(shape.call_open) if _is_unmarked(shape) else ""
+    if marker and calls.answer is None:  # beside a JSON answer, only the marker tells a call from it
+        marker = regex(f"({_escape(shape.call_open[0])})?")
+    return sequence(marker, series(units, shape.separator, many=calls.many and not is_whole))
 
 
 def _free(units: list[Format], shapes: list[_JsonShape], calls: Calls) -> Format:
@@ -146,8 +198,12 @@ def _harmony(marks: Harmony, calls: Calls) -> Format:
         for name, schema in calls.tools.items()
     ]
     analysis = tag(f"{marks.channel}analysis{marks.message}", any_text(), marks.end)
+    call = sequence(regex(f"{start}({channel}commentary)?"), either(*tags))
     if calls.forced:
-        return after_optional(analysis, sequence(regex(f"{start}({channel}commentary)?"), either(*tags)))
+        return after_optional(analysis, call)
+    if calls.answer is not None:
+        final = f"({start}{channel}final( ?{_escape(marks.constrain)}json)?{_escape(marks.message)})?"
+        return after_optional(analysis, either(call, sequence(regex(final), json_value(calls.answer))))
     return after_optional(analysis, triggered([recipient], tags, many=False))
 
 

@@ -15,7 +15,13 @@ def sequence(*parts: Format | str) -> Format:
 
 
 def either(*options: Format) -> Format:
-    return options[0] if len(options) == 1 else {"type": "or", "elements": list(options)}
+    if len(options) == 1:
+        return options[0]
+    if any(map(_is_open_ended, options)):  # xgrammar 0.1.32 wants that of all the options, or of none
+        options = tuple(
+            each if _is_open_ended(each) else series([tag("", each)], "", many=False) for each in options
+        )
+    return {"type": "or", "elements": list(options)}
 
 
 def regex(pattern: str) -> Format:
@@ -59,6 +65,12 @@ def triggered(triggers: list[str], tags: list[Format], excludes: Iterable[str] =
         "excludes": list(excludes),
         "stop_after_first": not many,
     }
+
+
+def _is_open_ended(part: Format) -> bool:
+    if part["type"] in ("sequence", "or"):
+        return _is_open_ended(part["elements"][-1])
+    return part["type"] in ("any_text", "triggered_tags", "tags_with_separator")
 
 
 def _format(part: Format | str) -> Format:

@@ -50,11 +50,14 @@ def read_conversation(body: JsonObject, turn: Turn) -> Conversation:
     continues = bool(optional(body, "continue_final_message", bool)) and last.get("role") == "assistant"
     if continues and last.get("tool_calls"):
         raise bad_field("continue_final_message", "cannot continue a message that has tool calls")
+    answer_format = body.get("response_format")
+    if answer_format and answer_format.get("type") == "structural_tag":
+        answer_format = turn.answer_format
     return Conversation(
         messages=messages,
         tools=body.get("tools") or [],
         options=options,
-        response_format=body.get("response_format") if turn.constraint == "json" else None,
+        response_format=answer_format if turn.constraint == "json" else None,
         turn=turn,
         opens_reply=not continues and optional(body, "add_generation_prompt", bool) is not False,
         continues=continues,

@@ -2,12 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from proxy.catalog.target import Target
 from proxy.request.turn import Turn
-from proxy.rewrites.guided_calls import Outcome
 from proxy.rewrites.history import History
 from proxy.wire.jsonio import JsonObject
+
+# What became of a grammar that was due.
+Outcome = Literal[
+    "guided",
+    "partial",
+    "caller_constraint",
+    "left_to_engine",
+    "unsupported_profile",
+    "unsupported_engine",
+    "unsupported_schema",
+    "refused",
+]
 
 
 @dataclass(slots=True)

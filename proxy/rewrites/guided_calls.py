@@ -1,27 +1,17 @@
 """The rewrite that asks the engine for valid calls, and says what became of a grammar that was due."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from proxy.guidance import grammar
 from proxy.guidance.fitting import ANY_OBJECT, fit
+from proxy.rewrites.answer_schema import read_answer_schema, remove_constraint
+from proxy.rewrites.draft import Draft, Outcome
+from proxy.wire.jsonio import JsonObject
 
-if TYPE_CHECKING:
-    from proxy.rewrites.draft import Draft
-
-Outcome = Literal[
-    "guided",
-    "partial",
-    "caller_constraint",
-    "left_to_engine",
-    "unsupported_profile",
-    "unsupported_engine",
-    "unsupported_schema",
-    "refused",
-]
 SENT: tuple[Outcome, ...] = ("guided", "partial")
 
 
-def guided_calls(draft: "Draft") -> bool:
+def guided_calls(draft: Draft) -> bool:
     """A forced call becomes part of the grammar, since engines refuse one beside a constraint."""
     turn = draft.turn
     if draft.guided_calls == "off" or not turn.allows_calls:
@@ -32,17 +22,20 @@ def guided_calls(draft: "Draft") -> bool:
         tool["function"]["name"] for tool in offered if (tool.get("function") or {}).get("strict") is True
     }
     due = [name for name in names if name in strict or draft.guided_calls == "always"]
-    if not due:
+    answer = _answer_beside_calls(draft)
+    if not due and answer is None:
         return False
-    draft.guidance = _obstacle(draft, offered)
+    draft.guidance = _obstacle(draft, offered, answer is not None)
     if draft.guidance:
         return False
     fitted = {name: found for name in due if (found := fit(turn.tools[name]))}
     # A forced call has a schema without this grammar too: the engine's own, or that of `tool_choice`.
-    if not fitted or (turn.forces_call and len(fitted) < len(due)):
+    if not (fitted or answer is not None) or (turn.forces_call and len(fitted) < len(due)):
         draft.guidance = "unsupported_schema"
         return False
     is_complete = len(fitted) == len(due) and all(each.complete for each in fitted.values())
+    xgrammar = draft.target.dialect.xgrammar
+    is_complete &= not due or grammar.covers(turn.family, xgrammar)
     draft.guidance = "guided" if is_complete else "partial"
 
     calls = grammar.Calls(
@@ -50,7 +43,12 @@ def guided_calls(draft: "Draft") -> bool:
         forced=turn.forces_call,
         many=turn.parallel_calls and turn.named_tool is None,
         reasoning=_reasoning(draft),
+        answer=answer,
+        xgrammar=xgrammar,
     )
+    if answer is not None:
+        turn.answer_format = draft.body.get("response_format")
+        remove_constraint(draft.body)
     draft.body["response_format"] = {
         "type": "structural_tag",
         "format": grammar.reply_format(turn.family, calls),
@@ -60,25 +58,36 @@ def guided_calls(draft: "Draft") -> bool:
     return True
 
 
-def _offered(draft: "Draft") -> list[Any]:
+def _answer_beside_calls(draft: Draft) -> JsonObject | None:
+    """The caller's schema for the answer, if the model may make calls instead."""
+    turn = draft.turn
+    if turn.constraint != "json" or turn.forces_call:
+        return None
+    return read_answer_schema(draft.body) if draft.target.parses_calls or draft.fixers_read_calls else None
+
+
+def _offered(draft: Draft) -> list[Any]:
     lists = (draft.body.get("tools") or (), *(tools for _, tools in draft.history.declared_tools))
     return [tool for tools in lists for tool in tools]
 
 
-def _reasoning(draft: "Draft") -> Literal["open", "may_open", "none"]:
+def _reasoning(draft: Draft) -> Literal["open", "may_open", "none"]:
     turn, target = draft.turn, draft.target
     if not turn.starts_in_reasoning:
         return "may_open" if turn.family.reasons(turn.thinking) else "none"
     return "none" if target.splits_reasoning and target.dialect.grammar_waits_for_reasoning else "open"
 
 
-def _obstacle(draft: "Draft", offered: list[Any]) -> Outcome | None:
+def _obstacle(draft: Draft, offered: list[Any], has_answer: bool) -> Outcome | None:
     body, turn, target = draft.body, draft.turn, draft.target
-    if turn.constraint or body.get("continue_final_message"):  # a prefill may end inside a call
+    # A prefill may end inside a call.
+    if (turn.constraint and not has_answer) or body.get("continue_final_message"):
         return "caller_constraint"
-    if not grammar.covers(turn.family):
+    needs_only_opener = has_answer and turn.family.calls is not None
+    if not (needs_only_opener or grammar.covers(turn.family)):
         return "unsupported_profile"
-    if not target.dialect.takes_structural_tag:
+    has_style = needs_only_opener or grammar.covers(turn.family, target.dialect.xgrammar)
+    if not (target.dialect.takes_structural_tag and has_style):
         return "unsupported_engine"
     is_other_choice = turn.tool_choice == "auto" and type(body.get("tool_choice")) is dict
     if is_other_choice or (turn.forces_call and (target.parses_calls or not draft.fixers_read_calls)):

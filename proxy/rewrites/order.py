@@ -1,6 +1,7 @@
 """Every rewrite, by the name that --disable-rewrite takes, in the order in which they run."""
 
 from proxy.rewrites import constraints, decoding, ids, messages, nvext, prefill, strict, thinking, tools
+from proxy.rewrites.answer_schema import answer_schema
 from proxy.rewrites.draft import Rewrite
 from proxy.rewrites.guided_calls import guided_calls
 
@@ -14,6 +15,7 @@ _FOR_THE_MODEL: dict[str, Rewrite] = {
     "image_urls": messages.image_urls,
     "system_messages": messages.system_messages,
     "thinking": thinking.thinking,
+    "answer_schema": answer_schema,
     "eos_ids": decoding.eos_ids,
 }
 

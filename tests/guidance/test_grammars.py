@@ -7,8 +7,9 @@ import pytest
 
 from proxy.catalog.families import FAMILIES
 from proxy.guidance.grammar import covers
-from tests.guidance.asking import WRITERS, asking, profile_of, rewritten, tool, written
+from tests.guidance.asking import PORT, WRITERS, asking, profile_of, rewritten, tool, written
 from tests.guidance.matching import Grammar
+from tests.guidance.test_tagged_calls import TAGGED
 from tests.support import wire
 from tests.support.offline import new_reply
 
@@ -35,8 +36,10 @@ def read_back(form, text, **fields):
     return answer, [(name, json.loads(arguments)) for name, arguments in answer.calls], record
 
 
-def test_every_covered_profile_is_tested_here():
-    assert {name for name, family in FAMILIES.items() if covers(family)} == set(map(profile_of, WRITERS))
+def test_every_covered_shape_is_tested_here():
+    covered = {type(family.channels or family.calls) for family in FAMILIES.values() if covers(family)}
+    tested = [FAMILIES[name] for name in (*map(profile_of, WRITERS), *TAGGED)]
+    assert covered == {type(family.channels or family.calls) for family in tested}
 
 
 @every_form
@@ -141,6 +144,22 @@ def test_a_forced_call_leaves_room_for_reasoning_where_the_grammar_covers_it(
     grammar = grammar_for("kimi-k2.5", facts=facts, tool_choice="required", thinking=thinking)
     assert grammar.allows(written("kimi-k2", GOOD))
     assert grammar.allows(written("kimi-k2.5", GOOD)) == covers_reasoning
+
+
+@every_form
+def test_beside_an_answer_schema_a_reply_is_calls_or_that_answer(form):
+    fields = {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": PORT}}}
+    grammar = grammar_for(form, tool("tides_2", strict=False), **fields)
+    start = WRITERS[form][0].format("Hm.") + ("<|channel|>final<|message|>" if "gpt-oss" in form else "")
+    assert [grammar.allows(start + text) for text in ('{"port": "Oban"}', "{}", "Oban.")] == [
+        True,
+        False,
+        False,
+    ]
+    assert read_back(form, start + '{"port": "Oban"}', **fields)[0].content == '{"port": "Oban"}'
+    if form != "llama3":  # there, a call with no marker would be the answer
+        assert grammar.allows(written(form, LOOSE))
+        assert read_back(form, written(form, LOOSE), **fields)[1] == [LOOSE]
 
 
 @every_form

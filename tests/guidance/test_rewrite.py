@@ -2,8 +2,6 @@
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
-from proxy.guidance.grammar import covers
 from proxy.rewrites.guided_calls import Outcome
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
@@ -26,16 +24,16 @@ OFF, ALWAYS = ({"settings": {"guided_calls": mode}} for mode in ("off", "always"
         (asking(), {"settings": {"disable_rewrite": ("guided_calls",)}}, None),
         (asking(tool_choice="none"), ALWAYS, None),
         (asking(tool(strict=False), tool("other"), tool_choice=NAMED), {}, None),
-        (asking(response_format={"type": "json_object"}), {}, "caller_constraint"),
         (asking(response_format={"type": "structural_tag", "format": {}}), {}, "caller_constraint"),
         (asking(response_format={"type": "lark"}), {}, "caller_constraint"),
         (asking(regex="a"), {"engine": "vllm"}, "caller_constraint"),
         (asking(ebnf="a", tool_choice="required"), {}, "caller_constraint"),
-        (asking(guided_json={"type": "object"}), {}, "caller_constraint"),
+        (asking(guided_json="{"), {}, "caller_constraint"),
         (asking(continue_final_message=True), {}, "caller_constraint"),
         (asking(tool_choice="required"), {"parses_calls": True}, "left_to_engine"),
         (asking(tool_choice={"type": "allowed_tools"}), {}, "left_to_engine"),
-        (asking(), {"profile": "glm-4.5"}, "unsupported_profile"),
+        (asking(), {"profile": "llama4"}, "unsupported_profile"),
+        (asking(), {"profile": "glm-4.5", "engine": "trtllm"}, "unsupported_engine"),
         (asking(), {"profile": "generic"}, "unsupported_profile"),
         (asking(), {"engine": "generic"}, "unsupported_engine"),
         (asking(FOREIGN, LOOSE), {}, "unsupported_schema"),
@@ -101,13 +99,15 @@ def test_junk_anywhere_gives_a_400_or_a_request(engine):
     assert outcomes >= {400, None, "partial", "unsupported_schema"}
 
 
-def test_the_docs_name_every_outcome_and_say_which_profiles_are_covered():
+def test_the_docs_name_every_outcome():
     page = (ROOT / "docs/guided-calls.md").read_text()
     assert [outcome for outcome in Outcome.__args__ if f"| `{outcome}` |" not in page] == []
-    rows = {row.split("|")[1].strip(): row for row in page.splitlines() if row.startswith("|")}
-    wrong = [
-        name
-        for name, family in FAMILIES.items()
-        if f"`{name}`" not in rows["Yes" if covers(family) else "No"]
-    ]
-    assert wrong == []
+
+
+@pytest.mark.parametrize("fields", [{"guided_json": "{}"}, {"response_format": {"type": "json_object"}}])
+def test_an_answer_schema_leaves_the_tools_callable(fields):
+    either = rewritten(asking(LOOSE, **fields))
+    assert (either.body["response_format"]["type"], either.turn.constraint) == ("structural_tag", "json")
+    assert "guided_json" not in either.body
+    forced = rewritten(asking(LOOSE, tool_choice="required", **fields))
+    assert forced.body == rewritten(asking(LOOSE, tool_choice="required")).body
