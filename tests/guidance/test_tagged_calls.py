@@ -19,6 +19,8 @@ TAGGED = {
     "glm-4.7": ("Hm.</think>{}{}", writers.glm_compact),
     "minimax-m2": ("Hm.</think>\n{}{}", writers.minimax),
     "deepseek-v3.2": ("Hm.</think>\n\n{}{}", writers.dsml("function_calls")),
+    "deepseek-v4": ("Hm.</think>\n\n{}{}", writers.dsml("tool_calls")),
+    "deepseek-v4.1": ("Hm.</think>\n\n{}{}", writers.dsml("calls", " ")),
     "kimi-k3": ("Hm." + _K3, writers.k3),
     "gemma4": ("<|channel>thought\nHm.<channel|>{}{}", writers.gemma),
 }

@@ -44,11 +44,11 @@ def test_the_interface_only_gains_optional_parameters():
 
 
 def as_released(value, released):
-    """The fields that the release had. A list of spellings or leaks may have grown at its end."""
+    """The fields that the release had. A list of spellings or leaks may have grown, or changed its order."""
     if isinstance(released, dict) and "class" in released:
         kept = {key: as_released(getattr(value, key), released[key]) for key in released if key != "class"}
         return {"class": type(value).__name__, **kept}
-    return list(value[: len(released)]) if isinstance(value, tuple) else value
+    return [each for each in released if each in value] if isinstance(value, tuple) else value
 
 
 def test_the_profiles_keep_their_values():
