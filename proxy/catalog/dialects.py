@@ -49,6 +49,7 @@ class Dialect:
     # It renders the history without a continued message, and then appends that message's text.
     prefills_after_generation_prompt: bool = False
     xgrammar: tuple[int, ...] | None = None  # its oldest possible version; None tries every style
+    cuts_failed_streams: bool = False  # so only a reply that is not streamed tells the error
 
 
 # llama.cpp's /props holds the model's path and template.
@@ -120,6 +121,7 @@ TRTLLM = Dialect(
     efforts={"none": None, "off": None, "minimal": "low", "xhigh": "high", "ultra": "high", "max": "high"},
     takes_required=False,
     xgrammar=(0, 1, 32),
+    cuts_failed_streams=True,
     takes_structural_tag=True,
     accepted=Accepted(
         chat=_TRTLLM_SHARED | _TRTLLM_CHAT,

@@ -3,9 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from proxy.catalog.dialects import Dialect
 from proxy.catalog.family import Family
+
+
+class Refusal(NamedTuple):
+    """An optional field that an engine refused."""
+
+    name: str  # its path with dots, or that of an object, for all the fields in it
+    value: Any = None  # the only one refused; None stands for every value
+
+    def covers(self, name: str, value: Any) -> bool:
+        is_named = name == self.name or name.startswith(f"{self.name}.")
+        return is_named and (self.value is None or self.value == value)
 
 
 @dataclass(frozen=True)
@@ -20,3 +32,4 @@ class Target:
     # Why each of "engine", "profile", "parsers" and "model_dir" was chosen.
     reasons: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    refused: list[Refusal] = field(default_factory=list, compare=False)  # it grows as requests show them

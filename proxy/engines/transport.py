@@ -21,7 +21,7 @@ class EngineRequest:
     headers: Headers
     body: bytes | None = None  # None: write `prepared.body`
     prepared: Prepared | None = None  # for a generation that the proxy has read
-    fallback: bytes | None = None  # the client's body, while the engine may still refuse our grammar
+    fallback: bytes | None = None  # the client's body, while the engine may still refuse the request
 
     def let_go(self) -> None:
         """Frees the prompt, once the engine has begun its reply."""

@@ -3,7 +3,7 @@
 Both entry points change the given body in place. For any JSON object they return or raise ApiError.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from proxy.catalog.target import Target
@@ -15,6 +15,7 @@ from proxy.rewrites.draft import Draft, Rewrite
 from proxy.rewrites.history import History, hash_message, read_history
 from proxy.rewrites.ids import check_id, new_engine_id, read_body_id
 from proxy.rewrites.nvext import wanted_fields
+from proxy.rewrites.optional_fields import field_names
 from proxy.rewrites.prefill import read_continuation
 from proxy.rewrites.thinking import read_switch
 from proxy.rewrites.tools import read_tool_choice, read_tools
@@ -41,6 +42,8 @@ class Prepared:
     nvext_fields: frozenset[str] = frozenset()  # those that the reply may show
     message_hashes: list[str] | None = None  # of the messages as the caller sent them
     guidance: str | None = None  # what became of the grammar for its calls, if one was due
+    given: Collection[str] = ()  # the names of the caller's fields
+    target: Target | None = None
 
 
 def prepare_chat(body: JsonObject, target: Target, config: Options, header_id: str | None) -> Prepared:
@@ -95,6 +98,7 @@ def _prepare(
     body_id = read_body_id(body, draft.target.dialect)
     request_id = body_id or check_id(header_id, "X-Request-Id")
     draft.engine_id = new_engine_id(request_id) if request_id else None
+    draft.given = field_names(body)
     draft.nvext_fields = wanted_fields(body)
     draft.guided_calls, draft.disabled_fixers = config.guided_calls, config.disable_fixer
     if config.disable_rewrite:
@@ -108,4 +112,5 @@ def _prepare(
         body, applied, dropped, draft.turn, bool(stream), choices or 1, request_id, body_id, draft.engine_id
     )
     prepared.nvext_fields, prepared.guidance = draft.nvext_fields, draft.guidance
+    prepared.given, prepared.target = draft.given, draft.target
     return prepared

@@ -1,6 +1,6 @@
 """A request on its way through the rewrites."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -34,6 +34,7 @@ class Draft:
     guidance: Outcome | None = None
     dropped: list[str] = field(default_factory=list)
     disabled_fixers: tuple[str, ...] = ()  # no rewrite may rely on one of these
+    given: Collection[str] = ()  # the names of the caller's fields
 
     @property
     def fixers_read_calls(self) -> bool:

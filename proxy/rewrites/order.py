@@ -4,6 +4,7 @@ from proxy.rewrites import constraints, decoding, ids, messages, nvext, prefill,
 from proxy.rewrites.answer_schema import answer_schema
 from proxy.rewrites.draft import Rewrite
 from proxy.rewrites.guided_calls import guided_calls
+from proxy.rewrites.optional_fields import refused_fields
 
 # What the model and its template need, whichever engine runs them.
 _FOR_THE_MODEL: dict[str, Rewrite] = {
@@ -19,7 +20,7 @@ _FOR_THE_MODEL: dict[str, Rewrite] = {
     "eos_ids": decoding.eos_ids,
 }
 
-# The engine's spelling. strict_fields comes last, so that it sees what the others added.
+# The engine's spelling. The last two remove fields, so they must see what the others added.
 _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "request_id": ids.request_id,
     "history_reasoning": messages.history_reasoning,
@@ -33,10 +34,12 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "guided_calls": guided_calls,
     "nvext_fields": nvext.nvext_fields,
     "strict_fields": strict.strict_chat,
+    "refused_fields": refused_fields,
 }
 
 CHAT = _FOR_THE_MODEL | _FOR_THE_ENGINE
 
 COMPLETION = {name: CHAT[name] for name in ("eos_ids", "request_id", "regex", "nvext_fields")} | {
-    "strict_fields": strict.strict_completion
+    "strict_fields": strict.strict_completion,
+    "refused_fields": refused_fields,
 }

@@ -4,14 +4,10 @@ from collections.abc import Mapping, Set
 from typing import Any
 
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.optional_fields import NO_LOSS
 from proxy.wire.fields import optional, put, remove
 from proxy.wire.jsonio import JsonObject
 
-# The proxy honours the first row itself. The second never changes a reply.
-_NO_LOSS = frozenset(
-    {"request_id", "nvext", "parallel_tool_calls", "separate_reasoning", "include_reasoning"}
-    | {"metadata", "store", "service_tier", "prompt_cache_key", "safety_identifier", "cache_control"}
-)
 _HONOURED_BY = {
     "parallel_tool_calls": "call_shape",
     "separate_reasoning": "reasoning",
@@ -66,7 +62,7 @@ def _keep(source: Any, allowed: Set[str], parent: str, dropped: list[str]) -> bo
         return False
     refused = [key for key, value in source.items() if value is None or key not in allowed]
     for key in refused:
-        if source.pop(key) is not None and key not in _NO_LOSS:
+        if source.pop(key) is not None and key not in NO_LOSS:
             dropped.append(parent + key)
     return bool(refused)
 

@@ -1,7 +1,7 @@
 """The routes that the proxy reads: a request is rewritten and its reply repaired, or both only observed."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 from aiohttp import web
@@ -14,13 +14,13 @@ from proxy.relay.intake import parse_object, take_in
 from proxy.relay.reply import Reply
 from proxy.request.record import FIRST_ATTEMPT, Record
 from proxy.rewrites import Prepared
-from proxy.rewrites.guided_calls import SENT
 from proxy.server import headers
 from proxy.server.attempts import Configs, Plan, next_attempt, note_refusal
 from proxy.server.bodies import json_response
 from proxy.server.engine_client import EngineClient, respond
 from proxy.server.exchange import RawExchange
 from proxy.server.observed_exchange import ObservedExchange
+from proxy.server.refit import Refit
 from proxy.server.repaired_exchange import RepairedExchange
 from proxy.server.response_writer import ResponseWriter
 from proxy.wire.errors import ApiError
@@ -39,6 +39,7 @@ class ClientRequest:
     api: Api
     trace: Trace | None
     writer: ResponseWriter | None = None  # made for the first attempt
+    refit: Refit = field(default_factory=Refit)
 
 
 class ApiHandler:
@@ -67,7 +68,9 @@ class ApiHandler:
                 )
             finally:
                 note_refusal(plan, exchange.began, asked.record)
-            following = next_attempt(outcome, sent.fallback, configs, asked.record.stream)
+                if asked.refit.refused and exchange.began:
+                    asked.refit.confirm(sent.prepared)
+            following = next_attempt(outcome, plan, sent, asked.refit, configs)
             if following is None:
                 return respond(exchange, outcome)
             plan = following
@@ -101,10 +104,12 @@ class ApiHandler:
         if trace:
             trace.from_engine = Transcript()
         prepared, body, reply = await self._take_in(asked, raw, plan.config)
+        if asked.refit.changes:
+            body = asked.refit.apply(prepared)
         sent = self._engine_request(asked, prepared, body)
+        sent.fallback = raw
         if prepared.guidance:
             asked.record.guidance = prepared.guidance
-            sent.fallback = raw if prepared.guidance in SENT else None
         if asked.writer is None:
             asked.writer = self._engine_client.writer(asked.request, trace.to_client if trace else None)
         return sent, RepairedExchange(asked.writer, asked.record, reply, None if trace else sent)

@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from proxy.config import Config
+from proxy.engines.transport import EngineRequest
 from proxy.guidance import refusal
 from proxy.request.record import Record
+from proxy.rewrites.guided_calls import SENT
 from proxy.server.exchange import Outcome
+from proxy.server.refit import Refit
 
 GRAMMAR_REFUSED = "grammar_refused"
 
@@ -32,13 +35,19 @@ class Plan:
     cause_is_certain: bool = True  # False when the last error only suggested it
 
 
-def next_attempt(outcome: Outcome, fallback: bytes | None, configs: Configs, stream: bool) -> Plan | None:
-    """`fallback` is the client's body, if the last attempt added a grammar to it."""
-    error = outcome.error
-    if error is None or fallback is None or outcome.engine_began or outcome.response_opened:
+def next_attempt(
+    outcome: Outcome, plan: Plan, sent: EngineRequest, refit: Refit, configs: Configs
+) -> Plan | None:
+    """`plan` and `sent` are those of the attempt that ended."""
+    error, prepared, raw = outcome.error, sent.prepared, sent.fallback
+    if error is None or prepared is None or raw is None or outcome.engine_began or outcome.response_opened:
         return None
-    if refusal.may_refuse_grammar(error, outcome.engine_status, stream):
-        return Plan(GRAMMAR_REFUSED, configs.unguided, fallback, refusal.names_grammar(error))
+    if cause := refit.learn(error, outcome.engine_status, prepared):
+        return Plan(cause, plan.config, raw)
+    if prepared.guidance in SENT and refusal.may_refuse_grammar(
+        error, outcome.engine_status, prepared.stream
+    ):
+        return Plan(GRAMMAR_REFUSED, configs.unguided, raw, refusal.names_grammar(error))
     return None
 
 

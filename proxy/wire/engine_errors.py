@@ -12,7 +12,8 @@ CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"  # the code that agents comp
 _OVERLONG = re.compile(
     r"maximum context length|context[ _]length[ _]exceeded|exceeds the available context"
     r"|longer than the (model's context|maximum model) length|exceeds the maximum allowed length"
-    r"|(prompt|input)[ _](token )?len(gth)?\b.{0,120}\bexceed|prompt is too long",
+    r"|(prompt|input)[ _](token )?len(gth)?\b.{0,120}\bexceed|prompt is too long"
+    r"|context length is only|`?default_max_tokens`? (\(-?\d+\) )?(must|should) be greater than 0",
     re.IGNORECASE,
 )
 # Pydantic's messages go on to quote the request.

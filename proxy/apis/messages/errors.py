@@ -1,8 +1,7 @@
 """Errors in Anthropic's shape."""
 
-import re
-
 from proxy.wire import jsonio
+from proxy.wire.context_errors import read_sizes
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.wire.errors import ApiError
 
@@ -19,17 +18,6 @@ _TYPES = {
     529: "overloaded_error",
 }
 
-# Where the engines put each number when they refuse a long prompt.
-_LIMIT = re.compile(
-    r"(?:(?:context|allowed|model) (?:length|size)|max_(?:seq|input)_len|max_num_tokens)(?: is| of)? \(?(\d+)"
-)
-_PROMPT = re.compile(
-    r"(\d+) (?:input tokens|tokens from the input|in the messages)"
-    r"|(?:input|prompt|request)(?: length)? \((?:length )?(\d+)|(?:resulted in|prompt has) (\d+)",
-    re.IGNORECASE,
-)
-_OUTPUT = re.compile(r"(\d+) (?:output tokens|(?:tokens for|in) the completion)|too large: (\d+)")
-
 
 def error_body(error: ApiError) -> bytes:
     kind = _TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
@@ -39,14 +27,9 @@ def error_body(error: ApiError) -> bytes:
 
 def _too_long(message: str) -> str:
     """Agents know these words, and read from the numbers how far to compact or to lower `max_tokens`."""
-    limit, prompt, output = (_number(pattern, message) for pattern in (_LIMIT, _PROMPT, _OUTPUT))
+    limit, prompt, output = read_sizes(message)
     if prompt > limit > 0:
         message = f"{prompt} tokens > {limit} maximum"
     elif prompt and prompt + output > limit > 0:
         message = f"input length and `max_tokens` exceed context limit: {prompt} + {output} > {limit}"
     return message if message.startswith("prompt is too long") else f"prompt is too long: {message}"
-
-
-def _number(pattern: re.Pattern[str], message: str) -> int:
-    match = pattern.search(message)
-    return int(match[match.lastindex or 0]) if match else 0

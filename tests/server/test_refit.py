@@ -1,0 +1,152 @@
+"""Requests that the engine refuses before any output, and that are changed and sent again."""
+
+import json
+
+import pytest
+
+from proxy.catalog.dialects import VLLM
+from proxy.catalog.families import GENERIC
+from proxy.catalog.target import Refusal, Target
+from proxy.server.refused_fields import find_refused, remember
+from proxy.server.token_limit import ENGINES_CHOICE, lower_limit
+from proxy.wire import engine_errors
+from tests.rewrites.builders import tool
+from tests.support import wire
+
+KWARGS = "chat_template_kwargs"
+UNKNOWN = "[{{'type': 'extra_forbidden', 'loc': ('body', '{}'), 'input': 1}}]".format
+
+
+def error(message, status=400):
+    return engine_errors.from_doc({"message": message}, status)
+
+
+def refusing(engine, objection):
+    """`objection` gives the message for a body that it refuses."""
+    usual = engine.routes["/v1/chat/completions"]
+
+    @engine.on_chat
+    async def answer(asked):
+        if message := objection(asked.json):
+            asked.reply({"error": {"message": message}}, 400)
+        else:
+            await usual(asked)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_refused_fields_are_left_out_remembered_and_logged_once(engine, start_proxy, logs, stream):
+    unknown = ("skip_special_tokens", "parallel_tool_calls", "strict")
+    refusing(engine, lambda body: next((UNKNOWN(key) for key in unknown if key in json.dumps(body)), None))
+    proxy = await start_proxy(profile="qwen3", guided_calls="off")
+    strict = {"type": "function", "function": tool()["function"] | {"strict": True}}
+    for generations in (4, 5):
+        response = await proxy.chat(stream=stream, parallel_tool_calls=False, tools=[strict])
+        assert (response.status, len(engine.generations)) == (200, generations)
+    assert engine.generations[-1].json["tools"] == [tool()]
+    assert [line["field"].rpartition(".")[2] for line in logs if line["event"] == "field_refused"] == [
+        *unknown
+    ]
+    assert (await proxy.chat(skip_special_tokens=True)).status == 400  # the caller's own is never left out
+
+
+async def test_a_field_is_not_remembered_if_leaving_it_out_did_not_help(engine, start_proxy):
+    refusing(engine, lambda body: "seed" in body and "seed and skip_special_tokens: unknown field")
+    proxy = await start_proxy(profile="qwen3")
+    assert (await proxy.chat(seed=1)).status == 400
+    await proxy.chat()
+    assert ["skip_special_tokens" in each.json for each in engine.generations] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("chat_template is not supported for Mistral tokenizers.", (Refusal(KWARGS), True)),
+        (f"{KWARGS} ['budget_tokens'] are not referenced", (Refusal(f"{KWARGS}.budget_tokens"), True)),
+        ("For thinking, thinking_token_budget needs a parser", (Refusal("thinking_token_budget"), True)),
+        ("thinking_token_budget must be under 5", (Refusal("thinking_token_budget", 9), True)),
+        ("thinking_token_budget is over max_tokens", (Refusal("thinking_token_budget", 9), False)),
+        ("reasoning_effort=max is not supported", (Refusal("reasoning_effort", "max"), True)),
+        (UNKNOWN("top_k"), None),
+        (UNKNOWN("response_format"), None),
+    ],
+)
+def test_what_an_error_refuses(message, expected):
+    own = {"top_k": 1, "max_tokens": 5, "reasoning_effort": "max"}
+    added = {
+        KWARGS: {"thinking": True, "budget_tokens": 9},
+        "thinking_token_budget": 9,
+        "response_format": {},
+    }
+    assert find_refused(error(message), own | added, list(own)) == expected
+
+
+def test_only_the_latest_refusals_are_kept(logs):
+    target = Target(VLLM, GENERIC)
+    for budget in range(40):
+        remember(target, Refusal("thinking_token_budget", budget))
+    assert [each.value for each in target.refused] == list(range(8, 40))
+
+
+CONTEXT = "This model's maximum context length is 8192 tokens"
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        (f"{CONTEXT}. 5000 tokens from the input messages and 9000 tokens for the completion.", 3192),
+        (f"{CONTEXT}. You requested 14000 tokens (5000 in the messages, 9000 in the completion).", 3192),
+        (f"'max_tokens' is too large: 9000. {CONTEXT} and your request has 5000 input tokens", 3192),
+        (
+            "The sum of prompt length (5000.0) and max_tokens (9000) should not exceed max_seq_len (8192)",
+            3192,
+        ),
+        (f"{CONTEXT}. You requested 9000 output tokens with at least 1 input tokens", ENGINES_CHOICE),
+        ("max_tokens=9000 cannot be greater than max_model_len=max_total_tokens=8192.", ENGINES_CHOICE),
+        ("max_completion_tokens is too large: 9000.This model supports at most 8192", ENGINES_CHOICE),
+        (f"{CONTEXT}. 8500 tokens from the input messages and 9000 tokens for the completion.", None),
+        (f"{CONTEXT}. However, your prompt contains at least 8193 input tokens", None),
+        (
+            "`default_max_tokens` (-1) must be greater than 0, max_seq_len (8) - `splited_prompt_len` (9)",
+            None,
+        ),
+        ("min_tokens cannot be greater than max_tokens=9000", None),
+    ],
+)
+def test_each_engines_wording_of_a_limit_that_does_not_fit(message, expected):
+    assert lower_limit(error(message), {"messages": [], "max_tokens": 9000}) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "last_limit"),
+    [
+        ("/v1/chat/completions", {**wire.ASK, "max_completion_tokens": 9000, "stream": True}, None),
+        ("/v1/messages", {**wire.ASK, "max_tokens": 9000}, None),
+        ("/v1/responses", {"input": "Go.", "max_output_tokens": 9000}, None),
+        ("/v1/completions", {"prompt": "Go.", "max_tokens": 9000}, 2048),
+    ],
+)
+async def test_a_limit_is_lowered_on_every_api(engine, proxy, path, fields, last_limit):
+    def limit(body):
+        return body.get("max_completion_tokens") or body.get("max_tokens")
+
+    refusing(engine, lambda body: (limit(body) or 0) > 3000 and f"{CONTEXT}: {limit(body)} output tokens")
+    engine.routes["/v1/completions"] = engine.routes["/v1/chat/completions"]
+    async with proxy.post(path, json=fields) as response:
+        assert (response.status, limit(engine.generations[-1].json)) == (200, last_limit)
+
+
+@pytest.mark.parametrize(("name", "status", "tries"), [("trtllm", 400, 2), ("vllm", 502, 1)])
+async def test_a_cut_stream_is_asked_for_its_error(engine, start_proxy, name, status, tries):
+    @engine.on_chat
+    async def answer(asked):
+        if asked.json["stream"]:
+            asked.begin()
+            asked.writer.close()
+        else:
+            asked.reply(
+                {"object": "error", "message": "`default_max_tokens` (-1) must be greater than 0"}, 400
+            )
+
+    response = await (await start_proxy(engine=name)).chat(stream=True, stream_options={})
+    assert (response.status, len(engine.generations)) == (status, tries)
+    assert (b"context_length_exceeded" in response.data) == (name == "trtllm")
