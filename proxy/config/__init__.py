@@ -156,8 +156,11 @@ class Config(Options):
         int, About(_LIMITS, "The largest request body, also after decompression.", at_least=1)
     ] = 128 << 20
     max_buffered_bytes: Annotated[
-        int, About(_LIMITS, "The sum of the request bodies that one worker holds in memory.", at_least=1)
+        int, About(_LIMITS, "The sum of the bodies and tool schemas that one worker holds.", at_least=1)
     ] = 384 << 20
+    max_reply_bytes: Annotated[int, About(_LIMITS, "The largest reply that is not streamed.", at_least=1)] = (
+        256 << 20
+    )
     max_event_bytes: Annotated[
         int, About(_LIMITS, "The largest event in an engine's stream.", at_least=1)
     ] = Options.max_event_bytes
@@ -173,6 +176,10 @@ class Config(Options):
     keep_alive_secs: Annotated[
         float, About(_LIMITS, "The longest silence in a stream before a keep-alive.", at_least=0.01)
     ] = 10.0
+    engine_idle_timeout_secs: Annotated[
+        float,
+        About(_LIMITS, "Ends a stream with no output for this long, after its first. 0 is off.", at_least=0),
+    ] = 600.0
     drain_timeout_secs: Annotated[
         float, About(_LIMITS, "How long running requests may go on after SIGTERM.", at_least=0)
     ] = 300.0

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from proxy.engines.inflating import Inflating
 from proxy.engines.transport import EngineRequest, Headers, Transport
 from proxy.wire.errors import ApiError
 
@@ -26,7 +27,7 @@ class _Collector:
 async def collect(transport: Transport, request: EngineRequest) -> tuple[int, bytes]:
     """The status and the body. Raises ApiError when there is no complete reply."""
     collector = _Collector()
-    flow = transport.send(request, collector)
+    flow = transport.send(request, Inflating(collector))
     try:
         if error := await collector.ended:
             raise error

@@ -5,13 +5,15 @@ Whatever it speaks to the engine, it hands over what an OpenAI-compatible server
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from proxy.catalog.target import Target
 from proxy.rewrites import Prepared
 from proxy.wire.errors import ApiError
 
 Headers = list[tuple[str, str]]  # names in lower case
+# Of the last discovery. It is incomplete if the engine was too busy or broken to answer a question.
+Standing = Literal["holds", "incomplete", "changed"]
 
 
 @dataclass(slots=True)
@@ -53,6 +55,9 @@ class Receiver(Protocol):
 class Transport(Protocol):
     async def discover(self, authorization: str | None) -> Target:
         """Raises ApiError: 503 while the engine is not up, 401 when it wants a key."""
+
+    async def recheck(self, authorization: str | None) -> Standing:
+        """A cheap look at whether the last discovery is still right. Raises ApiError."""
 
     async def healthy(self, target: Target | None) -> bool:
         """The engine's cheap check."""

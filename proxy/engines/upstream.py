@@ -1,6 +1,8 @@
 """The engine as the server sees it: a transport, and what discovery found at its other end."""
 
 import asyncio
+import time
+from functools import partial
 
 import structlog
 
@@ -14,6 +16,8 @@ from proxy.wire.errors import ApiError
 log = structlog.get_logger()
 
 _RETRY_SECS = 1.0
+_RECHECK_SECS = 2.0
+_LONGEST_BACKOFF_SECS = 60.0  # between discoveries that stay incomplete, since each may generate
 
 
 class Upstream:
@@ -22,44 +26,86 @@ class Upstream:
         self.target: Target | None = None
         key = engine_key(config)
         self._authorization = key and f"Bearer {key}"
-        self._discovering = asyncio.Lock()
+        self._discoveries: dict[str | None, asyncio.Task[Target]] = {}  # those that run, by their key
+        self._backoff_secs = _RETRY_SECS
+        self._complete_after = 0.0
         self._waiting_for: str | None = None
 
     async def discover(self, authorization: str | None = None) -> Target:
         """An engine that guards its info routes is asked with the key of the first request that has one."""
-        async with self._discovering:
-            if self.target is None:
-                self.target = await self.transport.discover(self._authorization or authorization)
-                self._waiting_for = None
-                _announce(self.target)
-            return self.target
+        return self.target or await self._shared_discovery(self._authorization or authorization)
 
     def forget(self) -> None:
         """The engine went away, and may come back with another model."""
         self.target = None
 
     async def watch(self) -> None:
-        """Discovers the engine whenever it comes up, so that no request has to wait for that."""
-        while True:
-            if self.target is None and self._waiting_for != "invalid_api_key":
-                await self._try_discovery()
-            await asyncio.sleep(_RETRY_SECS)
+        """Discovers the engine whenever it comes up or changes, so that no request has to wait for that."""
+        try:
+            while True:
+                if self.target:
+                    await self._recheck()
+                elif self._waiting_for != "invalid_api_key":
+                    await self._try_discovery()
+                await asyncio.sleep(_RECHECK_SECS if self.target else _RETRY_SECS)
+        finally:
+            for discovery in self._discoveries.values():
+                discovery.cancel()
 
     async def healthy(self) -> bool:
         try:
-            return await self.transport.healthy(self.target)
+            is_up = await self.transport.healthy(self.target)
         except ApiError as error:
             if error.code == "engine_unreachable":  # an unready pod gets no request that would notice
                 self.forget()
             return False
+        if is_up and self._waiting_for == "engine_unreachable":  # requests would get a 503
+            await self._try_discovery()
+        return is_up and self._waiting_for != "engine_unreachable"
 
-    async def _try_discovery(self) -> None:
+    async def _shared_discovery(self, authorization: str | None) -> Target:
+        """Those who wait share one result, also a failure, so that none waits for another's turn."""
+        if authorization not in self._discoveries:
+            discovery = self._discoveries[authorization] = asyncio.create_task(self._find(authorization))
+            discovery.add_done_callback(partial(self._discovery_ended, authorization))
+        return await asyncio.shield(self._discoveries[authorization])
+
+    def _discovery_ended(self, authorization: str | None, discovery: asyncio.Task[Target]) -> None:
+        del self._discoveries[authorization]
+        if not discovery.cancelled():
+            discovery.exception()  # or asyncio would log it when nobody waits any more
+
+    async def _find(self, authorization: str | None) -> Target:
+        target = await self.transport.discover(authorization)
+        if target != self.target:
+            _announce(target)
+        self.target, self._waiting_for = target, None
+        return target
+
+    async def _recheck(self) -> None:
         try:
-            await self.discover()
+            standing = await self.transport.recheck(self._authorization)
         except ApiError as error:
-            if error.code != self._waiting_for:
-                log.info("waiting_for_engine", cause=error.message)
-            self._waiting_for = error.code
+            if error.code == "engine_unreachable":
+                self.forget()
+            return
+        if standing == "holds":
+            self._backoff_secs = _RETRY_SECS
+        elif standing == "changed" or time.monotonic() >= self._complete_after:
+            await self._try_discovery(replacing=True)  # requests use the old target meanwhile
+            self._complete_after = time.monotonic() + self._backoff_secs
+            self._backoff_secs = min(2 * self._backoff_secs, _LONGEST_BACKOFF_SECS)
+
+    async def _try_discovery(self, replacing: bool = False) -> None:
+        try:
+            await self._shared_discovery(self._authorization)
+        except ApiError as error:
+            if replacing and error.code == "invalid_api_key":
+                self.forget()  # the next request brings a key
+            if self.target is None:
+                if error.code != self._waiting_for:
+                    log.info("waiting_for_engine", cause=error.message)
+                self._waiting_for = error.code
         except Exception:
             log.exception("discovery_failed")
 

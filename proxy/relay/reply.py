@@ -1,5 +1,7 @@
 """One reply, from the engine's bytes to the client's."""
 
+import re
+from collections.abc import Iterable
 from operator import attrgetter
 
 from proxy.apis.base import Api, Encoder
@@ -21,6 +23,8 @@ from proxy.wire.jsonio import JsonObject
 _FEWEST_EVENTS_FOR_A_LANE = 8
 _MOST_SKIPPED = 256
 _HEADER_KEYS = ("id", "object", "created", "model")
+_INDEX = re.compile(rb'"index": ?([0-9]{1,9})')
+_MOST_CHOICES_TO_TRY = 4  # beyond this, reading the index costs less than trying each envelope
 _is_finished = attrgetter("finished")
 
 
@@ -150,13 +154,17 @@ class Reply:
 
     def _in_known_envelope(self, event: bytes) -> bytes | None:
         self.lane = None
-        for choice in self._choices.values():
+        choices: Iterable[Choice] = self._choices.values()
+        if len(self._choices) > _MOST_CHOICES_TO_TRY:
+            # Only a hint, since a call has an index too: the envelope decides.
+            choices = [*filter(None, map(self._choices.get, map(int, _INDEX.findall(event))))]
+        for choice in choices:
             if (lane := choice.lane) and (out := lane.relay(event)) is not None:
                 if lane.skipped >= _MOST_SKIPPED:
                     choice.catch_up()
                 self.lane = lane
                 return out
-        for choice in self._choices.values():
+        for choice in choices:
             if choice.envelope and (piece := choice.envelope.open(event)):
                 return self._piece(event, piece, choice, choice.envelope)
         return None

@@ -8,6 +8,7 @@ from proxy.server.bodies import Bodies
 from proxy.server.exchange import RawExchange
 from proxy.telemetry.metrics.board import Board
 from proxy.telemetry.metrics.series import count_request
+from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 
 _LONGEST_TICK_SECS = 0.5
@@ -24,6 +25,8 @@ class Activity:
         self.tick_secs = min(_LONGEST_TICK_SECS, config.keep_alive_secs / 4, config.header_timeout_secs / 4)
         self._most_silent_ticks = int(config.keep_alive_secs / self.tick_secs)
         self._most_requests = config.max_concurrent_requests
+        self._idle_timeout_secs = config.engine_idle_timeout_secs
+        self._last_output: dict[RawExchange, tuple[int, float]] = {}  # its token events, and since when
         self._requests = 0
         self._looked_at = time.monotonic()
 
@@ -49,6 +52,7 @@ class Activity:
 
     def tick(self) -> None:
         self._look_for_tokens()
+        self._end_idle_streams()
         for exchange in list(self.exchanges):
             exchange.tick(self._most_silent_ticks)
             if exchange.record.buffered_bytes and exchange.freed_prompt:
@@ -64,6 +68,22 @@ class Activity:
         """Gives each running exchange a well-formed end."""
         for exchange in list(self.exchanges):
             exchange.on_end(ApiError(503, "The server is shutting down.", code="shutting_down"))
+
+    def _end_idle_streams(self) -> None:
+        """Our keep-alives hide a hung engine from the client's own timeout."""
+        known, self._last_output, now = self._last_output, {}, self._looked_at
+        if not self._idle_timeout_secs:
+            return
+        for exchange, events in list(self.exchanges.items()):
+            # While the client does not read, neither does the proxy, so the silence is not the engine's.
+            if not (events and exchange.began) or exchange.writer.backed_up:
+                continue
+            last = known.get(exchange)
+            if last is None or last[0] != events:
+                last = events, now
+            self._last_output[exchange] = last
+            if now - last[1] >= self._idle_timeout_secs:
+                exchange.on_end(engine_errors.went_idle(self._idle_timeout_secs))
 
     def _look_for_tokens(self) -> None:
         """Comparing counts now and then spares each token a look at the clock."""

@@ -55,6 +55,11 @@ class ResponseWriter:
         """What the handler returns."""
         return _WRITTEN[self._reusable]
 
+    @property
+    def backed_up(self) -> bool:
+        """Whether bytes wait for the client to read them."""
+        return not self._socket.is_closing() and self._socket.get_write_buffer_size() > 0
+
     def open(self, status: int, headers: Headers, length: int | None = None) -> None:
         """The head goes out with the next `send`, which saves a system call."""
         self.opened = True

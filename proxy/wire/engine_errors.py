@@ -29,6 +29,10 @@ def broken_reply(problem: str = "ended before it was complete") -> ApiError:
     return ApiError(502, f"The engine's reply {problem}.", code="engine_reply_broken")
 
 
+def went_idle(timeout_secs: float) -> ApiError:
+    return ApiError(504, f"The engine sent no output for {timeout_secs:g} s.", code="engine_idle_timeout")
+
+
 def is_error(doc: JsonObject) -> bool:
     return doc.get("object") == "error" or ("error" in doc and bool(doc["error"]))
 

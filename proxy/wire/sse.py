@@ -6,6 +6,7 @@ DONE = b"data: [DONE]\n\n"
 KEEP_ALIVE = b": keep-alive\n\n"
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+_DATA_LINE = re.compile(rb"(\A\xef\xbb\xbf|[\r\n])data:")
 _CR, _LF = b"\r\n"  # `in` finds a number faster than a string
 _BOM = b"\xef\xbb\xbf"
 
@@ -48,8 +49,14 @@ def payload(event: bytes) -> bytes | None:
 
 def with_payload(event: bytes, data: bytes) -> bytes:
     """The same event with other data; its `event:` and `id:` lines stay."""
-    lines_before = b"" if event[:5] == b"data:" else event[: max(event.find(b"data:"), 0)]
+    lines_before = b"" if event[:5] == b"data:" else _before_data(event)
     return b"%bdata: %b\n\n" % (lines_before, data)
+
+
+def _before_data(event: bytes) -> bytes:
+    """A comment or an id may hold "data:" too, so only the start of a line counts."""
+    found = _DATA_LINE.search(event)
+    return event[: found.end(1)] if found else b""
 
 
 def encode(data: bytes, name: str | None = None) -> bytes:

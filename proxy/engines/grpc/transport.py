@@ -11,7 +11,7 @@ from proxy.engines.grpc.identity import identify, is_healthy
 from proxy.engines.grpc.model import Model, ModelLoader, model_card
 from proxy.engines.grpc.plan import count_tokens, make_plan
 from proxy.engines.grpc.writer import Writer
-from proxy.engines.transport import EngineRequest, Flow, Receiver
+from proxy.engines.transport import EngineRequest, Flow, Receiver, Standing
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
 
@@ -29,6 +29,9 @@ class GrpcTransport:
         metadata = metadata_from([("authorization", authorization)] if authorization else [])
         identity = await identify(self._channel, metadata)
         return (await self._loader.load(identity, metadata)).target
+
+    async def recheck(self, authorization: str | None) -> Standing:
+        return "holds"  # each request checks the model after a new connection
 
     async def healthy(self, target: Target | None) -> bool:
         """Without its tokenizer, an engine is of no use. Raises ApiError."""

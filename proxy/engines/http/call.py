@@ -6,6 +6,7 @@ import httptools
 import structlog
 
 from proxy.engines.http.pool import Connection, Pool
+from proxy.engines.inflating import Inflating
 from proxy.engines.transport import Headers, Receiver
 from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
@@ -16,8 +17,11 @@ log = structlog.get_logger()
 class HttpCall:
     """Sent again only when a reused connection was closed before the engine could read it."""
 
-    def __init__(self, pool: Pool, message: tuple[bytes, bytes], receiver: Receiver) -> None:
+    def __init__(
+        self, pool: Pool, message: tuple[bytes, bytes], receiver: Receiver, inflates: bool = False
+    ) -> None:
         self._pool = pool
+        self._inflates = inflates
         self._message: tuple[bytes, bytes] | None = message  # head and body, until a response begins
         self._head_only = message[0].startswith(b"HEAD ")
         self._receiver: Receiver | None = receiver
@@ -101,6 +105,8 @@ class HttpCall:
             return
         names = dict(headers)
         self._ends_at_close = "content-length" not in names and "transfer-encoding" not in names
+        if self._inflates and "content-encoding" in names:
+            self._receiver = Inflating(self._receiver)
         self._receiver.on_head(self._status, headers)
         if self._head_only:  # the parser would wait for a body
             self._end(None)

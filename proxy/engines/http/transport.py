@@ -12,13 +12,15 @@ from proxy.engines.discovery import discover
 from proxy.engines.http.call import HttpCall
 from proxy.engines.http.counting import count_prompt_tokens
 from proxy.engines.http.pool import Pool
-from proxy.engines.transport import EngineRequest, Flow, Headers, Receiver
+from proxy.engines.transport import EngineRequest, Flow, Headers, Receiver, Standing
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 
 _HEALTH_PATHS = ("/ready", "/health", "/v1/models")  # for an engine that is not yet known
 _ASK_SECS = 10.0
+_TRY_LATER = frozenset({408, 425, 429, *range(500, 600)} - {501})
+_MODEL_KEYS = ("id", "root", "owned_by", "max_model_len")  # `created` changes with each answer
 
 
 class HttpTransport:
@@ -29,6 +31,8 @@ class HttpTransport:
         self._host = url.netloc.rpartition("@")[2]
         self._base_path = url.path.rstrip("/")
         self._pool = Pool(url.hostname or "", url.port or (443 if tls else 80), tls)
+        self._listed: list[list[Any]] = []  # the models at the last discovery
+        self._unanswered = False
 
     def send(self, request: EngineRequest, receiver: Receiver) -> Flow:
         body = request.body
@@ -38,26 +42,48 @@ class HttpTransport:
         lines += [f"{name}: {value}" for name, value in request.headers]
         if body or request.method not in ("GET", "HEAD"):
             lines.append(f"content-length: {len(body)}")
+        is_read = request.prepared is not None
+        if is_read:  # with no such header, any encoding would do
+            lines.append("accept-encoding: identity")
         head = "\r\n".join([*lines, "\r\n"]).encode(errors="surrogateescape")
-        return HttpCall(self._pool, (head, body), receiver)
+        return HttpCall(self._pool, (head, body), receiver, is_read)
 
     async def discover(self, authorization: str | None) -> Target:
         headers = [("authorization", authorization)] if authorization else []
         # With nothing left to choose, the answers only add to what the flags say.
         optional = "auto" not in (self._config.engine, self._config.profile, self._config.engine_parsers)
 
+        listed: list[list[Any]] = []
+        statuses: set[int] = set()
+
         async def fetch(path: str, body: JsonObject | None) -> Any:
             status, reply = await self._ask(path, body, headers)
+            statuses.add(status)
+            if path == "/v1/models" and status == 200:
+                listed[:] = _models_in(reply)
             if status in (401, 403) and (authorization is None or not optional):
                 raise ApiError(401, "The engine wants a valid API key.", code="invalid_api_key")
-            if status in (502, 503) and path == "/v1/models" and not optional:
+            if status in _TRY_LATER and path == "/v1/models" and not optional:
                 raise ApiError(503, "The engine is still starting.", code="engine_unreachable")
             try:
                 return jsonio.loads(reply) if status == 200 else None
             except ValueError:
                 return None
 
-        return await discover(self._config, fetch)
+        target = await discover(self._config, fetch)
+        self._listed, self._unanswered = listed, not statuses.isdisjoint(_TRY_LATER)
+        return target
+
+    async def recheck(self, authorization: str | None) -> Standing:
+        headers = [("authorization", authorization)] if authorization else []
+        try:
+            async with asyncio.timeout(_ASK_SECS):
+                status, reply = await collect(self, EngineRequest("GET", "/v1/models", headers))
+        except TimeoutError:
+            return "holds"  # a busy engine is still the same engine
+        if status == 200 and _models_in(reply) != self._listed:
+            return "changed"
+        return "incomplete" if self._unanswered else "holds"
 
     async def healthy(self, target: Target | None) -> bool:
         for path in target.dialect.health_paths if target else _HEALTH_PATHS:
@@ -90,3 +116,12 @@ class HttpTransport:
             if path == "/v1/models":
                 raise engine_errors.unreachable() from None
             return 504, b""
+
+
+def _models_in(listing: bytes) -> list[list[Any]]:
+    try:
+        return sorted(
+            ([card.get(key) for key in _MODEL_KEYS] for card in jsonio.loads(listing)["data"]), key=str
+        )
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return []

@@ -63,7 +63,11 @@ COUNTERS = (
 )
 HISTOGRAMS = (FIRST_TOKEN, DURATION, LOOP_LAG)
 
-_ENGINE_ERROR_KINDS = {"engine_unreachable": "unreachable", "engine_reply_broken": "broken_reply"}
+_ENGINE_ERROR_KINDS = {
+    "engine_unreachable": "unreachable",
+    "engine_reply_broken": "broken_reply",
+    "engine_idle_timeout": "idle_timeout",
+}
 # A series that first appears as 1 shows no increase, so an alert would miss its first event.
 ZERO_AT_START = (
     *((ENGINE_ERRORS.name, kind) for kind in (*_ENGINE_ERROR_KINDS.values(), "refused", "failed")),
