@@ -3,9 +3,10 @@ BIN := .venv/bin
 # Stamps: serving needs only the runtime dependencies, which install in a fraction of the time.
 RUNTIME := .venv/.runtime-installed
 TOOLS := .venv/.tools-installed
+BFCL := build/eval/bfcl
 WITH_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 
-.PHONY: help install demo run test test-engines test-clients test-deploy test-router soak bench
+.PHONY: help install demo run test test-engines test-clients test-deploy test-router soak bench eval
 .PHONY: protos lint format docs
 
 help: ## List the targets
@@ -40,6 +41,15 @@ soak: $(TOOLS) ## Send 100,000 requests with random faults, and look for leaks
 bench: $(TOOLS) ## Measure beside smg and nginx (Linux) [ARGS='--suites cost --peers smg']
 	@$(WITH_VENV) tests/isolated.sh python -m bench $(ARGS)
 
+eval: $(TOOLS) $(BFCL) ## Score BFCL questions on a real model [UPSTREAM=http://127.0.0.1:30000]
+ifdef UPSTREAM
+	@$(BIN)/python -m evaluation --upstream '$(UPSTREAM)' $(ARGS)
+else
+	@$(WITH_VENV) MODEL=granite CPU_SPEEDUPS=1 \
+	  SGLANG_ARGS='--max-running-requests 64 --max-total-tokens 40960 --chunked-prefill-size 1024' \
+	  tests/real_engines/with_sglang.sh http $(BIN)/python -m evaluation --engine-parser qwen $(ARGS)
+endif
+
 protos: $(TOOLS) ## Generate the gRPC stubs from protos/
 	$(BIN)/python protos/generate.py
 
@@ -57,6 +67,10 @@ docs: $(TOOLS) ## Write docs/settings.md, the table of repairs and the charts' g
 	$(BIN)/python -m proxy.config.manual docs/settings.md
 	$(BIN)/python -m proxy.fixers.manual docs/fixers.md
 	$(BIN)/python -m deploy.generate
+
+# Its data and its checker need none of its dependencies, which are every vendor's SDK.
+$(BFCL): | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ bfcl-eval==2026.3.23
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tokenmend needs Python 3.11 or later: make PYTHON=python3.11 ...")'
