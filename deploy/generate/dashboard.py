@@ -39,6 +39,7 @@ def _panels() -> list[tuple[str, str, _Queries]]:
         ("Repairs", "cps", _rate("repairs_total", "fixer", "kind")),
         ("Rewrites", "cps", _rate("rewrites_total", "rewrite")),
         ("Tool calls against their schema", "cps", _rate("tool_calls_total", "schema")),
+        ("Replies that are still wrong", "cps", _rate("unrepaired_total", "kind")),
         ("Guided requests", "reqps", _rate("guided_requests_total", "outcome")),
         ("Requests by API", "reqps", _rate("requests_total", "api")),
         ("Engine errors", "cps", _rate("engine_errors_total", "kind")),

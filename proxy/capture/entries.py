@@ -83,6 +83,7 @@ def _outcome(record: Record) -> JsonObject:
         "repairs": record.named_repairs(),
         "guidance": record.guidance,
         "call_checks": dict(record.call_checks),
+        "unrepaired": dict(record.unrepaired),
     }
 
 

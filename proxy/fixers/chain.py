@@ -22,9 +22,13 @@ _OPEN_LANES: dict[type, Lane] = {Text: Lane(Text), Reasoning: Lane(Reasoning)}
 
 
 def build_chain(
-    turn: Turn, config: Options, repairs: Counter[tuple[str, str]], call_checks: Counter[str] | None = None
+    turn: Turn,
+    config: Options,
+    repairs: Counter[tuple[str, str]],
+    call_checks: Counter[str] | None = None,
+    unrepaired: Counter[str] | None = None,
 ) -> "Chain":
-    return Chain(Context(turn, config, repairs, count(-1, -1)), call_checks)
+    return Chain(Context(turn, config, repairs, count(-1, -1), unrepaired), call_checks)
 
 
 class Chain:

@@ -99,6 +99,16 @@ class RegexCandidate(OpenCandidate):
             return True
 
 
+def breaks_pattern(answer: str, pattern: str) -> bool:
+    """False also when that cannot be told. Whitespace around the answer is not held against it."""
+    compiled = _compiled(pattern)
+    forms = {answer, answer.strip()}
+    try:
+        return compiled is not None and not any(compiled.fullmatch(f, timeout=_REGEX_SECONDS) for f in forms)
+    except TimeoutError:
+        return False
+
+
 @lru_cache(maxsize=32)
 def _compiled(pattern: str) -> "regex.Pattern[str] | None":
     """None for a pattern that cannot be read here, or is too costly: the library unrolls counted repeats."""

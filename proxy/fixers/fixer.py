@@ -23,6 +23,11 @@ class Context:
     repairs: Counter[tuple[str, str]]
     # Calls that the proxy parses count down from -1, and the engine's up from 0, until they are numbered.
     parsed_indexes: Iterator[int]
+    unrepaired: Counter[str] | None = None  # what is still wrong, by kind; None if nobody counts it
+
+    def leave_unrepaired(self, kind: str) -> None:
+        if self.unrepaired is not None:
+            self.unrepaired[kind] += 1
 
     def buffer(self) -> Held:
         return Held(self.config.max_held_chars)

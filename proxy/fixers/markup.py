@@ -23,6 +23,8 @@ class MarkupCalls(Fixer):
         elif type(event) is Finish and self._parser:
             events = self._parser.finish(cut=event.reason not in NATURAL_ENDS)
             out += joined(events) if len(events) > 1 else events
+            if self._parser.left_markup:
+                self._context.leave_unrepaired("markup")
         out.append(event)
 
     def lane(self, lane: Lane) -> Lane | None:

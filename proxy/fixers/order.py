@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from proxy.fixers.answer_check import answer_check
 from proxy.fixers.arguments import ArgumentRepairs, Arguments
 from proxy.fixers.brackets import SpelledBrackets
 from proxy.fixers.call_list import CallList
@@ -64,6 +65,7 @@ def table(disabled: tuple[str, ...]) -> Table:
         Row(None, lambda turn: turn.marks_spelled_brackets, SpelledBrackets),
         Row("calls", lambda turn: turn.forces_call, ForcedCalls),
         Row("json_answer", lambda turn: turn.constraint == "json", JsonAnswer),
+        Row(None, _ALWAYS, answer_check),
         Row("reasoning", lambda turn: turn.reasoning_inline, InlineReasoning),
         Row("reasoning", lambda turn: not turn.include_reasoning, HiddenReasoning),
     )

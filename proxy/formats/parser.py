@@ -70,6 +70,7 @@ class CallParser:
         self._owed: set[str] = set()  # closers that belong to a call, and so are framing
         self._engine_called_last = False
         self._reader: Reading[None] | None = None
+        self.left_markup = False  # a call's opener, neither quoted nor cut short, led to no call
 
     def feed(self, text: str) -> list[Event]:
         if self._reader is None:
@@ -190,6 +191,7 @@ class CallParser:
         tape, markup = self._tape, self._markup
         is_first = not after_call
         in_real_section = False
+        calls = tape.calls
         while marker := (yield from tape.ahead(markup.markers)):
             opens = marker in markup.section_open or (marker in markup.shapes and not in_real_section)
             if (is_first or opens) and (yield from self._is_quoted(marker)):
@@ -223,6 +225,8 @@ class CallParser:
                 break
         if after_call and tape.held.size and tape.held.peek().isspace() and (yield from tape.at_last()):
             tape.drop()
+        if in_real_section and tape.calls == calls and not tape.cut:
+            self.left_markup = True
         tape.release(self._say)
         self._in_section = self._in_section and tape.calls > 0  # else its opener was only a mention
 
@@ -237,6 +241,8 @@ class CallParser:
         except Mismatch:
             self._note_calls(calls)
             is_unmarked = place.opener not in shape.structure and not place.in_section
+            if not is_unmarked and tape.calls == calls and not tape.cut:
+                self.left_markup = True
             if is_unmarked and place.at_start and not tape.calls:
                 tape.rewind()  # it may be a JSON answer
             tape.release(self._say)

@@ -220,7 +220,9 @@ class Reply:
         verbatim = all_off and self.api.native and not self._turn.marks_spelled_brackets
         repaired = self.api.repaired and not verbatim
         chain = (
-            build_chain(self._turn, self._config, record.repairs, record.call_checks) if repaired else None
+            build_chain(self._turn, self._config, record.repairs, record.call_checks, record.unrepaired)
+            if repaired
+            else None
         )
         choice = self._choices[index] = Choice(chain, record, verbatim)
         return choice

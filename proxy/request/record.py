@@ -63,6 +63,7 @@ class Record:
     client_left: bool = False
     error: ApiError | None = None  # of the last attempt, or the proxy's own refusal
     attempts: list[Attempt] = field(default_factory=list)
+    unrepaired: Counter[str] = field(default_factory=_new_counter)  # choices that are still wrong, by kind
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started

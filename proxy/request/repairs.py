@@ -72,6 +72,8 @@ KINDS: dict[str, dict[str, str]] = {
     },
 }
 
+UNREPAIRED = ("markup", "constraint", "empty_turn")  # what may still be wrong with a choice
+
 
 def meaning(name: str) -> str | None:
     """Of a repair named FIXER.KIND. None if it is unknown, as one in another release's capture may be."""

@@ -38,6 +38,7 @@ class Turn:
     marks_spelled_brackets: bool = False  # the reply uses SPELLED_BRACKET
     # Where the last message stops, when the model is to continue it.
     continues: Literal["reasoning", "content"] | None = None
+    answer_schema: JsonObject | None = None  # of a JSON constraint that has one
     answer_format: JsonObject | None = None  # the caller's response_format, once our grammar has replaced it
 
     @property

@@ -10,7 +10,7 @@ from proxy.catalog.target import Target
 from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.rewrites import order
-from proxy.rewrites.constraints import read_constraint
+from proxy.rewrites.constraints import read_answer_schema, read_constraint
 from proxy.rewrites.draft import Draft, Rewrite
 from proxy.rewrites.history import History, hash_message, read_history
 from proxy.rewrites.ids import check_id, new_engine_id, read_body_id
@@ -85,6 +85,8 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
     turn.engine_parses_calls = target.parses_calls
     read_tool_choice(body, turn)
     turn.constraint, turn.regex = read_constraint(body)
+    if turn.constraint == "json":
+        turn.answer_schema = read_answer_schema(body)
     return turn
 
 

@@ -26,6 +26,11 @@ def read_constraint(body: JsonObject) -> tuple[Constraint | Literal["regex"] | N
     return (_ANSWERS[found.kind], found.pattern) if found else (None, None)
 
 
+def read_answer_schema(body: JsonObject) -> JsonObject | None:
+    found = find_constraint(body)
+    return found.source if found and found.kind == "json_schema" and type(found.source) is dict else None
+
+
 def regex(draft: Draft) -> bool:
     """A regex has three spellings, and an engine often ignores those of the others."""
     body, pattern, path = draft.body, draft.turn.regex, draft.target.dialect.regex_path

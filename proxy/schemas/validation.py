@@ -20,19 +20,28 @@ _MOST_PATTERN_BYTES = 1 << 20
 
 
 def judge(arguments: str, schema: JsonObject) -> Verdict:
+    return _judge(arguments, schema, must_be_object=True)
+
+
+def judge_value(text: str, schema: JsonObject) -> Verdict:
+    """For JSON of any type, such as an answer."""
+    return _judge(text, schema, must_be_object=False)
+
+
+def _judge(text: str, schema: JsonObject, must_be_object: bool) -> Verdict:
     try:
-        value = orjson.loads(arguments)
+        value = orjson.loads(text)
     except orjson.JSONDecodeError:
-        return "unchecked" if is_json(arguments) else "invalid"  # such as half a surrogate pair
-    if type(value) is not dict:
+        return "unchecked" if is_json(text) else "invalid"  # such as half a surrogate pair
+    if must_be_object and type(value) is not dict:
         return "invalid"
     source = jsonio.dumps(schema)
     compiled = _compile(source) if len(source) <= MOST_BYTES else None
     if compiled is None:
         return "unchecked"
     accepts, cost = compiled
-    values = _count_values(value)
-    if values is None or cost.per_value * values + cost.per_character * len(arguments) > _MOST_STEPS:
+    values = _count_values(value) if type(value) in (dict, list) else 1
+    if values is None or cost.per_value * values + cost.per_character * len(text) > _MOST_STEPS:
         return "unchecked"
     return "valid" if accepts(value) else "invalid"
 
@@ -69,7 +78,7 @@ def _compile(source: bytes) -> tuple[Callable[[Any], bool], Cost] | None:
     return validator.is_valid, cost
 
 
-def _count_values(root: JsonObject) -> int | None:
+def _count_values(root: JsonObject | list[Any]) -> int | None:
     """None if they are nested too deeply."""
     level: list[Any] = [root]
     count = 1

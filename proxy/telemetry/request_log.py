@@ -39,6 +39,8 @@ def log_request(record: Record) -> None:
         fields["guidance"] = record.guidance
     if record.call_checks:
         fields["call_checks"] = record.call_checks
+    if record.unrepaired:
+        fields["unrepaired"] = record.unrepaired
     if record.observed:
         fields["observed"] = record.observed
     if record.client_left:

@@ -49,6 +49,7 @@ function facts(request) {
     ["Output tokens", written?.toLocaleString()],
     ["Tokens/s", paced ? ((written - 1) / (total - first)).toFixed(1) : null],
     ["Calls against schema", checks.join(", ")],
+    ["Still wrong", Object.keys(request.unrepaired ?? {}).join(", ")],
     ["Call grammar", request.guidance],
   ].filter(([, value]) => value);
   return el("dl", "facts", known.map(([name, value]) => el("div", "", el("dt", "", name), el("dd", "", value))));

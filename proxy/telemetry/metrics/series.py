@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 
+from proxy.request import repairs
 from proxy.request.record import Record
 from proxy.telemetry.metrics.board import Sheet
 from proxy.wire.errors import ApiError
@@ -37,6 +38,7 @@ ENGINE_ERRORS = Counter("engine_errors", "Requests that the engine did not serve
 REPAIRS = Counter("repairs", "Repairs made, or only found in observe mode.", ("fixer", "kind"))
 REWRITES = Counter("rewrites", "Requests that a rewrite changed, or would in observe mode.", ("rewrite",))
 TOOL_CALLS = Counter("tool_calls", "Finished tool calls, by whether they fit their schema.", ("schema",))
+UNREPAIRED = Counter("unrepaired", "Choices that were still wrong after repair.", ("kind",))
 GUIDED_REQUESTS = Counter("guided_requests", "Requests whose calls were due a grammar.", ("outcome",))
 WORKER_RESTARTS = Counter("worker_restarts", "Worker processes that died and were replaced.")
 FIRST_TOKEN = Histogram(
@@ -59,7 +61,7 @@ LOOP_LAG = Histogram(
 
 COUNTERS = (
     *(REQUESTS, TOKENS, OUTPUT_EVENTS, ENGINE_ERRORS, REPAIRS, REWRITES),
-    *(TOOL_CALLS, GUIDED_REQUESTS, WORKER_RESTARTS),
+    *(TOOL_CALLS, UNREPAIRED, GUIDED_REQUESTS, WORKER_RESTARTS),
 )
 HISTOGRAMS = (FIRST_TOKEN, DURATION, LOOP_LAG)
 
@@ -73,6 +75,7 @@ ZERO_AT_START = (
     *((ENGINE_ERRORS.name, kind) for kind in (*_ENGINE_ERROR_KINDS.values(), "refused", "failed")),
     *((TOKENS.name, kind) for kind in ("prompt", "cached", "completion")),
     *((TOOL_CALLS.name, schema) for schema in ("valid", "invalid", "unchecked")),
+    *((UNREPAIRED.name, kind) for kind in repairs.UNREPAIRED),
     (REPAIRS.name, "chain", "fixer_failed"),
     (OUTPUT_EVENTS.name,),
     (WORKER_RESTARTS.name,),
@@ -96,6 +99,9 @@ def count_request(sheet: Sheet, record: Record) -> None:
         add((REPAIRS.name, fixer, repair), count)
     for fit, count in record.call_checks.items():
         add((TOOL_CALLS.name, fit), count)
+    if record.unrepaired:
+        for fault, count in record.unrepaired.items():
+            add((UNREPAIRED.name, fault), count)
     if record.guidance:
         add((GUIDED_REQUESTS.name, record.guidance))
     if record.error and (kind := _engine_error_kind(record.error)):

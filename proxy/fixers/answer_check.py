@@ -1,0 +1,67 @@
+"""Counts a finished turn that is empty, or that ignores the caller's constraint. It changes nothing."""
+
+from proxy.fixers.constrained_answer import breaks_pattern
+from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
+from proxy.schemas.validation import is_json, judge_value
+from proxy.wire.events import Event, Finish, Lane, Reasoning, Text
+
+_MOST_KEPT_CHARS = 1 << 20
+
+
+class AnswerCheck(Fixer):
+    name = "answer_check"
+    _has_text = False
+    _has_call = False
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        out.append(event)
+        if type(event) is Text:
+            self._has_text = self._has_text or not event.text.isspace()
+        elif type(event) is Finish:
+            if not self._has_call and event.reason in NATURAL_ENDS and (kind := self._fault()):
+                self._context.leave_unrepaired(kind)
+        elif type(event) is not Reasoning:
+            self._has_call = True
+
+    def lane(self, lane: Lane) -> Lane | None:
+        return lane
+
+    def _fault(self) -> str | None:
+        # A model that continues the last message may have nothing to add.
+        return None if self._has_text or self._context.turn.continues == "content" else "empty_turn"
+
+
+class ConstraintCheck(AnswerCheck):
+    """Keeps the answer, and reads it once at the end."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._pieces: list[str] = []
+        self._size = 0
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        if type(event) is Text and self._size <= _MOST_KEPT_CHARS:
+            self._pieces.append(event.text)
+            self._size += len(event.text)
+        super().feed(event, out)
+
+    def _fault(self) -> str | None:
+        if not self._has_text:
+            return super()._fault()
+        is_broken = self._size <= _MOST_KEPT_CHARS and self._is_broken("".join(self._pieces))
+        return "constraint" if is_broken else None
+
+    def _is_broken(self, answer: str) -> bool:
+        turn = self._context.turn
+        if turn.regex is not None:
+            return breaks_pattern(answer, turn.regex)
+        if turn.answer_schema is None:
+            return not is_json(answer)
+        return judge_value(answer, turn.answer_schema) == "invalid"
+
+
+def answer_check(context: Context) -> AnswerCheck:
+    turn = context.turn
+    # Of a continued message only the end is seen here.
+    is_checkable = turn.constraint in ("json", "regex") and turn.continues != "content"
+    return ConstraintCheck(context) if is_checkable else AnswerCheck(context)
