@@ -3,14 +3,16 @@
 A line holds all that the inspector shows and that a replay needs, and no credentials.
 """
 
-from typing import Any
+from dataclasses import asdict
+from typing import Any, get_args
 
 from proxy import __version__
 from proxy.capture import redaction
-from proxy.capture.trace import Trace, Transcript
+from proxy.capture.trace import Trace, TracedAttempt, Transcript
 from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.request.record import Record
+from proxy.request.options import Fault
+from proxy.request.record import Attempt, Record
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
@@ -29,37 +31,59 @@ SETTINGS = (
 )
 # What a transport knows about the turn, and the request does not say.
 TURN_FIELDS = ("prompt_tail", "marks_spelled_brackets", "engine_splits_reasoning", "engine_parses_calls")
+_KEY_REFUSALS = (401, 403)  # one may quote the key that it refuses
 
 
 def entry_of(trace: Trace, config: Config) -> bytes:
     """One line, with its newline."""
-    prepared = trace.prepared
+    attempts, shown = trace.attempts, _began_reply(trace)
+    prepared = shown.prepared
     request = redaction.request_body(trace.request)
-    # A refusal may quote the key that it refuses.
-    refused = trace.engine_status in (401, 403)
+    refused = shown.engine_status in _KEY_REFUSALS
     entry = {
         VERSION_KEY: VERSION,
         "tokenmend": __version__,
         **_outcome(trace.record),
         "observed": trace.observed,
-        "engine_status": trace.engine_status,
+        "engine_status": shown.engine_status,
         "target": trace.target and _target(trace.target),
         "settings": {name: getattr(config, name) for name in SETTINGS},
         "turn": prepared and {name: getattr(prepared.turn, name) for name in TURN_FIELDS},
         "request": _body(request, len(trace.request)),
         "rewritten": None,
-        "from_engine": _reply(trace.from_engine, refused),
+        "from_engine": _reply(shown.from_engine, refused),
         "to_client": _reply(trace.to_client, refused),
     }
     if prepared and (prepared.rewrites or not trace.record.api.endswith(("chat", "completions"))):
-        rewritten = jsonio.dumps(prepared.body)
-        entry["rewritten"] = _body(redaction.request_body(rewritten), len(rewritten))
+        entry["rewritten"] = _request(prepared.body)
+    if trace.record.was_tried_again():
+        entry["attempts"] = list(map(_attempt, trace.record.attempts, attempts))
     return jsonio.dumps(entry) + b"\n"
 
 
 def bytes_of(body: JsonObject | None) -> bytes:
     """What one of an entry's four bodies holds."""
     return str(body.get("text", "")).encode("utf-8", "surrogateescape") if body else b""
+
+
+def _began_reply(trace: Trace) -> TracedAttempt:
+    """The last attempt that was not one of --recover's. A replay repairs its output."""
+    recoveries = sum(attempt.cause in get_args(Fault) for attempt in trace.record.attempts)
+    return trace.attempts[max(len(trace.record.attempts) - recoveries - 1, 0) if recoveries else -1]
+
+
+def _attempt(attempt: Attempt, traced: TracedAttempt) -> JsonObject:
+    return {
+        **asdict(attempt),
+        "engine_status": traced.engine_status,
+        "request": traced.prepared and _request(traced.prepared.body),
+        "from_engine": _reply(traced.from_engine, traced.engine_status in _KEY_REFUSALS),
+    }
+
+
+def _request(body: JsonObject) -> JsonObject:
+    sent = jsonio.dumps(body)
+    return _body(redaction.request_body(sent), len(sent))
 
 
 def _outcome(record: Record) -> JsonObject:

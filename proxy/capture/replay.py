@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 from proxy.apis.routes import APIS
 from proxy.capture import entries
@@ -16,6 +16,7 @@ from proxy.catalog.profiles import load_profiles
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.config.flags import offline_config
+from proxy.request.options import Fault
 from proxy.settings.schema import settings_of
 from proxy.wire import jsonio, sse
 from proxy.wire.jsonio import JsonObject
@@ -42,10 +43,11 @@ def from_entry(entry: JsonObject, given: Given) -> Rerun:
 
 
 def sent_answers(entry: JsonObject) -> dict[int, Answer] | None:
-    """What the client got, if the entry has all of it as Chat."""
+    """What the client got, if the entry has all of it as Chat, and repairs alone made it."""
     sent = entry.get("to_client")
     partial = entry.get("client_left") or entry["from_engine"].get("cut")
-    if entry["api"] != "chat" or partial or not isinstance(sent, dict) or sent.get("cut"):
+    recovered = any(attempt.get("outcome") in get_args(Fault) for attempt in entry.get("attempts") or ())
+    if entry["api"] != "chat" or partial or recovered or not isinstance(sent, dict) or sent.get("cut"):
         return None
     return read_answers(entries.bytes_of(sent)) or None
 

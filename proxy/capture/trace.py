@@ -27,6 +27,13 @@ class Transcript:
 
 
 @dataclass(slots=True)
+class TracedAttempt:
+    prepared: Prepared | None
+    engine_status: int | None
+    from_engine: Transcript
+
+
+@dataclass(slots=True)
 class Trace:
     """It holds no headers, so no credentials. A request that was refused early has only its first fields."""
 
@@ -38,3 +45,13 @@ class Trace:
     engine_status: int | None = None
     from_engine: Transcript = field(default_factory=Transcript)  # SSE or JSON, Chat-shaped also over gRPC
     to_client: Transcript = field(default_factory=Transcript)
+    earlier: list[TracedAttempt] = field(default_factory=list)  # the fields above are the latest attempt's
+
+    @property
+    def attempts(self) -> list[TracedAttempt]:
+        return [*self.earlier, TracedAttempt(self.prepared, self.engine_status, self.from_engine)]
+
+    def next_attempt(self) -> None:
+        if self.record.attempts:
+            self.earlier = self.attempts
+            self.engine_status, self.from_engine = None, Transcript()

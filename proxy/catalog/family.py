@@ -86,6 +86,14 @@ class Family:
             return False
         return self.thinks == "always" or (self.thinks == "unless_off" if thinking is None else thinking)
 
+    def written(self, reasoning: str, text: str, in_reasoning: bool) -> str:
+        """The start of a turn as the model writes it, with its reasoning closed."""
+        if self.reasoning is None or not (reasoning or in_reasoning):
+            return text
+        padding = "\n" if self.padded else ""
+        opener = "" if in_reasoning else self.reasoning.open + padding
+        return opener + reasoning + self.reasoning.close + padding * 2 + text
+
     def starts_in_reasoning(self, thinking: bool | None, after_results: bool = False) -> bool:
         """Whether the template leaves reasoning open."""
         differs = after_results and self.prefilled_after_results is not None

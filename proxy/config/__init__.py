@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from proxy.request.options import GuidedCalls, HarmonyPreamble, Options, ReasoningField, UnknownTools
+from proxy.request.options import Fault, GuidedCalls, HarmonyPreamble, Options, ReasoningField, UnknownTools
 from proxy.settings.addresses import engine_url, host_and_port, route_path, split_address
 from proxy.settings.schema import About, settings_of
 
@@ -101,6 +101,10 @@ class Config(Options):
         GuidedCalls,
         About(_REPAIRS, "Which tools the engine is held to by a grammar: those marked strict, all or none."),
     ] = Options.guided_calls
+    recover: Annotated[
+        tuple[Fault, ...],
+        About(_REPAIRS, "A fault of a turn that no repair can mend, for which the engine is asked again."),
+    ] = ()
 
     tokenizer: Annotated[
         str | None,

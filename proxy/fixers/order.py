@@ -22,6 +22,7 @@ from proxy.fixers.label import ReasoningLabel
 from proxy.fixers.leaks import Leaks
 from proxy.fixers.markup import MarkupCalls
 from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
+from proxy.fixers.written_text import WrittenText
 from proxy.formats.channels import Channels
 from proxy.formats.parser import Markup
 from proxy.request.repairs import ANY_FIXER, KINDS, NO_SWITCH
@@ -66,6 +67,7 @@ def table(disabled: tuple[str, ...]) -> Table:
         Row("calls", lambda turn: turn.forces_call, ForcedCalls),
         Row("json_answer", lambda turn: turn.constraint == "json", JsonAnswer),
         Row(None, _ALWAYS, answer_check),
+        Row(None, lambda turn: turn.written, WrittenText),
         Row("reasoning", lambda turn: turn.reasoning_inline, InlineReasoning),
         Row("reasoning", lambda turn: not turn.include_reasoning, HiddenReasoning),
     )

@@ -1,8 +1,10 @@
 """One model's prompts: its format turns a conversation into ids, and its images take their places."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from proxy.prompts.base import ImageForm, Prompt, Tokenizer
+from proxy.prompts.codec import well_formed
 from proxy.prompts.conversation import Conversation, image_parts, read_conversation
 from proxy.prompts.vision import Vision
 from proxy.request.turn import Turn
@@ -32,9 +34,19 @@ class ModelPrompter:
             raise ValueError("`images` must hold one file for each of image_urls(body)")
         try:
             conversation = read_conversation(body, turn)
+            render = self._resumed if turn.resumes else self._format
             if not (images and self._vision):
-                return self._format(conversation)
+                return render(conversation)
             conversation.image_sizes = self._vision.measure(images)
-            return self._vision.attach(self._format(conversation), images, form)
+            return self._vision.attach(render(conversation), images, form)
         except RecursionError:
             raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
+
+    def _resumed(self, conversation: Conversation) -> Prompt:
+        """The earlier attempt's prompt, and then its text. A template would drop the reasoning."""
+        *history, begun = conversation.messages
+        prompt = self._format(replace(conversation, messages=history, opens_reply=True, continues=False))
+        family = conversation.turn.family
+        is_open = family.reasoning is not None and prompt.tail.rstrip().endswith(family.reasoning.open)
+        text = well_formed(family.written(begun.get("reasoning_content") or "", begun["content"], is_open))
+        return replace(prompt, ids=prompt.ids + self.tokenizer.encode(text), tail=prompt.tail + text)

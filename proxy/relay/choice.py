@@ -8,6 +8,7 @@ from proxy.apis.base import Encoder
 from proxy.fixers.chain import Chain
 from proxy.relay.envelope import Envelope, Piece, find, lone_piece
 from proxy.relay.fast_lane import FastLane, open_lane
+from proxy.relay.recovery import Recovery
 from proxy.request.record import Record
 from proxy.wire.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.wire.frames import Frame
@@ -20,12 +21,24 @@ _RETRY_EVERY = 32
 
 
 class Choice:
-    __slots__ = ("_chain", "_record", "_unused_lanes", "_verbatim", "envelope", "finished", "lane")
+    __slots__ = (
+        "_chain",
+        "_record",
+        "_recovery",
+        "_unused_lanes",
+        "_verbatim",
+        "envelope",
+        "finished",
+        "lane",
+    )
 
-    def __init__(self, chain: Chain | None, record: Record, verbatim: bool = False) -> None:
+    def __init__(
+        self, chain: Chain | None, record: Record, verbatim: bool = False, recovery: Recovery | None = None
+    ) -> None:
         self._chain = chain  # None relays events as they came
         self._record = record
         self._verbatim = verbatim  # even call fragments and repeated finishes pass
+        self._recovery = recovery
         self._unused_lanes = 0
         self.envelope: Envelope | None = None  # of the latest lane
         self.lane: FastLane | None = None
@@ -41,14 +54,17 @@ class Choice:
         if self.finished:  # TensorRT-LLM repeats the finish of an ended choice
             return _as_they_came([event for event in events if not isinstance(event, Finish)])
         self.finished = type(events[-1]) is Finish
-        return self._feed(events)
+        fixed = self._feed(events)
+        return self._recovery.screen(fixed, may_release=True) if self._recovery else fixed
 
     def catch_up(self) -> None:
         """Shows the chain the text that went by in the fast lane."""
         if self.lane and self.lane.skipped:
             self._record.token_events += self.lane.skipped
             self._unused_lanes = 0
-            self._feed([self.lane.take_skipped()])
+            fixed = self._feed([self.lane.take_skipped()])
+            if self._recovery:
+                self._recovery.screen(fixed, may_release=False)
 
     def close_lane(self) -> None:
         self.catch_up()

@@ -11,13 +11,15 @@ from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
 from proxy.relay.envelope import Envelope, Piece, parse
 from proxy.relay.fast_lane import FastLane
+from proxy.relay.joined_reply import made_frame
+from proxy.relay.recovery import Recovery
 from proxy.request.options import Options
 from proxy.request.record import Record
 from proxy.rewrites import Prepared
 from proxy.wire import engine_errors, frames, jsonio, sse
 from proxy.wire.errors import ApiError
 from proxy.wire.events import Finish
-from proxy.wire.frames import Frame, Part
+from proxy.wire.frames import Frame
 from proxy.wire.jsonio import JsonObject
 
 _FEWEST_EVENTS_FOR_A_LANE = 8
@@ -51,7 +53,9 @@ class Reply:
         self.api = api
         self._turn = prepared.turn
         self._expected_choices = prepared.choices
+        self.encoder = encoder  # the client API's
         self._encoder = encoder
+        self._recovery: Recovery | None = None
         self._config = config
         self._record = record
         self._splitter = sse.Splitter()
@@ -78,6 +82,33 @@ class Reply:
             if choice.lane:
                 events += choice.lane.skipped
         return events
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it has ended, and the client's reply with it."""
+        return self.ended and not self.set_aside
+
+    @property
+    def set_aside(self) -> bool:
+        """Whether --recover keeps this attempt's ending, or its failure, from the client."""
+        return self._recovery is not None and self._recovery.reply.set_aside
+
+    @property
+    def may_be_tried_again(self) -> bool:
+        return self._recovery is not None
+
+    def join(self, recovery: Recovery) -> None:
+        """Before any data: makes this one of the attempts that write the recovery's reply."""
+        self._recovery, self._encoder, self.encoder = recovery, recovery.reply, recovery.reply.encoder
+
+    def stop_loop(self) -> bytes | None:
+        """Ends a stream that is in a loop, as the token limit would have. None if it is in none."""
+        if not (self._recovery and self._recovery.is_looping) or self.ended or self._all_finished():
+            return None
+        self._close_lanes()
+        ready = self._backlog.give_up()
+        ready += [self._flush(index, choice, "length") for index, choice in self._choices.items()]
+        return self._send(ready) + self._end(None)
 
     def feed(self, data: bytes) -> bytes:
         # Data that matches a known envelope is exactly one event, so it need not be split.
@@ -219,12 +250,11 @@ class Reply:
         # The other APIs need a chain to mark where calls start and end, and gRPC to take its marks out.
         verbatim = all_off and self.api.native and not self._turn.marks_spelled_brackets
         repaired = self.api.repaired and not verbatim
-        chain = (
-            build_chain(self._turn, self._config, record.repairs, record.call_checks, record.unrepaired)
-            if repaired
-            else None
-        )
-        choice = self._choices[index] = Choice(chain, record, verbatim)
+        recovery = None if self._choices else self._recovery
+        muted = recovery is not None and recovery.reply.muted
+        checks = (None, None) if muted else (record.call_checks, record.unrepaired)
+        chain = build_chain(self._turn, self._config, record.repairs, *checks) if repaired else None
+        choice = self._choices[index] = Choice(chain, record, verbatim, recovery)
         return choice
 
     def _send(self, ready: list[Frame]) -> bytes:
@@ -234,7 +264,7 @@ class Reply:
         if not self._all_finished():
             return self._end(engine_errors.broken_reply())
         out = self._end(None)
-        return out.removesuffix(sse.DONE) + event if self.api.native else out
+        return out.removesuffix(sse.DONE) + event if self.api.native and not self.set_aside else out
 
     def _end(self, error: ApiError | None) -> bytes:
         self.ended = True
@@ -245,16 +275,14 @@ class Reply:
             if not choice.finished:
                 ready.append(self._flush(index, choice))
         out = self._send(ready) + self._encoder.end(error)
-        self.error = error or (self._encoder.error if isinstance(self._encoder, BlockEncoder) else None)
+        self.error = error or (self.encoder.error if isinstance(self.encoder, BlockEncoder) else None)
         if self._records_error:
             self._record.error = self.error
         return out
 
-    def _flush(self, index: int, choice: Choice) -> Frame:
-        entry: JsonObject = {"index": index, "delta": {}, "finish_reason": None}
-        part = Part(index, entry, entry["delta"], [], choice.fix([Finish(None)]))
+    def _flush(self, index: int, choice: Choice, reason: str | None = None) -> Frame:
         header = {key: self._first_doc[key] for key in _HEADER_KEYS if key in self._first_doc}
-        return Frame(b"", {**header, "choices": [entry]}, [part])
+        return made_frame(header, choice.fix([Finish(reason)]), index)
 
     def _close_lanes(self) -> None:
         self.lane, self._has_lanes = None, False

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Fault = Literal["invalid_call", "empty_turn", "loop"]
 GuidedCalls = Literal["strict", "always", "off"]
 HarmonyPreamble = Literal["plain", "marked"]
 ReasoningField = Literal["reasoning_content", "reasoning", "both"]
@@ -19,6 +20,7 @@ class Options:
     unknown_tools: UnknownTools = "auto"
     harmony_preamble: HarmonyPreamble = "plain"
     guided_calls: GuidedCalls = "strict"
+    recover: tuple[Fault, ...] = ()
     enable_message_hash: bool = False
     worker_id: int | None = None
     max_event_bytes: int = 64 << 20

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from proxy.request.options import Fault
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 
@@ -17,6 +18,7 @@ _new_counter: Callable[[], Counter[Any]] = partial(Counter.__new__, Counter)
 
 
 FIRST_ATTEMPT = "first"
+_FAULTS = get_args(Fault)
 
 
 @dataclass(slots=True)
@@ -26,7 +28,7 @@ class Attempt:
     cause: str  # FIRST_ATTEMPT, or why the engine was asked again
     start_secs: float
     end_secs: float | None = None
-    outcome: Literal["ok", "error", "client_left"] | None = None  # None while it runs
+    outcome: Literal["ok", "error", "client_left"] | Fault | None = None  # None while it runs
 
 
 @dataclass(slots=True)
@@ -67,6 +69,11 @@ class Record:
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
+
+    def was_tried_again(self) -> bool:
+        """Or would have been, had --recover seen a way to."""
+        attempts = self.attempts
+        return len(attempts) > 1 or (bool(attempts) and attempts[0].outcome in _FAULTS)
 
     def named_repairs(self) -> dict[str, int]:
         return {f"{fixer}.{kind}": count for (fixer, kind), count in self.repairs.items()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from proxy.catalog.family import Family
+from proxy.request.written import Written
 from proxy.wire.jsonio import JsonObject
 
 # How a transport that sees token ids writes a "<" that is not the start of a special token. No marker can
@@ -39,6 +40,8 @@ class Turn:
     # Where the last message stops, when the model is to continue it.
     continues: Literal["reasoning", "content"] | None = None
     answer_schema: JsonObject | None = None  # of a JSON constraint that has one
+    resumes: bool = False  # that message is the proxy's, and holds what an earlier attempt wrote
+    written: Written | None = None  # under --recover, where the fixers note this attempt's text
     answer_format: JsonObject | None = None  # the caller's response_format, once our grammar has replaced it
 
     @property

@@ -42,7 +42,7 @@ def guided_calls(draft: Draft) -> bool:
         tools={name: fitted[name].schema if name in fitted else ANY_OBJECT for name in names},
         forced=turn.forces_call,
         many=turn.parallel_calls and turn.named_tool is None,
-        reasoning=_reasoning(draft),
+        reasoning=grammar_start(draft),
         answer=answer,
         xgrammar=xgrammar,
     )
@@ -71,7 +71,7 @@ def _offered(draft: Draft) -> list[Any]:
     return [tool for tools in lists for tool in tools]
 
 
-def _reasoning(draft: Draft) -> Literal["open", "may_open", "none"]:
+def grammar_start(draft: Draft) -> Literal["open", "may_open", "none"]:
     turn, target = draft.turn, draft.target
     if not turn.starts_in_reasoning:
         return "may_open" if turn.family.reasons(turn.thinking) else "none"

@@ -16,11 +16,20 @@ def read_continuation(body: JsonObject, target: Target) -> Literal["reasoning", 
     """None when the model starts a new turn."""
     if not body.get(_FIELD) or not body["messages"] or body["messages"][-1]["role"] != "assistant":
         return None
-    accepted = target.dialect.accepted
-    if accepted is not None and _FIELD not in accepted.chat:
+    if not _takes_field(target):
         return None
     tags, text = target.family.reasoning, text_of(body["messages"][-1])
     return "reasoning" if tags and _opens(text, tags) and tags.close not in text else "content"
+
+
+def can_continue(target: Target) -> bool:
+    """Whether the engine is known to. An unknown one may ignore the field, and start a new turn."""
+    return _takes_field(target) and target.dialect.owned_by is not None
+
+
+def _takes_field(target: Target) -> bool:
+    accepted = target.dialect.accepted
+    return accepted is None or _FIELD in accepted.chat
 
 
 def prefill(draft: Draft) -> bool:

@@ -79,6 +79,20 @@ def thinking(draft: Draft) -> bool:
     return changed
 
 
+def switch_off(draft: Draft) -> None:
+    """For a rewritten request, whatever the caller asked. A model that always reasons is left as it is."""
+    family = draft.target.family
+    if family.reasons(False):
+        return
+    draft.turn.thinking = False
+    if family.switch == "reasoning_effort":
+        remove(draft.body, "reasoning_effort")
+    else:
+        draft.body[_KWARGS] = (draft.body.get(_KWARGS) or {}) | dict.fromkeys(
+            (*_SWITCHES, family.switch), False
+        )
+
+
 def _lacks_switch(draft: Draft) -> bool:
     pattern = draft.target.family.lacks_switch
     return bool(pattern and matching(pattern, [draft.target.model or ""]))

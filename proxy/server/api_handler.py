@@ -1,21 +1,23 @@
 """The routes that the proxy reads: a request is rewritten and its reply repaired, or both only observed."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import structlog
 from aiohttp import web
 
 from proxy.apis.base import Api
-from proxy.capture.trace import Trace, Transcript
+from proxy.capture.trace import Trace
 from proxy.config import Config
 from proxy.engines.transport import EngineRequest
 from proxy.relay.intake import parse_object, take_in
+from proxy.relay.recovery import Recovery, can_recover
 from proxy.relay.reply import Reply
 from proxy.request.record import FIRST_ATTEMPT, Record
 from proxy.rewrites import Prepared
 from proxy.server import headers
-from proxy.server.attempts import Configs, Plan, next_attempt, note_refusal
+from proxy.server.attempts import Configs, Plan, next_attempt, next_recovery, note_refusal
 from proxy.server.bodies import json_response
 from proxy.server.engine_client import EngineClient, respond
 from proxy.server.exchange import RawExchange
@@ -23,11 +25,22 @@ from proxy.server.observed_exchange import ObservedExchange
 from proxy.server.refit import Refit
 from proxy.server.repaired_exchange import RepairedExchange
 from proxy.server.response_writer import ResponseWriter
+from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 
 log = structlog.get_logger()
 
 _THREAD_ABOVE_BYTES = 1 << 20  # a thread gives way to running streams every few milliseconds
+_COUNT_SECS = 5.0
+
+
+@dataclass(slots=True)
+class Recovering:
+    """What --recover keeps between attempts."""
+
+    recovery: Recovery
+    body: bytes  # the client's
+    exchange: RepairedExchange  # the one that began the client's reply
 
 
 @dataclass(slots=True)
@@ -40,6 +53,7 @@ class ClientRequest:
     trace: Trace | None
     writer: ResponseWriter | None = None  # made for the first attempt
     refit: Refit = field(default_factory=Refit)
+    recovering: Recovering | None = None
 
 
 class ApiHandler:
@@ -61,7 +75,12 @@ class ApiHandler:
         plan = Plan(FIRST_ATTEMPT, configs.usual, raw)
         del raw  # so that `let_go` frees it
         while True:
-            sent, exchange = await self._prepare(asked, plan)
+            try:
+                sent, exchange = await self._prepare(asked, plan)
+            except ApiError:
+                if plan.mends and asked.recovering:
+                    return await self._conclude(asked, asked.recovering, configs.unguided)
+                raise
             try:
                 outcome = await self._engine_client.attempt(
                     asked.request, exchange, sent, asked.trace, plan.cause
@@ -70,10 +89,27 @@ class ApiHandler:
                 note_refusal(plan, exchange.began, asked.record)
                 if asked.refit.refused and exchange.began:
                     asked.refit.confirm(sent.prepared)
-            following = next_attempt(outcome, plan, sent, asked.refit, configs)
-            if following is None:
-                return respond(exchange, outcome)
+            if (kept := asked.recovering) and kept.recovery.reply.set_aside:
+                following = next_recovery(kept.recovery, plan, kept.body, asked.record)
+                if following is None:
+                    return await self._conclude(asked, kept, configs.unguided)
+            else:
+                following = None if plan.mends else next_attempt(outcome, plan, sent, asked.refit, configs)
+                if following is None:
+                    return respond(exchange, outcome)
             plan = following
+
+    async def _conclude(self, asked: ClientRequest, kept: Recovering, config: Config) -> web.StreamResponse:
+        """Gives the client the best of the attempts that were set aside."""
+        record = asked.record
+        if kept.recovery.reply.wants_usage and record.usage and "prompt_tokens" not in record.usage:
+            # The engine was stopped before it gave its usage.
+            apart = ClientRequest(asked.request, Record(record.api, record.path, ""), asked.api, None)
+            with suppress(ApiError, TimeoutError):
+                async with asyncio.timeout(_COUNT_SECS):
+                    record.usage["prompt_tokens"] = await self._count_tokens(apart, kept.body, config)
+        kept.exchange.conclude(kept.recovery.conclude())
+        return kept.exchange.writer.response
 
     async def _take_in(
         self, asked: ClientRequest, raw: bytes, config: Config
@@ -102,17 +138,30 @@ class ApiHandler:
         raw, plan.body = plan.body, b""
         trace = asked.trace
         if trace:
-            trace.from_engine = Transcript()
+            trace.next_attempt()
         prepared, body, reply = await self._take_in(asked, raw, plan.config)
         if asked.refit.changes:
             body = asked.refit.apply(prepared)
+        kept = asked.recovering if plan.mends else None
+        if kept and plan.mends:
+            kept.recovery.ask_again(plan.mends, prepared)
+            reply.join(kept.recovery)
+            body = jsonio.dumps_shallow(prepared.body)
         sent = self._engine_request(asked, prepared, body)
         sent.fallback = raw
-        if prepared.guidance:
+        if prepared.guidance and not kept:
             asked.record.guidance = prepared.guidance
         if asked.writer is None:
             asked.writer = self._engine_client.writer(asked.request, trace.to_client if trace else None)
-        return sent, RepairedExchange(asked.writer, asked.record, reply, None if trace else sent)
+        recovery = None
+        target = self._engine_client.upstream.target
+        if plan.config.recover and not kept and target and can_recover(asked.api, prepared):
+            recovery = Recovery(prepared, reply.encoder, target, plan.config, asked.record)
+            reply.join(recovery)
+        exchange = RepairedExchange(asked.writer, asked.record, reply, None if trace else sent)
+        if not kept:
+            asked.recovering = Recovering(recovery, raw, exchange) if recovery else None
+        return sent, exchange
 
     async def _count_tokens(self, asked: ClientRequest, raw: bytes, config: Config) -> int:
         prepared, body, _ = await self._take_in(asked, raw, config)

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 from proxy.config import Config
 from proxy.engines.transport import EngineRequest
 from proxy.guidance import refusal
+from proxy.relay.recovery import Recovery
+from proxy.request.options import Fault
 from proxy.request.record import Record
 from proxy.rewrites.guided_calls import SENT
 from proxy.server.exchange import Outcome
@@ -33,6 +35,7 @@ class Plan:
     config: Config
     body: bytes  # in the client's API; emptied once it is read, so that a stream does not keep its prompt
     cause_is_certain: bool = True  # False when the last error only suggested it
+    mends: Fault | None = None  # it adds to a reply that an earlier attempt began
 
 
 def next_attempt(
@@ -49,6 +52,13 @@ def next_attempt(
     ):
         return Plan(GRAMMAR_REFUSED, configs.unguided, raw, refusal.names_grammar(error))
     return None
+
+
+def next_recovery(recovery: Recovery, plan: Plan, body: bytes, record: Record) -> Plan | None:
+    """After an attempt that was set aside, whatever its error. `body` is the client's."""
+    record.attempts[-1].outcome = recovery.fault or record.attempts[-1].outcome
+    fault = recovery.end_attempt()
+    return Plan(fault, plan.config, body, mends=fault) if fault else None
 
 
 def note_refusal(plan: Plan, engine_began: bool, record: Record) -> None:

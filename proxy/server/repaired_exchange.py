@@ -22,7 +22,7 @@ _JSON_HEADERS = [("content-type", "application/json")]
 class RepairedExchange(RawExchange):
     """Until the first event or keep-alive is out, an error is still an HTTP status."""
 
-    __slots__ = ("_lane", "_reader", "_reply", "_request")
+    __slots__ = ("_lane", "_reader", "_recovers", "_reply", "_request")
 
     def __init__(
         self, writer: ResponseWriter, record: Record, reply: Reply, request: EngineRequest | None
@@ -31,6 +31,7 @@ class RepairedExchange(RawExchange):
         super().__init__(writer, record)
         self._reply = reply
         self._request = request
+        self._recovers = reply.may_be_tried_again
         self._reader = ReplyReader(reply, record.stream)
         self._lane: FastLane | None = None
 
@@ -49,8 +50,10 @@ class RepairedExchange(RawExchange):
     def tick(self, most_silent_ticks: int) -> None:
         if self._request and self._reply.began:
             self._request.let_go()
-            self._request, self.freed_prompt = None, True
+            self._request, self.freed_prompt = None, not self._reply.may_be_tried_again
         self._reply.catch_up()
+        if self._recovers:
+            self._stop_loop()
         self.writer.silent_ticks += 1
         if self.record.stream and self.writer.silent_ticks >= most_silent_ticks:
             if self._reply.ended:  # the engine has said [DONE], and does not end its response
@@ -75,6 +78,21 @@ class RepairedExchange(RawExchange):
             self._lane = self._reply.lane if self.writer.opened else None
             if self._reply.error:
                 self.on_end(None)
+            elif self._recovers:
+                self._stop_loop()
+
+    def conclude(self, ending: bytes) -> None:
+        """Ends the client's reply, which this attempt began and then set aside."""
+        if not self.writer.opened:
+            streamed = self.record.stream
+            self._open(_STREAM_HEADERS if streamed else _JSON_HEADERS, None if streamed else len(ending))
+        self.writer.send(ending, last=True)
+        self.record.answered = self.complete
+
+    def _stop_loop(self) -> None:
+        if (out := self._reply.stop_loop()) is not None:
+            self._send(out)
+            self.on_end(None)
 
     def _finish(self, error: ApiError | None) -> None:
         self._lane = None
@@ -93,18 +111,18 @@ class RepairedExchange(RawExchange):
             out = self._reply.close(error)
         if error or self.record.stream:
             self._send(out)
-        else:
+        elif not self._reply.set_aside:
             self._open(_JSON_HEADERS, len(out))
             self.writer.send(out, last=True)
 
     def _send(self, out: bytes) -> None:
-        if not out and not self._reply.ended:
+        if not out and not self._reply.is_final:
             return
         if not self.writer.opened:
             if self._reply.error and not (self.record.stream and self._reply.began):
                 return  # the error becomes an HTTP status, or the cause of another attempt
             self._open(_STREAM_HEADERS)
-        self.writer.send(out, self._reply.ended)
+        self.writer.send(out, self._reply.is_final)
 
     def _open(self, own: Headers, length: int | None = None) -> None:
         self.record.status = 200

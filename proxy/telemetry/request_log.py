@@ -41,6 +41,8 @@ def log_request(record: Record) -> None:
         fields["call_checks"] = record.call_checks
     if record.unrepaired:
         fields["unrepaired"] = record.unrepaired
+    if record.was_tried_again():
+        fields["attempts"] = [f"{attempt.cause}:{attempt.outcome}" for attempt in record.attempts]
     if record.observed:
         fields["observed"] = record.observed
     if record.client_left:

@@ -40,6 +40,7 @@ REWRITES = Counter("rewrites", "Requests that a rewrite changed, or would in obs
 TOOL_CALLS = Counter("tool_calls", "Finished tool calls, by whether they fit their schema.", ("schema",))
 UNREPAIRED = Counter("unrepaired", "Choices that were still wrong after repair.", ("kind",))
 GUIDED_REQUESTS = Counter("guided_requests", "Requests whose calls were due a grammar.", ("outcome",))
+ATTEMPTS = Counter("attempts", "Tries of the requests that needed more than one.", ("cause", "outcome"))
 WORKER_RESTARTS = Counter("worker_restarts", "Worker processes that died and were replaced.")
 FIRST_TOKEN = Histogram(
     "time_to_first_token_seconds",
@@ -61,7 +62,7 @@ LOOP_LAG = Histogram(
 
 COUNTERS = (
     *(REQUESTS, TOKENS, OUTPUT_EVENTS, ENGINE_ERRORS, REPAIRS, REWRITES),
-    *(TOOL_CALLS, UNREPAIRED, GUIDED_REQUESTS, WORKER_RESTARTS),
+    *(TOOL_CALLS, UNREPAIRED, GUIDED_REQUESTS, ATTEMPTS, WORKER_RESTARTS),
 )
 HISTOGRAMS = (FIRST_TOKEN, DURATION, LOOP_LAG)
 
@@ -104,6 +105,9 @@ def count_request(sheet: Sheet, record: Record) -> None:
             add((UNREPAIRED.name, fault), count)
     if record.guidance:
         add((GUIDED_REQUESTS.name, record.guidance))
+    if record.was_tried_again():
+        for attempt in record.attempts:
+            add((ATTEMPTS.name, attempt.cause, str(attempt.outcome)))
     if record.error and (kind := _engine_error_kind(record.error)):
         add((ENGINE_ERRORS.name, kind))
 

@@ -1,0 +1,128 @@
+"""Turns a rewritten request into the request for a second try under --recover."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from proxy.catalog.family import Family
+from proxy.catalog.target import Target
+from proxy.guidance import grammar, tags
+from proxy.guidance.fitting import ANY_OBJECT, fit
+from proxy.rewrites import constraint_fields, tools
+from proxy.rewrites.draft import Draft
+from proxy.rewrites.guided_calls import grammar_start
+from proxy.rewrites.history import text_of
+from proxy.rewrites.prefill import can_continue
+from proxy.rewrites.thinking import switch_off
+from proxy.wire import jsonio
+from proxy.wire.jsonio import JsonObject
+
+_LIMITS = ("max_completion_tokens", "max_tokens")
+_LONGEST_PINNED = 2000  # characters of a valid call's arguments
+
+
+class SoFar(NamedTuple):
+    """What the earlier attempts wrote, apart from calls."""
+
+    reasoning: str
+    text: str
+
+
+class WantedCall(NamedTuple):
+    name: str
+    valid_arguments: str | None  # of a call that is written again only to lead up to an invalid one
+
+
+def token_limit(body: JsonObject) -> int | None:
+    return next((body[key] for key in _LIMITS if type(body.get(key)) is int and body[key] > 0), None)
+
+
+def limit_tokens(body: JsonObject, most: int) -> None:
+    body.pop("min_tokens", None)
+    for key in _LIMITS:
+        if type(body.get(key)) is int:
+            body[key] = min(body[key], most)
+
+
+def has_call_grammar(family: Family, target: Target) -> bool:
+    """Whether one grammar can ask for a row of calls in the family's own markup."""
+    return target.dialect.takes_structural_tag and grammar.covers(family, target.dialect.xgrammar)
+
+
+def ask_for_answer(draft: Draft, so_far: SoFar | None) -> None:
+    """The turn goes on behind its reasoning, or else starts again with reasoning off."""
+    constrained = constraint_fields.find_constraint(draft.body) is not None or draft.turn.forces_call
+    if so_far and _may_continue(draft, constrained):
+        _continue(draft, so_far)
+    else:
+        switch_off(draft)
+
+
+def ask_for_calls(draft: Draft, so_far: SoFar | None, calls: Sequence[WantedCall]) -> None:
+    body, turn = draft.body, draft.turn
+    for key in constraint_fields.FIELDS:
+        body.pop(key, None)
+    turn.constraint = turn.regex = turn.answer_format = None
+    turn.parallel_calls = True
+    if body.get("stream"):
+        body["stream_options"] = {"include_usage": True}
+    if not has_call_grammar(turn.family, draft.target):
+        turn.tool_choice, turn.named_tool = "named", calls[0].name
+        body["tool_choice"] = {"type": "function", "function": {"name": calls[0].name}}
+        tools.tool_choice(draft)
+        return
+    if so_far and any(so_far) and _may_continue(draft, constrained=True):
+        _continue(draft, so_far)
+    body["response_format"] = {"type": "structural_tag", "format": _row_of(draft, calls)}
+    if body.get("tool_choice") not in (None, "none"):
+        body["tool_choice"] = "auto"  # engines refuse a forced call beside a constraint
+
+
+def _row_of(draft: Draft, calls: Sequence[WantedCall]) -> tags.Format:
+    """The valid calls come first as they were, or the model would take the first for the one to write."""
+    family, xgrammar = draft.turn.family, draft.target.dialect.xgrammar
+    separator = family.calls.separator if family.calls and not family.calls.section_open else ""
+    parts: list[tags.Format | str] = []
+    for call in calls:
+        reasoning = "none" if parts or draft.turn.continues else grammar_start(draft)
+        one = grammar.Calls({call.name: _schema(draft, call)}, True, False, reasoning, xgrammar=xgrammar)
+        parts += [separator if parts else "", grammar.reply_format(family, one)]
+    return tags.sequence(*parts)
+
+
+def _schema(draft: Draft, call: WantedCall) -> JsonObject:
+    fitted = None
+    if call.valid_arguments is not None and len(call.valid_arguments) <= _LONGEST_PINNED:
+        values = jsonio.loads_text(call.valid_arguments)
+        properties = {key: {"const": value} for key, value in values.items()}
+        closed = {"required": list(values), "additionalProperties": False}
+        fitted = fit({"type": "object", "properties": properties, **closed})
+    fitted = fitted or fit(draft.turn.tools[call.name])
+    return fitted.schema if fitted else ANY_OBJECT
+
+
+def _may_continue(draft: Draft, constrained: bool) -> bool:
+    turn, target = draft.turn, draft.target
+    # Reasoning that is a framed message has no closing tag to write.
+    if turn.family.channels or not can_continue(target):
+        return False
+    # SGLang's reasoning parser holds a grammar back until the model itself writes the closing tag.
+    waits = target.splits_reasoning and target.dialect.prefills_after_generation_prompt
+    return not (constrained and waits and turn.family.reasons(turn.thinking))
+
+
+def _continue(draft: Draft, so_far: SoFar) -> None:
+    body, turn, dialect = draft.body, draft.turn, draft.target.dialect
+    written = turn.family.written(*so_far, in_reasoning=turn.starts_in_reasoning)
+    if turn.continues:  # the caller's own message, which the rewrites have already fitted to the engine
+        message = body["messages"][-1]
+        message["content"] = text_of(message) + written
+        turn.continues = "content"
+        return
+    message = {"role": "assistant", "content": so_far.text}
+    body["messages"].append(message)
+    body["continue_final_message"], body["add_generation_prompt"] = True, False
+    turn.continues, turn.resumes = "content", True
+    if dialect.prefills_after_generation_prompt:
+        message["content"] = written
+    elif so_far.reasoning:
+        message[dialect.history_reasoning_field] = so_far.reasoning
