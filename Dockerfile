@@ -3,11 +3,12 @@ ARG BASE=python:3.11-slim
 
 FROM $BASE AS build
 WORKDIR /src
-COPY setup.cfg pyproject.toml MANIFEST.in README.md LICENSE ./
+COPY setup.cfg pyproject.toml MANIFEST.in README.md LICENSE deploy/requirements.lock ./
 COPY proxy proxy
 # pip compiles the bytecode here, which a read-only root could not cache later.
 RUN python -m venv --without-pip /opt/tokenmend \
- && python -m pip --python /opt/tokenmend/bin/python install --no-cache-dir '.[vision]'
+ && python -m pip --python /opt/tokenmend/bin/python install --no-cache-dir --require-hashes -r requirements.lock \
+ && python -m pip --python /opt/tokenmend/bin/python install --no-cache-dir --no-deps .
 
 FROM $BASE
 LABEL org.opencontainers.image.title=tokenmend org.opencontainers.image.licenses=Apache-2.0

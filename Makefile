@@ -7,7 +7,7 @@ BFCL := build/eval/bfcl
 WITH_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 
 .PHONY: help install demo run test test-engines test-clients test-deploy test-router soak bench eval
-.PHONY: protos lint format docs
+.PHONY: protos lock lint format docs
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -32,8 +32,8 @@ test-clients: $(TOOLS) ## Run the Codex CLI and the Vercel AI SDK through the pr
 test-deploy: $(TOOLS) ## Test the charts against a real Kubernetes API server (Linux)
 	$(WITH_VENV) tests/deploy/run.sh $(ARGS)
 
-test-router: $(TOOLS) ## Drain one of two proxies behind the real smg router (Linux)
-	$(WITH_VENV) tests/isolated.sh pytest -q -s tests/load/test_router.py
+test-router: $(TOOLS) ## Run proxies behind the real smg router: a drain, and prefill with decode (Linux)
+	$(WITH_VENV) tests/isolated.sh pytest -q -s tests/load/test_router.py tests/load/test_prefill_decode.py
 
 soak: $(TOOLS) ## Send 100,000 requests with random faults, and look for leaks
 	$(BIN)/pytest -q -s tests/load/test_soak.py
@@ -52,6 +52,10 @@ endif
 
 protos: $(TOOLS) ## Generate the gRPC stubs from protos/
 	$(BIN)/python protos/generate.py
+
+lock: $(TOOLS) ## Pin the image's dependencies, with their hashes [ARGS=--upgrade]
+	$(BIN)/uv pip compile --quiet setup.cfg --extra vision --extra otel --python-version 3.11 --python-platform linux \
+	  --generate-hashes --no-header --no-annotate --output-file deploy/requirements.lock $(ARGS)
 
 lint: $(TOOLS) ## Check style, types and import rules
 	$(BIN)/ruff check .

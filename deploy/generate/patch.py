@@ -22,7 +22,7 @@ def render() -> str:
     # The schemas may be the ones about to be replaced.
     command = ["helm", "template", "patch", str(CHART), "--skip-schema-validation"]
     command += ["--show-only=templates/deployment.yaml", f"--set={_VALUES}"]
-    command += ["--set=sidecar.model.volumeName=,engine.sharedMemory="]
+    command += ["--set=sidecar.model.volumeName=,sidecar.liveSettings=false,engine.sharedMemory="]
     pod = yaml.safe_load(subprocess.check_output(command))["spec"]["template"]["spec"]
     (engine,) = pod["containers"]
     added = {key: pod[key] for key in ("terminationGracePeriodSeconds", "initContainers", "volumes")}

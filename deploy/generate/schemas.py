@@ -55,6 +55,8 @@ def library() -> Schema:
     )
     needed["properties"] |= {
         "settings": _some_of(**settings),
+        "liveSettings": _SWITCH,
+        "adminApiKey": _some_of(**secret["properties"]),
         "profiles": {**_LABELS, "propertyNames": _matching(r"[a-zA-Z0-9][-._a-zA-Z0-9]*\.toml")},
         "resources": _resources(),
         "securityContext": _OBJECT,
@@ -75,6 +77,7 @@ def chart() -> Schema:
         sidecar={"type": "object", "properties": {"enabled": False}},
         modelVolume={"type": "object", "maxProperties": 1},
         engine=_some_of(
+            enabled=_SWITCH,
             image=_TEXT,
             imagePullPolicy=_PULL_POLICY,
             command={"type": "array", "items": _TEXT},
@@ -82,7 +85,7 @@ def chart() -> Schema:
             extraArgs=arguments,
             resources=_resources(),
             sharedMemory=_TEXT,
-            **dict.fromkeys(("env", "envFrom", "volumeMounts"), _OBJECTS),
+            **dict.fromkeys(("env", "envFrom", "ports", "volumeMounts"), _OBJECTS),
             **dict.fromkeys(("securityContext", "startupProbe", "livenessProbe", "lifecycle"), _OBJECT),
         ),
         replicaCount={"type": ["integer", "null"], "minimum": 0},
@@ -99,11 +102,14 @@ def chart() -> Schema:
         serviceMonitor=_all_of(enabled=_SWITCH, interval=_matching("([0-9]+(ms|s|m|h))+"), labels=_LABELS),
         prometheusRule=_all_of(enabled=_SWITCH, labels=_LABELS, disabledAlerts=alerts),
         grafanaDashboard=_all_of(enabled=_SWITCH, labels=_LABELS),
-        **dict.fromkeys(("serviceAccountName", "runtimeClassName", "priorityClassName"), _TEXT),
+        **dict.fromkeys(
+            ("serviceAccountName", "runtimeClassName", "priorityClassName", "schedulerName"), _TEXT
+        ),
+        **dict.fromkeys(("hostNetwork", "hostIPC"), _SWITCH),
         **dict.fromkeys(("podLabels", "podAnnotations", "nodeSelector"), _LABELS),
         **dict.fromkeys(("podSecurityContext", "affinity", "global"), _OBJECT),
-        **dict.fromkeys(("imagePullSecrets", "initContainers", "volumes"), _OBJECTS),
-        **dict.fromkeys(("tolerations", "topologySpreadConstraints"), _OBJECTS),
+        **dict.fromkeys(("imagePullSecrets", "initContainers", "extraContainers", "volumes"), _OBJECTS),
+        **dict.fromkeys(("tolerations", "topologySpreadConstraints", "resourceClaims"), _OBJECTS),
     )
 
 

@@ -27,6 +27,7 @@ class Config(Options):
             "The engine's base URL: http://, https://, grpc:// or grpcs://. A trailing /v1 is ignored.",
             placeholder="URL",
             check=engine_url,
+            needs_restart=True,
         ),
     ]
     listen: Annotated[
@@ -36,10 +37,18 @@ class Config(Options):
             "Where to serve. In a pod, use 0.0.0.0:8000.",
             placeholder="HOST:PORT",
             check=host_and_port,
+            needs_restart=True,
         ),
     ] = "127.0.0.1:8000"
     workers: Annotated[
-        int, About(_SERVING, "Processes that share the port. One uses one core.", at_least=1, at_most=64)
+        int,
+        About(
+            _SERVING,
+            "Processes that share the port. One uses one core.",
+            at_least=1,
+            at_most=64,
+            needs_restart=True,
+        ),
     ] = 1
     forward_route: Annotated[
         tuple[str, ...],
@@ -57,7 +66,9 @@ class Config(Options):
 
     engine: Annotated[
         Literal["auto", "sglang", "trtllm", "vllm", "generic"],
-        About(_MODEL, "The dialect that requests are rewritten to. auto asks the engine."),
+        About(
+            _MODEL, "The dialect that requests are rewritten to. auto asks the engine.", needs_restart=True
+        ),
     ] = "auto"
     profile: Annotated[
         str,
@@ -76,6 +87,7 @@ class Config(Options):
             _MODEL,
             "The folder with the model's config.json, and for gRPC its tokenizer. Unset asks the engine.",
             placeholder="DIR",
+            needs_restart=True,
         ),
     ] = None
 
@@ -108,14 +120,30 @@ class Config(Options):
 
     tokenizer: Annotated[
         str | None,
-        About(_TOKEN_API, "A Hugging Face model id to download the tokenizer from.", placeholder="HUB_ID"),
+        About(
+            _TOKEN_API,
+            "A Hugging Face model id to download the tokenizer from.",
+            placeholder="HUB_ID",
+            needs_restart=True,
+        ),
     ] = None
     chat_template: Annotated[
-        Path | None, About(_TOKEN_API, "A Jinja file to use in place of the model's own.", placeholder="FILE")
+        Path | None,
+        About(
+            _TOKEN_API,
+            "A Jinja file to use in place of the model's own.",
+            placeholder="FILE",
+            needs_restart=True,
+        ),
     ] = None
     harmony_vocabulary: Annotated[
         Path | None,
-        About(_TOKEN_API, "o200k_base.tiktoken, for gpt-oss in a pod with no internet.", placeholder="FILE"),
+        About(
+            _TOKEN_API,
+            "o200k_base.tiktoken, for gpt-oss in a pod with no internet.",
+            placeholder="FILE",
+            needs_restart=True,
+        ),
     ] = None
     image_host: Annotated[
         tuple[str, ...],
@@ -138,6 +166,18 @@ class Config(Options):
     api_key_file: Annotated[
         Path | None, About(_ACCESS, "A file with one client key on each line.", placeholder="FILE")
     ] = None
+    admin_api_key: Annotated[
+        tuple[str, ...],
+        About(
+            _ACCESS,
+            "A key for the --forward-route routes, which then take no other.",
+            placeholder="KEY",
+            secret=True,
+        ),
+    ] = ()
+    admin_api_key_file: Annotated[
+        Path | None, About(_ACCESS, "A file with one admin key on each line.", placeholder="FILE")
+    ] = None
     upstream_api_key: Annotated[
         str | None,
         About(_ACCESS, "The engine's key, sent in place of the client's.", placeholder="KEY", secret=True),
@@ -153,7 +193,12 @@ class Config(Options):
     ] = None
     upstream_ca: Annotated[
         Path | None,
-        About(_ACCESS, "Trust these PEM certificates for the engine, not the system's.", placeholder="FILE"),
+        About(
+            _ACCESS,
+            "Trust these PEM certificates for the engine, not the system's.",
+            placeholder="FILE",
+            needs_restart=True,
+        ),
     ] = None
 
     max_body_bytes: Annotated[
@@ -185,7 +230,8 @@ class Config(Options):
         About(_LIMITS, "Ends a stream with no output for this long, after its first. 0 is off.", at_least=0),
     ] = 600.0
     drain_timeout_secs: Annotated[
-        float, About(_LIMITS, "How long running requests may go on after SIGTERM.", at_least=0)
+        float,
+        About(_LIMITS, "How long running requests may go on after SIGTERM.", at_least=0, needs_restart=True),
     ] = 300.0
     max_held_chars: Annotated[
         int, About(_LIMITS, "The most text that a fixer may hold back for one choice.", at_least=1)
@@ -198,7 +244,8 @@ class Config(Options):
         Literal["debug", "info", "warning", "error"], About(_LOGS, "The lowest level that is logged.")
     ] = "info"
     log_format: Annotated[
-        Literal["auto", "json", "console"], About(_LOGS, "auto is console on a terminal, and JSON elsewhere.")
+        Literal["auto", "json", "console"],
+        About(_LOGS, "auto is console on a terminal, and JSON elsewhere.", needs_restart=True),
     ] = "auto"
     enable_message_hash: Annotated[
         bool, About(_LOGS, "Log a short hash of each message, to show where two prompts diverge.")
@@ -210,6 +257,7 @@ class Config(Options):
             "A second address that serves only /metrics, without TLS.",
             placeholder="HOST:PORT",
             check=host_and_port,
+            needs_restart=True,
         ),
     ] = None
 

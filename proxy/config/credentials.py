@@ -12,6 +12,12 @@ def client_keys(config: Config) -> tuple[str, ...]:
     return (*(_checked(key, "api-key") for key in config.api_key), *from_file)
 
 
+def admin_keys(config: Config) -> tuple[str, ...]:
+    path = config.admin_api_key_file
+    from_file = _read_keys(path, "admin-api-key-file") if path else []
+    return (*(_checked(key, "admin-api-key") for key in config.admin_api_key), *from_file)
+
+
 def engine_key(config: Config) -> str | None:
     if config.upstream_api_key_file is None:
         key = config.upstream_api_key

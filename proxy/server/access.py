@@ -6,17 +6,24 @@ import hmac
 from aiohttp import web
 
 from proxy.config import Config
-from proxy.config.credentials import client_keys, engine_key
+from proxy.config.credentials import admin_keys, client_keys, engine_key
+from proxy.server import paths
 from proxy.wire.errors import ApiError
 
 
 class Access:
     def __init__(self, config: Config) -> None:
         self._digests = [_digest(key) for key in client_keys(config)]
+        self._admin_digests = [_digest(key) for key in admin_keys(config)]
+        self._admin_routes = set(map(paths.canonical, config.forward_route)) if self._admin_digests else set()
         self.engine_key = engine_key(config)
 
-    def check(self, request: web.BaseRequest) -> None:
-        if self._digests and not self._knows(request):
+    def check(self, request: web.BaseRequest, path: str = "") -> None:
+        """`path` is canonical."""
+        if path in self._admin_routes:
+            if not self._knows(request, self._admin_digests):
+                raise ApiError(401, "This route needs the admin key.", code="invalid_api_key")
+        elif self._digests and not self._knows(request, self._digests):
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer` or `x-api-key`."
             raise ApiError(401, message, code="invalid_api_key")
 
@@ -29,12 +36,12 @@ class Access:
         key = request.headers.get("X-Api-Key")
         return key and f"Bearer {key}"
 
-    def _knows(self, request: web.BaseRequest) -> bool:
+    def _knows(self, request: web.BaseRequest, known_digests: list[bytes]) -> bool:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         offered = [token.strip() if scheme.lower() == "bearer" else "", request.headers.get("X-Api-Key", "")]
         # Digests have one length, and every pair is compared: the time taken says nothing about any key.
         digests = [_digest(key) for key in offered]
-        return sum(hmac.compare_digest(given, known) for given in digests for known in self._digests) > 0
+        return sum(hmac.compare_digest(given, known) for given in digests for known in known_digests) > 0
 
 
 def _digest(key: str) -> bytes:

@@ -60,7 +60,7 @@ class Router:
         trace = None
         self._activity.begin()
         try:
-            self._access.check(request)
+            self._access.check(request, path)
             self._activity.check_capacity()
             if api is None:
                 return await self._forwarder.forward(request, record)

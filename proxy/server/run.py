@@ -65,6 +65,7 @@ def _check(config: Config) -> None:
         raise SettingsError("observe needs an HTTP engine: over gRPC there is no unchanged reply to pass on")
     credentials.serving_tls(config)
     credentials.engine_tls(config)
+    credentials.admin_keys(config)
     open_to_others = not credentials.client_keys(config) and config.listen_address[0] in ("0.0.0.0", "::")
     if credentials.engine_key(config) and open_to_others:
         log.warning("no_client_key", detail="Whoever reaches this port uses the engine's key. Set --api-key.")

@@ -35,6 +35,7 @@ class About:
     at_least: float | None = None
     at_most: float | None = None
     secret: bool = False
+    needs_restart: bool = False  # a running process cannot take a new value
 
 
 @dataclass(frozen=True)

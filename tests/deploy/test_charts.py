@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -31,8 +32,13 @@ def pod_with(values=None, *flags, **options):
     return pod_of(render(values, *flags, **options)["Deployment/demo"])
 
 
-def config_of(pod):
-    return load(Config, {}, environment(container(pod, "tokenmend")))
+def config_of(made):
+    """What the proxy reads from its variables and its mounted settings file."""
+    variables = environment(container(pod_of(made["Deployment/demo"]), "tokenmend"))
+    with tempfile.NamedTemporaryFile("w") as file:
+        if path := variables.get("TOKENMEND_CONFIG"):
+            print(made["ConfigMap/demo-sidecar-profiles"]["data"][Path(path).name], file=file, flush=True)
+        return load(Config, {}, variables, file.name)
 
 
 def test_generated_files_are_current():
@@ -53,14 +59,15 @@ def test_lint():
 @pytest.mark.parametrize("example", [path.stem for path in EXAMPLES])
 def test_an_example_points_the_proxy_at_its_engine(example):
     pod = pod_with(example=example)
-    config, engine = config_of(pod), container(pod, "engine")
+    config, engine = config_of(render(example=example)), container(pod, "engine")
     name, scheme = example.split("-")
     assert (config.engine, config.upstream) == (name, f"{scheme}://127.0.0.1:30000")
     assert environment(engine) == {"ENGINE_PORT": "30000", "MODEL_DIR": str(config.model_dir)}
     assert any("grpc" in argument for argument in engine["args"]) == config.speaks_grpc
 
 
-def test_settings_of_every_type_reach_the_proxy_unchanged():
+@pytest.mark.parametrize("live", [True, False])
+def test_settings_of_every_type_reach_the_proxy_unchanged(live):
     settings = {
         "max-body-bytes": 134217729,
         "keep-alive-secs": 0.5,
@@ -75,7 +82,8 @@ def test_settings_of_every_type_reach_the_proxy_unchanged():
         "engine": None,
     }
     sidecar = {"settings": settings, "profiles": {"acme.toml": PROFILE}, "drain": {"timeoutSeconds": 0}}
-    assert dataclasses.asdict(config_of(pod_with({"sidecar": sidecar}))) == dataclasses.asdict(
+    made = render({"sidecar": sidecar | {"liveSettings": live}})
+    assert dataclasses.asdict(config_of(made)) == dataclasses.asdict(
         Config(
             upstream="http://127.0.0.1:30000",
             listen="0.0.0.0:8000",
@@ -116,16 +124,45 @@ def test_ports_and_times_follow_their_values():
     made = render({"sidecar": {"port": 8443, "host": "::", "drain": drain}})
     pod = pod_of(made["Deployment/demo"])
     assert made["Service/demo"]["spec"]["ports"][0]["targetPort"] == 8443
-    assert config_of(pod).listen_address == ("::", 8443)
+    assert config_of(made).listen_address == ("::", 8443)
     assert pod["terminationGracePeriodSeconds"] == 1000027
     wait = container(pod, "engine")["lifecycle"]["preStop"]["exec"]["command"][-1]
     assert "SECONDS < 1000009" in wait
     assert "/dev/tcp/127.0.0.1/8443" in wait
 
 
-def test_a_changed_profile_rolls_the_pods():
-    one, other = (pod_with({"sidecar": {"profiles": {"acme.toml": PROFILE + end}}}) for end in ("", "#"))
-    assert one != other
+def test_only_a_setting_that_needs_a_restart_changes_the_pod():
+    live = {"disable-fixer": ["leaks"], "debug-port": 8001, "capture-file": "/tmp/c", "profile": "acme"}
+    changed = {"sidecar": {"settings": live | {"observe": True}, "profiles": {"acme.toml": PROFILE}}}
+    assert pod_with(changed) == pod_with()
+    assert config_of(render(changed)).disable_fixer == ("leaks",)
+    assert pod_with({"sidecar": {"settings": {"workers": 2}}}) != pod_with()
+
+
+def test_what_only_a_variable_can_say_stays_one():
+    env = [{"name": "RANK", "value": "1"}, {"name": "TOKENMEND_LOG_LEVEL", "value": "error"}]
+    settings = {"worker-id": "$(RANK)", "log-level": "debug"}
+    sidecar = container(pod_with({"sidecar": {"env": env, "settings": settings}}), "tokenmend")
+    assert {"TOKENMEND_WORKER_ID": "$(RANK)", "TOKENMEND_LOG_LEVEL": "debug"}.items() <= environment(
+        sidecar
+    ).items()
+
+    own_file = {
+        "env": [{"name": "TOKENMEND_CONFIG", "value": "/mine.toml"}],
+        "settings": {"profile": "qwen3"},
+    }
+    variables = environment(container(pod_with({"sidecar": own_file}), "tokenmend"))
+    assert (variables["TOKENMEND_CONFIG"], variables["TOKENMEND_PROFILE"]) == ("/mine.toml", "qwen3")
+
+
+def test_a_pod_for_several_nodes():
+    given = {"hostNetwork": True, "hostIPC": True, "schedulerName": "kai"}
+    given["resourceClaims"] = [{"name": "fabric", "resourceClaimTemplateName": "fabric"}]
+    ports, extra = [{"name": "bootstrap", "containerPort": 8998}], {"name": "exporter", "image": "exporter"}
+    pod = pod_with(given | {"engine": {"ports": ports}, "extraContainers": [extra]})
+    assert {key: pod[key] for key in given} == given
+    assert (pod["dnsPolicy"], container(pod, "engine")["ports"]) == ("ClusterFirstWithHostNet", ports)
+    assert container(pod, "exporter") == extra
 
 
 def test_a_digest_replaces_the_tag():
@@ -170,6 +207,8 @@ def test_selectors_take_the_server_pods_alone():
         ("sidecar.upstream=127.0.0.1:30000", "upstream"),
         ("sidecar.upstream=http://localhost:8000", "must all differ"),
         ("sidecar.settings.debug-port=9090", "must all differ"),
+        ("sidecar.upstream=grpc://127.0.0.1:1,sidecar.settings.observe=true", "observe needs an HTTP engine"),
+        ("engine.enabled=false", "set sidecar.upstream"),
         ("engine.image=", "engine.image is required"),
         ("prometheusRule.enabled=true", "needs serviceMonitor.enabled"),
         ("prometheusRule.disabledAlerts[0]=TokenmendDwn", "disabledAlerts"),
@@ -214,6 +253,12 @@ def test_another_chart_gets_the_same_container(own_chart):
     assert theirs["terminationGracePeriodSeconds"] == ours["terminationGracePeriodSeconds"]
     with pytest.raises(Refused, match="natve"):
         run("helm", "template", own_chart, "--set=tokenmend.natve=false")
+
+
+def test_a_chart_that_includes_no_configmap_keeps_its_settings(own_chart):
+    flag = "--set=tokenmend.liveSettings=null,tokenmend.settings.profile=qwen3"
+    made = objects(run("helm", "template", "demo", own_chart, flag))
+    assert (list(made), config_of(made).profile) == (["Deployment/demo"], "qwen3")
 
 
 def test_the_parents_scope_is_refused(own_chart):

@@ -4,8 +4,20 @@ import json
 
 import pytest
 
-from deploy.generate import DEPLOY
-from tests.deploy.charts import EVERYTHING, EXAMPLES, Refused, container, helm, pod_of, render, run
+from deploy.generate import CHART, DEPLOY
+from tests.deploy import examples
+from tests.deploy.charts import (
+    EVERYTHING,
+    EXAMPLES,
+    REQUIRED,
+    Refused,
+    container,
+    helm,
+    objects,
+    pod_of,
+    render,
+    run,
+)
 from tests.deploy.cluster import api_server
 
 KINDS = "deployments,services,configmaps,poddisruptionbudgets,servicemonitors,prometheusrules"
@@ -67,13 +79,26 @@ def test_install_upgrade_roll_back_and_uninstall():
     pod = pod_of(get("deployment/demo"))
     assert [each["name"] for each in pod["containers"]] == ["engine", "tokenmend"]
     (profiles,) = (volume["configMap"]["name"] for volume in pod["volumes"] if "configMap" in volume)
-    assert get("configmap", profiles)["data"] == EVERYTHING["sidecar"]["profiles"]
+    assert get("configmap", profiles)["data"].items() >= EVERYTHING["sidecar"]["profiles"].items()
 
     run("helm", "rollback", "demo")
     assert (names_in("demo"), pod_of(get("deployment/demo"))) == (basic, first)
 
     run("helm", "uninstall", "demo")
     assert names_in("demo") == set()
+
+
+def test_an_upgrade_of_a_setting_leaves_the_pod_template_alone():
+    helm("install", "live")
+    before = get("deployment/live")
+    changed = {"settings": {"disable-fixer": ["coercion"]}, "profiles": EVERYTHING["sidecar"]["profiles"]}
+    helm("upgrade", "live", values={"sidecar": changed})
+    after = get("deployment/live")
+    assert (after["spec"], after["metadata"]["generation"]) == (
+        before["spec"],
+        before["metadata"]["generation"],
+    )
+    assert 'disable-fixer = ["coercion"]' in get("configmap/live-sidecar-profiles")["data"]["_settings.toml"]
 
 
 @pytest.mark.parametrize("example", [path.stem for path in EXAMPLES])
@@ -99,6 +124,19 @@ def test_a_bare_pod_with_no_model_and_an_autoscaler_installs():
     kubectl("scale", "deployment/bare", "--replicas=3")
     helm("upgrade", "bare", values=values)
     assert get("deployment/bare")["spec"]["replicas"] == 3
+
+
+def test_the_examples_for_large_deployments_are_accepted(tmp_path):
+    leader_workers = objects(run("helm", "template", "big", examples.leader_worker_set(tmp_path)))
+    templates = leader_workers["LeaderWorkerSet/big"]["spec"]["leaderWorkerTemplate"]
+    for name in ("leader", "worker"):  # the API server has no LeaderWorkerSet, but can judge its pods
+        pod = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": name}}
+        kubectl("create", "--filename=-", document=pod | {"template": templates[f"{name}Template"]})
+    for name in ("prefill", "decode"):
+        helm("install", name, f"--values={examples.FOLDER}/prefill-decode/{name}.yaml")
+    kubectl("create", f"--filename={examples.FOLDER}/prefill-decode/router.yaml")
+    run("helm", "install", "front", CHART, f"--values={examples.FOLDER}/no-engine.yaml", REQUIRED[0])
+    assert [each["name"] for each in pod_of(get("deployment/front"))["containers"]] == ["tokenmend"]
 
 
 def test_the_sidecar_and_the_test_pod_meet_the_restricted_standard():

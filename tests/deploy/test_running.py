@@ -142,7 +142,9 @@ async def test_the_container_can_write_only_to_tmp(start, image):
     assert [path for path in writable if not path.startswith(("/dev", "/proc"))] == ["/tmp"]
     assert await sidecar.execute("test", "-r", "/model/kimi/config.json") == 0
     # What a default start does not import must be in the image too.
-    libraries = "import grpc, jinja2, numpy, openai_harmony, PIL, tiktoken, tokenizers"
+    libraries = (
+        "import grpc, jinja2, numpy, openai_harmony, opentelemetry.sdk.trace, PIL, tiktoken, tokenizers"
+    )
     assert await sidecar.execute("python", "-c", libraries) == 0
 
 

@@ -3,7 +3,7 @@
 # Needs micromamba, and apt if promtool is missing.
 set -euo pipefail
 tools=${DEPLOY_TOOLS:-$HOME/.cache/tokenmend-deploy}
-packages=(kubernetes-helm=4.2.0 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 bubblewrap)
+packages=(kubernetes-helm=4.2.0 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 bubblewrap actionlint)
 
 if [ "$(cat "$tools/packages" 2>/dev/null)" != "${packages[*]}" ]; then
   command -v micromamba >/dev/null || { echo "$0 needs micromamba, to install ${packages[*]}" >&2; exit 1; }

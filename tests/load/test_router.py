@@ -44,13 +44,13 @@ async def start_pod(stack, log):
     return engine, await asyncio.to_thread(stack.enter_context, serving)
 
 
-async def start_router(stack, log, urls):
+async def start_router(stack, log, workers):
     port = sockets.free_port()
     flags = f"""--host 127.0.0.1 --port {port}
         --prometheus-host 127.0.0.1 --prometheus-port {sockets.free_port()}
         --policy round_robin --disable-tokenizer-autoload --health-check-interval-secs 1
         --health-failure-threshold 1 --health-success-threshold 1"""
-    argv = ["smg", "launch", *flags.split(), "--worker-urls", *urls]
+    argv = ["smg", "launch", *flags.split(), *workers]
     output = stack.enter_context(log.open("wb"))
     router = await asyncio.create_subprocess_exec(*argv, stdout=output, stderr=subprocess.STDOUT)
     stack.push_async_callback(router.wait)
@@ -63,7 +63,7 @@ async def start_router(stack, log, urls):
 async def test_a_drain_under_load_breaks_no_stream(tmp_path):
     async with contextlib.AsyncExitStack() as stack:
         (leaving, drained), (staying, kept) = [await start_pod(stack, tmp_path / name) for name in "ab"]
-        router = await start_router(stack, tmp_path / "router", [drained.url, kept.url])
+        router = await start_router(stack, tmp_path / "router", ["--worker-urls", drained.url, kept.url])
         replies, enough = [], asyncio.Event()
 
         async def ask_again_and_again():

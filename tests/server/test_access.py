@@ -39,6 +39,17 @@ async def test_client_keys(engine, start_proxy, tmp_path, logs, headers, status)
     assert "three" not in str(logs)
 
 
+async def test_admin_routes_take_only_their_own_key(engine, start_proxy, tmp_path):
+    engine.routes["/flush_cache"] = {}
+    (tmp_path / "keys").write_text("admin\n")
+    proxy = await start_proxy(
+        api_key=("client",), admin_api_key_file=tmp_path / "keys", forward_route=("/flush_cache",)
+    )
+    paths, keys = ("/flush_cache", "//flush%5Fcache/", "/v1/models"), ("admin", "client")
+    got = [(await proxy.get(path, headers={"x-api-key": key})).status for path in paths for key in keys]
+    assert got == [200, 401, 200, 401, 401, 200]
+
+
 async def test_probes_and_scrapers_need_no_key(start_proxy):
     proxy = await start_proxy(api_key=("k",))
     for path in ("/livez", "/readyz", "/health", "/health_generate", "/metrics"):

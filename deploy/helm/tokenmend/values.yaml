@@ -2,6 +2,7 @@
 
 # The values of charts/tokenmend-sidecar. sidecar.image.repository is required.
 sidecar:
+  liveSettings: true
   model:
     volumeName: model
 
@@ -10,6 +11,8 @@ sidecar:
 modelVolume: {}
 
 engine:
+  # false runs the proxy alone, in front of the router or engine that sidecar.upstream names.
+  enabled: true
   # Required.
   image: ""
   imagePullPolicy: IfNotPresent
@@ -20,6 +23,8 @@ engine:
   extraArgs: []
   env: []
   envFrom: []
+  # Ports that other pods use, such as the bootstrap port of a prefill worker.
+  ports: []
   resources: {}
   securityContext: {}
   volumeMounts: []
@@ -48,6 +53,12 @@ imagePullSecrets: []
 serviceAccountName: ""
 runtimeClassName: ""
 priorityClassName: ""
+schedulerName: ""
+# With hostNetwork, the engine's and the proxy's ports are the node's, so one node runs one pod.
+hostNetwork: false
+hostIPC: false
+# For dynamic resource allocation. Name each in engine.resources.claims too.
+resourceClaims: []
 podLabels: {}
 podAnnotations: {}
 podSecurityContext: {}
@@ -57,6 +68,7 @@ affinity: {}
 topologySpreadConstraints: []
 # These run before the sidecar starts, so one can fetch the model.
 initContainers: []
+extraContainers: []
 volumes: []
 
 service:

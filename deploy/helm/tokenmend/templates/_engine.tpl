@@ -20,7 +20,7 @@ env:
   {{- with $engine.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-{{- include "tokenmend._given" (list $engine "envFrom" "resources" "securityContext" "startupProbe" "livenessProbe") }}
+{{- include "tokenmend._given" (list $engine "ports" "envFrom" "resources" "securityContext" "startupProbe" "livenessProbe") }}
 lifecycle:
   {{- with $engine.lifecycle }}
   {{- toYaml . | nindent 2 }}

@@ -1,4 +1,13 @@
 {{- $sidecar := .Subcharts.sidecar -}}
+{{- $hasEngine := ne (toString .Values.engine.enabled) "false" -}}
+{{- if not $hasEngine -}}
+{{- /* A pod needs one plain container, and a proxy alone needs no model. */ -}}
+{{- $_ := set $sidecar.Values "native" false -}}
+{{- if not .Values.modelVolume }}{{ $_ = set $sidecar.Values.model "volumeName" "" }}{{ end -}}
+{{- if and (regexMatch "://(127\\.0\\.0\\.1|localhost|\\[::1\\])" $sidecar.Values.upstream) (not .Values.extraContainers) (not .Values.hostNetwork) -}}
+{{- fail "with engine.enabled=false, set sidecar.upstream to the router's or the engine's Service" -}}
+{{- end -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -32,25 +41,33 @@ spec:
       securityContext:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- $placement := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
-      {{- with include "tokenmend._given" (concat (list .Values "imagePullSecrets" "runtimeClassName") $placement) }}
+      {{- $placement := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" "schedulerName" }}
+      {{- with include "tokenmend._given" (concat (list .Values "imagePullSecrets" "runtimeClassName" "hostNetwork" "hostIPC" "resourceClaims") $placement) }}
       {{- trim . | nindent 6 }}
+      {{- end }}
+      {{- if .Values.hostNetwork }}
+      dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       initContainers:
         {{- with .Values.initContainers }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-        {{- if .Values.sidecar.native }}
+        {{- if $sidecar.Values.native }}
         - {{ include "tokenmend-sidecar.container" $sidecar | indent 10 | trim }}
         {{- end }}
       containers:
+        {{- if $hasEngine }}
         - {{ include "tokenmend._engine" . | indent 10 | trim }}
-        {{- if not .Values.sidecar.native }}
+        {{- end }}
+        {{- if not $sidecar.Values.native }}
         - {{ include "tokenmend-sidecar.container" $sidecar | indent 10 | trim }}
+        {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
       volumes:
         {{- include "tokenmend-sidecar.volumes" $sidecar | nindent 8 }}
-        {{- with .Values.sidecar.model.volumeName }}
+        {{- with $sidecar.Values.model.volumeName }}
         {{- if not $.Values.modelVolume }}
         {{- required "modelVolume is required, as in --set modelVolume.persistentVolumeClaim.claimName=NAME; to mount no model, set sidecar.model.volumeName to \"\"" "" }}
         {{- else }}
@@ -58,7 +75,7 @@ spec:
           {{- toYaml $.Values.modelVolume | nindent 10 }}
         {{- end }}
         {{- end }}
-        {{- with .Values.engine.sharedMemory }}
+        {{- with and $hasEngine .Values.engine.sharedMemory }}
         - name: shared-memory
           emptyDir:
             medium: Memory

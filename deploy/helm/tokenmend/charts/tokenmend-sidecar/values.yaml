@@ -20,6 +20,9 @@ metricsPort: 9090
 
 # Settings of `tokenmend serve`, named as its flags are: {profile: kimi-k2.5, debug-port: 8001}.
 settings: {}
+# true: the settings that a running proxy can change go in the ConfigMap, so that changing them does not roll the pod.
+# Your chart must then include the tokenmend-sidecar.configMap template.
+liveSettings: false
 
 # Model families of your own. Each key is a file name that ends in .toml, and its value is the file's text.
 profiles: {}
@@ -33,6 +36,10 @@ model:
 
 # The keys that clients must send, one on each line.
 apiKey:
+  secretName: ""
+  key: api-key
+# The keys for the routes in the forward-route setting, which then take no other.
+adminApiKey:
   secretName: ""
   key: api-key
 # The key that the engine asks for.

@@ -17,11 +17,10 @@ env:
   {{- with .Values.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-  {{- include "tokenmend-sidecar._settings" . | trim | nindent 2 }}
-  {{- with .Values.profiles }}
-  {{- /* Profiles are read once, so a change must roll the pods. */}}
-  - name: PROFILES_CHECKSUM
-    value: {{ toJson . | sha256sum | quote }}
+  {{- include "tokenmend-sidecar._settings" (list . "env") | trim | nindent 2 }}
+  {{- if include "tokenmend-sidecar._isLive" . }}
+  - name: TOKENMEND_CONFIG
+    value: /etc/tokenmend/profiles/_settings.toml
   {{- end }}
 ports:
   - name: tokenmend
@@ -87,10 +86,14 @@ volumeMounts:
 {{- end }}
 {{- end }}
 
-{{/* The ConfigMap that holds `profiles`, or nothing. */}}
+{{/* The ConfigMap that holds `profiles` and the live settings, or nothing. It is one, so that both change at once. */}}
 {{- define "tokenmend-sidecar.configMap" -}}
 {{- include "tokenmend-sidecar._check" . -}}
-{{- with .Values.profiles -}}
+{{- $files := deepCopy (.Values.profiles | default dict) -}}
+{{- if include "tokenmend-sidecar._isLive" . -}}
+{{- $_ := set $files "_settings.toml" (printf "version = 1%s\n" (include "tokenmend-sidecar._settings" (list . "file"))) -}}
+{{- end -}}
+{{- with $files -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

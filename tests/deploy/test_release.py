@@ -1,0 +1,27 @@
+"""What a release is built from."""
+
+import re
+from importlib.metadata import requires
+
+from packaging.requirements import Requirement
+
+from tests.command import ROOT
+from tests.deploy.charts import run
+
+
+def test_the_workflow_passes_actionlint():
+    assert run("actionlint", ROOT / ".github/workflows/release.yaml") == ""
+
+
+def test_the_lock_file_meets_the_images_requirements():
+    locked = dict(
+        re.findall(r"^([\w-]+)==(\S+)", (ROOT / "deploy/requirements.lock").read_text(), re.MULTILINE)
+    )
+    wanted = [
+        each
+        for each in map(Requirement, requires("tokenmend"))
+        if each.marker is None or any(each.marker.evaluate({"extra": name}) for name in ("vision", "otel"))
+    ]
+    assert len(wanted) > 10
+    unmet = [str(each) for each in wanted if not each.specifier.contains(locked.get(each.name, "0"))]
+    assert unmet == [], "run `make lock`"
