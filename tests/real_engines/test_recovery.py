@@ -1,0 +1,96 @@
+"""Each recovery on real SGLang. A regex or a logit bias makes its small model commit the fault."""
+
+import json
+import os
+from pathlib import Path
+
+import openai
+import pytest
+
+from tests.command import eventually, serving, status_of
+from tests.real_engines.asking import ask, both_ways, saying
+
+PORT = {"type": "object", "properties": {"port": {"enum": ["Oban", "Leith"]}}, "required": ["port"]}
+TOOLS = [{"type": "function", "function": {"name": "tides", "parameters": PORT}}]
+
+
+def _recovering(folder, *flags):
+    """A client, and a way to wait for the attempts of its latest request."""
+    capture = folder / "capture.jsonl"
+    flags = (*flags, "--recover", "invalid_call,empty_turn,loop", "--capture-file", str(capture))
+    with serving(folder / "log", *flags) as served:
+        eventually(lambda: status_of(f"{served.url}/health") == 200)
+        read = 0
+
+        def attempts():
+            nonlocal read
+            eventually(lambda: capture.read_text().count("\n") > read)
+            lines = capture.read_text().split("\n")[:-1]
+            read = len(lines)
+            return json.loads(lines[-1])["attempts"]
+
+        with openai.OpenAI(base_url=f"{served.url}/v1", api_key="unused", max_retries=0) as client:
+            yield client, attempts
+
+
+@pytest.fixture(scope="module")
+def recovering_qwen(tmp_path_factory, engine_url):
+    flags = ("--upstream", engine_url, "--profile", "qwen3-instruct")
+    yield from _recovering(tmp_path_factory.mktemp("qwen"), *flags)
+
+
+@pytest.fixture(scope="module")
+def recovering_kimi(tmp_path_factory, engine_url, kimi_flags):
+    yield from _recovering(tmp_path_factory.mktemp("kimi"), "--upstream", engine_url, *kimi_flags)
+
+
+def outcomes(attempts):
+    return [(attempt["cause"], attempt["outcome"]) for attempt in attempts]
+
+
+def engine_usage(attempt):
+    text = attempt["from_engine"]["text"]
+    documents = [line[6:] for line in text.splitlines() if line.startswith("data: {")] or [text]
+    return [usage for document in documents if (usage := json.loads(document).get("usage"))][-1]
+
+
+@both_ways
+def test_recovery_of_an_invalid_call_behind_a_valid_one(recovering_qwen, stream):
+    client, attempts = recovering_qwen
+    calls = [{"name": "tides", "arguments": arguments} for arguments in ({"port": "Oban"}, {"town": "Leith"})]
+    text = "Oban, then Leith.\n" + "\n".join(
+        f"<tool_call>\n{json.dumps(each)}\n</tool_call>" for each in calls
+    )
+    question = [{"role": "user", "content": "Get the tides at Oban, and then those at Leith."}]
+    reply = ask(client, stream, messages=question, tools=TOOLS, **saying(text))
+    first, second = made = attempts()
+    assert outcomes(made) == [("first", "invalid_call"), ("invalid_call", "ok")], second["from_engine"]
+    message = reply.choices[0].message
+    assert message.content.strip() == "Oban, then Leith."
+    assert [json.loads(call.function.arguments)["port"] for call in message.tool_calls] == ["Oban", "Leith"]
+    assert reply.usage.completion_tokens == sum(engine_usage(each)["completion_tokens"] for each in made)
+    assert reply.usage.prompt_tokens == engine_usage(first)["prompt_tokens"]
+    assert engine_usage(second)["prompt_tokens"] > reply.usage.prompt_tokens
+
+
+@both_ways
+def test_recovery_of_a_turn_of_reasoning_alone(recovering_kimi, stream):
+    """The regex holds for both attempts. Behind closed reasoning, the same words are the answer."""
+    client, attempts = recovering_kimi
+    (choice,) = ask(client, stream, **saying("It is Paris.</think>")).choices
+    first, second = made = attempts()
+    assert outcomes(made) == [("first", "empty_turn"), ("empty_turn", "ok")]
+    assert (choice.message.reasoning_content, choice.message.content) == ("It is Paris.", "It is Paris.")
+    assert (choice.message.role, choice.finish_reason) == ("assistant", "stop")
+    assert engine_usage(second)["prompt_tokens"] > engine_usage(first)["prompt_tokens"]
+
+
+def test_recovery_of_a_loop_in_reasoning(recovering_kimi):
+    client, attempts = recovering_kimi
+    vocabulary = json.loads(Path(os.environ["MODEL_DIR"], "tokenizer.json").read_text())["model"]["vocab"]
+    reply = ask(client, True, max_tokens=300, logit_bias={vocabulary["Ġresponsibilities"]: 100})
+    assert outcomes(attempts()) == [("first", "loop"), ("loop", "ok")]
+    message = reply.choices[0].message
+    assert message.content.split()
+    assert len(message.reasoning_content.split() + message.content.split()) == 300
+    assert reply.usage.completion_tokens == 300
