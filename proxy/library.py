@@ -50,7 +50,7 @@ class Repairer:
 
     def __init__(
         self,
-        profile: str | PathLike[str],
+        profile: str | PathLike[str] | Family,
         tools: Sequence[Mapping[str, Any]] | None = None,
         *,
         request: Mapping[str, Any] | None = None,
@@ -89,7 +89,7 @@ class Repairer:
 
 def repair(
     text: str,
-    profile: str | PathLike[str],
+    profile: str | PathLike[str] | Family,
     tools: Sequence[Mapping[str, Any]] | None = None,
     *,
     request: Mapping[str, Any] | None = None,
@@ -116,7 +116,9 @@ def repair(
     )
 
 
-def _family(profile: str | PathLike[str]) -> Family:
+def _family(profile: str | PathLike[str] | Family) -> Family:
+    if isinstance(profile, Family):
+        return profile
     if isinstance(profile, str) and not profile.lower().endswith(".toml"):
         return FAMILIES[_chosen("profile", profile, FAMILIES)]
     if not isinstance(profile, str | PathLike):

@@ -119,6 +119,7 @@ def _target(target: Target) -> JsonObject:
         "splits_reasoning": target.splits_reasoning,
         "parses_calls": target.parses_calls,
         "eos_ids": target.eos_ids,
+        **({"learned": target.learned} if target.learned else {}),
     }
 
 

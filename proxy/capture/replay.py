@@ -17,7 +17,7 @@ from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.config.flags import offline_config
 from proxy.request.options import Fault
-from proxy.settings.schema import settings_of
+from proxy.settings.schema import SettingsError, settings_of
 from proxy.wire import jsonio, sse
 from proxy.wire.jsonio import JsonObject
 
@@ -94,7 +94,7 @@ def _from_entry(entry: JsonObject, given: Given) -> Rerun:
     config = offline_config({**_captured_settings(entry["settings"]), **given.settings})
     target = Target(
         DIALECTS.get(known["engine"], GENERIC),
-        _family(config, known["profile"]),
+        _captured_family(config, known),
         splits_reasoning=known["splits_reasoning"],
         parses_calls=known["parses_calls"],
     )
@@ -113,6 +113,15 @@ def _captured_settings(captured: JsonObject) -> dict[str, Any]:
         for name, value in captured.items()
         if name in entries.SETTINGS and value != []
     }
+
+
+def _captured_family(config: Config, known: JsonObject) -> Family:
+    if config.profile != "auto" or not known.get("learned"):
+        return _family(config, known["profile"])
+    try:
+        return load_profiles(config.profile_file).learned(known["learned"])
+    except SettingsError as error:
+        raise UnreadableError(str(error)) from None
 
 
 def _family(config: Config, otherwise: str) -> Family:

@@ -48,9 +48,13 @@ class Dialect:
     accepted: Accepted | None = None  # None: unknown fields are harmless
     # It renders the history without a continued message, and then appends that message's text.
     prefills_after_generation_prompt: bool = False
+    # The profiles that it renders with code of its own, and whether they then think unasked.
+    thinks: Mapping[str, str] = field(default_factory=dict)
     xgrammar: tuple[int, ...] | None = None  # its oldest possible version; None tries every style
     cuts_failed_streams: bool = False  # so only a reply that is not streamed tells the error
 
+
+_DEEPSEEK_V4 = ("deepseek-v4", "deepseek-v4.1")
 
 # llama.cpp's /props holds the model's path and template.
 GENERIC = Dialect(name="generic", model_info_paths=("/props",))
@@ -62,6 +66,7 @@ SGLANG = Dialect(
     model_info_paths=("/model_info", "/get_model_info"),
     launch_info_paths=("/server_info", "/get_server_info"),
     tokenizes="chat",
+    thinks=dict.fromkeys(_DEEPSEEK_V4, "if_on"),
     id_field="rid",
     aborts_by_prefix=True,
     regex_path=("regex",),
@@ -78,6 +83,7 @@ VLLM = Dialect(
     name="vllm",
     owned_by="vllm",
     tokenizes="template",
+    thinks=dict.fromkeys(_DEEPSEEK_V4, "unless_off"),
     id_field="request_id",
     history_reasoning_field="reasoning",
     regex_path=("structured_outputs", "regex"),
@@ -120,6 +126,7 @@ TRTLLM = Dialect(
     budget_needs_parser=True,
     efforts={"none": None, "off": None, "minimal": "low", "xhigh": "high", "ultra": "high", "max": "high"},
     takes_required=False,
+    thinks=dict.fromkeys(_DEEPSEEK_V4, "if_on"),
     xgrammar=(0, 1, 32),
     cuts_failed_streams=True,
     takes_structural_tag=True,

@@ -9,7 +9,11 @@ from typing import Any
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
+DEFAULT_TEMPLATE, TOOL_TEMPLATE = "default", "tool_use"  # the variants that are used
+LONGEST_TEMPLATE = 512 << 10  # characters; real ones have under a tenth of this
+
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_MOST_TEMPLATE_BYTES = 4 * LONGEST_TEMPLATE + 4  # enough to tell that a file is too long
 
 
 @dataclass(frozen=True)
@@ -77,12 +81,41 @@ def _eos_ids(section: Any, path: Path) -> list[int]:
 
 
 def _read_template(folder: Path) -> str | None:
-    if source := _read(folder / "chat_template.jinja"):
+    if source := _read(folder / "chat_template.jinja", _MOST_TEMPLATE_BYTES):
         return source.decode(errors="replace")
     template = read_object(folder / "tokenizer_config.json").get("chat_template")
     if isinstance(template, list):  # named variants, such as "default" and "tool_use"
         return "\n".join(str(variant.get("template")) for variant in template if isinstance(variant, dict))
     return template if isinstance(template, str) else None
+
+
+def read_template_sources(folder: Path, override: Path | None = None) -> dict[str, tuple[str, Path]]:
+    """Each variant's source and file. A base model has none. Raises ValueError, naming the path."""
+    if override is not None:
+        if (source := _read_source(override)) is None:
+            raise ValueError(f"--chat-template: {override} does not exist")
+        return {DEFAULT_TEMPLATE: (source, override)}
+    found: dict[str, tuple[str, Path]] = {}
+    for path in (folder / "chat_template.json", folder / "tokenizer_config.json"):  # later files win
+        entry = read_object(path).get("chat_template")
+        for variant in entry if isinstance(entry, list) else [{"name": DEFAULT_TEMPLATE, "template": entry}]:
+            if isinstance(variant, dict) and isinstance(variant.get("template"), str):
+                found[str(variant.get("name"))] = variant["template"], path
+    files = {DEFAULT_TEMPLATE: "chat_template", TOOL_TEMPLATE: "additional_chat_templates/tool_use"}
+    for name, file in files.items():
+        if source := _read_source(path := folder / f"{file}.jinja"):
+            found[name] = source, path
+    return {name: found[name] for name in files if name in found}
+
+
+def _read_source(path: Path) -> str | None:
+    data = _read(path, _MOST_TEMPLATE_BYTES)
+    if data is None:
+        return None
+    try:
+        return data.decode("utf-8-sig", "ignore" if len(data) == _MOST_TEMPLATE_BYTES else "strict")
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text") from None
 
 
 def read_object(path: Path) -> JsonObject:
@@ -99,9 +132,10 @@ def read_object(path: Path) -> JsonObject:
     return document
 
 
-def _read(path: Path) -> bytes | None:
+def _read(path: Path, most_bytes: int = -1) -> bytes | None:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(most_bytes)
     except FileNotFoundError:
         return None
     except OSError as error:

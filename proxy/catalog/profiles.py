@@ -1,15 +1,18 @@
 """The families that a run knows: the built-in ones, and those of --profile-file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from proxy.catalog import families
 from proxy.catalog.detection import matching, plain
 from proxy.catalog.family import Family
-from proxy.catalog.profile_file import Declared, read_profile
+from proxy.catalog.profile_file import Declared, declared_in, read_profile
+
+DERIVED = "derived"  # the name of a profile that was read from a chat template
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ class Profiles:
         if own := families.identify(names, model_type, template, self.declared):
             return self.families[own[0]], own[1]
         return families.detect(names, model_type, template)
+
+    def learned(self, keys: Mapping[str, Any]) -> Family:
+        """From a profile file's keys without a name. It keeps that of its base. Raises SettingsError."""
+        known = {name: family for name, family in self.families.items() if name != DERIVED}
+        family = declared_in(Path("the learned profile"), {**keys, "name": DERIVED}, known).family
+        return replace(family, name=keys.get("extends", DERIVED))
 
     def contradicts(self, chosen: Family, found: Family) -> bool:
         """Whether a model of the family that was found would be misread as the chosen one."""

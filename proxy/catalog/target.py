@@ -33,3 +33,16 @@ class Target:
     reasons: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     refused: list[Refusal] = field(default_factory=list, compare=False)  # it grows as requests show them
+    # The keys of a profile file, if `family` was derived or differs from the profile of its name.
+    learned: Mapping[str, Any] | None = None
+    template_fault: str | None = None  # why the chat template must not be run
+    others: Mapping[str, "Target"] = field(default_factory=dict)  # the engine's other models, by name
+
+    def for_model(self, name: object) -> "Target":
+        """The target for a request's `model`. A name that is not listed gets the first model's."""
+        if not self.others or type(name) is not str:
+            return self
+        # SGLang selects a LoRA adapter as BASE:ADAPTER.
+        return self.others.get(name) or (
+            self if name == self.model else self.others.get(name.partition(":")[0], self)
+        )

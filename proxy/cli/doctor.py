@@ -16,6 +16,7 @@ from proxy.debug.doctor import report
 from proxy.debug.doctor.checkup import GROUP_OF, GROUPS, Checkup, Result, chosen_probes, examine
 from proxy.debug.doctor.endpoint import Options, UnusableError
 from proxy.debug.doctor.probe import Probe
+from proxy.debug.doctor.profile import chosen_target
 from proxy.settings.addresses import engine_url
 from proxy.settings.schema import SettingsError
 from proxy.settings.spelling import one_of
@@ -60,10 +61,11 @@ def run(arguments: argparse.Namespace) -> int:
         checkups = asyncio.run(_examine(config, arguments.compare, _probes(arguments), options))
     except UnusableError as error:
         raise SettingsError(printable(options.without_key(f"cannot probe {url}: {error}"))) from None
+    target = asyncio.run(chosen_target(config, options))
     if arguments.json:
-        show_json(report.as_json(url, checkups))
+        show_json(report.as_json(url, checkups, target))
     else:
-        show(report.as_table(url, checkups, Columns.for_stdout()))
+        show(report.as_table(url, checkups, Columns.for_stdout(), target))
     return 1 if checkups[-1].counts["fail"] else 0
 
 

@@ -2,11 +2,14 @@
 
 import argparse
 import os
+from pathlib import Path
 
 from proxy.catalog.family import Family
 from proxy.catalog.profile_file import SHAPES
 from proxy.catalog.profiles import Profiles, load_profiles
+from proxy.cli._derive import derived_profile
 from proxy.config import Config
+from proxy.settings.schema import SettingsError
 from proxy.settings.sources import load
 
 _HEADINGS = ("PROFILE", "REASONS", "STARTS IN", "CALLS", "CALL MARKER", "SOURCE")
@@ -21,9 +24,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=f"Check and list this file's family too. Repeat it for more. Default: ${_VARIABLE}.",
     )
+    parser.add_argument(
+        "--derive",
+        type=Path,
+        metavar="DIR",
+        help="Print the profile that this model folder's chat template shows, as a file for --profile-file.",
+    )
+    parser.add_argument("--name", help="The name of the derived profile. Default: the folder's.")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.derive:
+        print(derived_profile(arguments.derive, arguments.name), end="")
+        return 0
+    if arguments.name:
+        raise SettingsError("--name needs --derive")
     flags = {"profile_file": arguments.profile_file} if arguments.profile_file else {}
     environment = {name: value for name, value in os.environ.items() if name == _VARIABLE}
     config = load(Config, {"upstream": ["http://unused"], **flags}, environment)

@@ -1,23 +1,22 @@
 """Ask the engine what the settings left on `auto`. A setting always wins, and any answer may be junk."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+import asyncio
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from proxy.catalog import dialects
 from proxy.catalog.dialects import Dialect
-from proxy.catalog.families import GENERIC
 from proxy.catalog.family import Family
 from proxy.catalog.model_files import ModelFiles, find_model_folder, read_model_files
-from proxy.catalog.profiles import load_profiles
 from proxy.catalog.target import Target
 from proxy.config import Config
+from proxy.engines.listing import Listed, listed_models, text_of
+from proxy.engines.profile_choice import Evidence, choose_profile
+from proxy.engines.rendering import EngineRender, Fetch
 from proxy.wire.jsonio import JsonObject
 
-# GET when the body is None, else POST. It returns the JSON of a 200, else None, and raises when the engine
-# is unreachable or wants a key.
-Fetch = Callable[[str, JsonObject | None], Awaitable[Any]]
-
+_MOST_LEARNED = 8  # models; a gateway may list hundreds, and the rest go by their names
+_PARSER_KEYS = ("reasoning_parser", "tool_call_parser")
 _PROBE_TOKENS = 16  # enough to get past a reasoning opener or a Harmony header
 _PROBE_TOOL = {"type": "function", "function": {"name": "ping", "parameters": {"type": "object"}}}
 
@@ -32,19 +31,47 @@ class _Discovery:
     fetch: Fetch
     reasons: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    probed: tuple[bool, bool] | None = None  # the engine's parsers serve all its models
 
     async def run(self) -> Target:
-        card = _first_entry(await self.fetch("/v1/models", None), "data")
+        models = listed_models(await self.fetch("/v1/models", None))
+        card = models[0].card
         dialect = self._choose_dialect(card)
         info = await self._first_answer(dialect.model_info_paths)
-        model = _text(card, "id") or _text(info, "served_model_name")
-        locations = _texts(info, "model_path", "tokenizer_path") + _texts(card, "root", "id")
-        files = self._choose_files(locations)
-        family = self._choose_family([model, *locations] if model else locations, info, files)
-        splits_reasoning, parses_calls = await self._choose_parsers(dialect, family, model, info)
+        first = await self._describe(models[0], dialect, info, learns=True)
+        others: dict[str, Target] = {}
+        for count, model in enumerate(models[1:], 1):
+            # --model-dir and the info routes describe the first model.
+            other = _Discovery(
+                replace(self.config, model_dir=None), self.fetch, dict(self.reasons), probed=self.probed
+            )
+            parsers = {key: info[key] for key in _PARSER_KEYS if key in info}
+            target = await other._describe(model, dialect, parsers, learns=count < _MOST_LEARNED)
+            self.probed = other.probed
+            others |= dict.fromkeys([target.model or "", *model.aliases, *model.adapters], target)
+        return replace(first, others=others)
+
+    async def _describe(self, listed: Listed, dialect: Dialect, info: JsonObject, learns: bool) -> Target:
+        model = text_of(listed.card, "id") or text_of(info, "served_model_name")
+        locations = _texts(info, "model_path", "tokenizer_path") + _texts(listed.card, "root", "id")
+        files = await asyncio.to_thread(self._choose_files, locations)
+        evidence = Evidence(
+            names=[*filter(None, [model]), *locations, *listed.aliases],
+            files=files,
+            model_type=text_of(info, "model_type"),
+            reported_template=text_of(info, "chat_template_tool_use") or text_of(info, "chat_template"),
+            reported_tokens={
+                key: token for key in ("bos_token", "eos_token") if (token := text_of(info, key))
+            },
+            engine=EngineRender(self.fetch, model) if dialect.tokenizes else None,
+        )
+        choice = await choose_profile(self.config, dialect, evidence, learns)
+        self.reasons["profile"] = choice.reason
+        self.warnings += choice.warnings
+        splits_reasoning, parses_calls = await self._choose_parsers(dialect, choice.family, model, info)
         return Target(
             dialect=dialect,
-            family=family,
+            family=choice.family,
             model=model,
             splits_reasoning=splits_reasoning,
             parses_calls=parses_calls,
@@ -52,10 +79,12 @@ class _Discovery:
             model_dir=files.folder,
             reasons=self.reasons,
             warnings=tuple(self.warnings),
+            learned=choice.learned,
+            template_fault=choice.template_fault,
         )
 
     def _choose_dialect(self, card: JsonObject) -> Dialect:
-        owner = _text(card, "owned_by")
+        owner = text_of(card, "owned_by")
         found = next((d for d in dialects.DIALECTS.values() if owner and d.owned_by == owner), None)
         if (chosen := self.config.engine) != "auto":
             self.reasons["engine"] = "set by --engine"
@@ -79,29 +108,6 @@ class _Discovery:
         self.reasons["model_dir"] = "set by --model-dir" if self.config.model_dir else "named by the engine"
         return files
 
-    def _choose_family(self, names: list[str], info: JsonObject, files: ModelFiles) -> Family:
-        profiles = load_profiles(self.config.profile_file)
-        found = profiles.detect(
-            [*names, str(files.folder)] if files.folder else names,
-            files.model_type or _text(info, "model_type"),
-            files.template or _text(info, "chat_template"),
-        )
-        if self.config.profile != "auto":
-            chosen = profiles.families[self.config.profile]
-            self.reasons["profile"] = "set by --profile"
-            if found and profiles.contradicts(chosen, found[0]):
-                self.warnings.append(
-                    f"--profile is {chosen.name}, but the model looks like {found[0].name} ({found[1]})."
-                    " Reasoning and tool calls may be lost or garbled: remove --profile, or correct it."
-                )
-            return chosen
-        if found is None:
-            self.warnings.append(
-                "The model is of no known family, so its markup is not parsed. Set --profile."
-            )
-        family, self.reasons["profile"] = found or (GENERIC, "no family matches the model")
-        return family
-
     async def _choose_parsers(
         self, dialect: Dialect, family: Family, model: str | None, info: JsonObject
     ) -> tuple[bool, bool]:
@@ -122,7 +128,10 @@ class _Discovery:
         if not family.reasons(True) and not dialect.tools_need_parser:
             self.reasons["parsers"] = "not asked, since the answer would change nothing"
             return False, False
-        return await self._probe_parsers(dialect, model)
+        if self.probed:
+            self.reasons["parsers"] = "as for the engine's other models"
+        self.probed = self.probed or await self._probe_parsers(dialect, model)
+        return self.probed
 
     async def _probe_parsers(self, dialect: Dialect, model: str | None) -> tuple[bool, bool]:
         thinking = {"thinking": True, "enable_thinking": True}
@@ -162,10 +171,5 @@ def _first_entry(answer: Any, key: str) -> JsonObject:
     return entries[0] if isinstance(entries, list) and entries and isinstance(entries[0], dict) else {}
 
 
-def _text(source: JsonObject, key: str) -> str | None:
-    value = source.get(key)
-    return value if value and isinstance(value, str) else None
-
-
 def _texts(source: JsonObject, *keys: str) -> list[str]:
-    return [text for key in keys if (text := _text(source, key))]
+    return [text for key in keys if (text := text_of(source, key))]

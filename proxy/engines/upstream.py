@@ -119,6 +119,13 @@ def _transport_for(config: Config) -> Transport:
 
 
 def _announce(target: Target) -> None:
+    _announce_model(target)
+    for name, other in target.others.items():
+        if other.model == name:  # an adapter or an alias has its base's
+            _announce_model(other)
+
+
+def _announce_model(target: Target) -> None:
     log.info(
         "engine_found",
         engine=target.dialect.name,
@@ -131,4 +138,4 @@ def _announce(target: Target) -> None:
         why=dict(target.reasons),
     )
     for warning in target.warnings:
-        log.warning("discovery_warning", detail=warning)
+        log.warning("discovery_warning", detail=warning, model=target.model)

@@ -17,7 +17,7 @@ from proxy.prompts.tokenizer_config import TokenizerConfig, read_tokenizer_confi
 from proxy.prompts.vision import read_vision
 
 
-def load_prompter(folder: Path, family: Family, config: Config) -> Prompter:
+def load_prompter(folder: Path, family: Family, config: Config, runs_template: bool = True) -> Prompter:
     """It blocks for up to a few seconds. Raises ValueError, naming the file at fault."""
     tokens, model = read_tokenizer_config(folder), read_model_files(folder)
     kind = "template" if config.chat_template else family.prompt
@@ -36,7 +36,7 @@ def load_prompter(folder: Path, family: Family, config: Config) -> Prompter:
         elif kind == "deepseek-v3.2":
             prompt_format = partial(deepseek_prompt, codec)
         else:
-            templates = read_templates(folder, config.chat_template, tokens.named)
+            templates = read_templates(folder, config.chat_template, tokens.named) if runs_template else {}
             prompt_format = TemplateFormat(codec, templates, kimi_tools=family.prompt == "kimi-k2.5")
     own_eos = codec.token_id(tokens.named.get("eos_token", ""))
     codec.eos_ids = tuple(dict.fromkeys(model.eos_ids if own_eos is None else (*model.eos_ids, own_eos)))

@@ -17,7 +17,10 @@ def take_in(
     raw: bytes, header_id: str | None, api: Api, target: Target, config: Options, record: Record
 ) -> tuple[Prepared, bytes, Reply]:
     """The bytes are the engine's body. Raises ApiError. It touches nothing shared, so a thread may run it."""
-    prepared, encoder = api.begin(parse_object(raw), header_id, target, config, record)
+    asked = parse_object(raw)
+    if target.others:
+        target = target.for_model(asked.get("model"))
+    prepared, encoder = api.begin(asked, header_id, target, config, record)
     reply = open_reply(api, prepared, encoder, config, record)
     try:
         body = jsonio.dumps_shallow(prepared.body)

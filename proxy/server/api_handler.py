@@ -122,7 +122,7 @@ class ApiHandler:
         large = len(raw) > _THREAD_ABOVE_BYTES
         taken = await asyncio.to_thread(take_in, *arguments) if large else take_in(*arguments)
         if asked.trace:
-            asked.trace.target, asked.trace.prepared = target, taken[0]
+            asked.trace.target, asked.trace.prepared = taken[0].target or target, taken[0]
         return taken
 
     def _engine_request(self, asked: ClientRequest, prepared: Prepared, body: bytes) -> EngineRequest:
@@ -168,7 +168,7 @@ class ApiHandler:
         sent = self._engine_request(asked, prepared, body)
         target = await self._engine_client.discover(asked.request)
         asked.record.status = 200
-        return await self._engine_client.upstream.transport.count_tokens(sent, target)
+        return await self._engine_client.upstream.transport.count_tokens(sent, prepared.target or target)
 
     async def _observe(self, asked: ClientRequest, raw: bytes, config: Config) -> web.StreamResponse:
         request, record, trace = asked.request, asked.record, asked.trace

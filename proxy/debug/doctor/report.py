@@ -7,6 +7,7 @@ from typing import get_args
 
 from proxy import __version__
 from proxy.capture.columns import BOLD, DIM, GREEN, RED, YELLOW, Columns, printable
+from proxy.catalog.target import Target
 from proxy.debug.doctor.checkup import GROUP_OF, Checkup, Result
 from proxy.debug.doctor.probe import Verdict
 from proxy.wire.jsonio import JsonObject
@@ -22,17 +23,23 @@ _LEGEND = (
 )
 
 
-def as_json(url: str, checkups: Sequence[Checkup]) -> JsonObject:
+def as_json(url: str, checkups: Sequence[Checkup], target: Target | None = None) -> JsonObject:
     *bare, judged = checkups
     report = {"tokenmend_doctor": _VERSION, "tokenmend": __version__, "url": url, "model": judged.model}
     report |= {"ok": not judged.counts["fail"], **_results(judged)}
+    if target:
+        why, warnings = target.reasons["profile"], list(target.warnings)
+        report |= {"profile": {"name": target.family.name, "why": why, "warnings": warnings}}
     return report | {"bare": _results(bare[0])} if bare else report
 
 
-def as_table(url: str, checkups: Sequence[Checkup], columns: Columns) -> str:
+def as_table(url: str, checkups: Sequence[Checkup], columns: Columns, target: Target | None = None) -> str:
     compared = len(checkups) > 1
     headings = ["BARE", "PROXIED"] if compared else ["RESULT"]
     lines = [columns.paint(BOLD, f"{printable(checkups[-1].model)} at {url}")]
+    if target:
+        notes = [f"Profile: {target.family.name} ({target.reasons['profile']}).", *target.warnings]
+        lines += [columns.fill(printable(note)) for note in notes]
     rows = zip(*(checkup.results for checkup in checkups), strict=True)
     for group, members in groupby(rows, lambda results: GROUP_OF[results[0].probe.name]):
         cells = "".join(heading.ljust(_VERDICT_WIDTH) for heading in headings)

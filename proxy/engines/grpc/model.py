@@ -77,7 +77,9 @@ class ModelLoader:
             self._folders[identity] = await self._find_folder(identity, metadata)
         folder, why = self._folders[identity]
         target = await _describe(self._config, identity, folder)
-        prompter = await asyncio.to_thread(load_prompter, folder, target.family, self._config)
+        prompter = await asyncio.to_thread(
+            load_prompter, folder, target.family, self._config, runs_template=not target.template_fault
+        )
         info = identity.info
         eos_ids = [
             *target.eos_ids,

@@ -58,7 +58,8 @@ class HttpTransport:
 
         async def fetch(path: str, body: JsonObject | None) -> Any:
             status, reply = await self._ask(path, body, headers)
-            statuses.add(status)
+            if (path, status) != ("/tokenize", 500):  # an engine may answer so when its template refuses
+                statuses.add(status)
             if path == "/v1/models" and status == 200:
                 listed[:] = _models_in(reply)
             if status in (401, 403) and (authorization is None or not optional):

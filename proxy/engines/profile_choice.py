@@ -1,0 +1,123 @@
+"""One model's profile: the setting, else what its chat template proves, else what its names suggest."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from proxy.catalog.dialects import Dialect
+from proxy.catalog.families import GENERIC
+from proxy.catalog.family import Family
+from proxy.catalog.model_files import DEFAULT_TEMPLATE, LONGEST_TEMPLATE, ModelFiles
+from proxy.catalog.profiles import load_profiles
+from proxy.config import Config
+from proxy.engines.rendering import EngineRender
+from proxy.prompts.learning.job import Job, Lesson, UnusableTemplate, job_for
+from proxy.prompts.learning.rendering import ASKED, QUESTION
+from proxy.prompts.learning.sandbox import learn_in_sandbox
+from proxy.wire.jsonio import JsonObject
+
+_UNPARSED = "so its markup is not parsed. Set --profile."
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of a model."""
+
+    names: list[str]
+    files: ModelFiles
+    model_type: str | None = None  # as the engine reports it
+    reported_template: str | None = None  # llama.cpp's /props holds it
+    reported_tokens: dict[str, str] = field(default_factory=dict)
+    engine: EngineRender | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    family: Family
+    reason: str
+    warnings: tuple[str, ...] = ()
+    learned: JsonObject | None = None  # as in Target
+    template_fault: str | None = None
+
+
+async def choose_profile(config: Config, dialect: Dialect, evidence: Evidence, learns: bool) -> Choice:
+    profiles = load_profiles(config.profile_file)
+    choice = _by_signs(config, evidence)
+    is_users = config.profile != "auto" or choice.family.name in profiles.declared
+    shows_default = False
+    # Over gRPC the template runs in this process later, so it must pass the sandbox in any case.
+    if learns and (not is_users or config.speaks_grpc):
+        try:
+            detected = None if is_users or choice.family is GENERIC else choice.family.name
+            job = await _job(config, evidence, detected)
+            if job.templates or job.engine_prompt:
+                lesson = await asyncio.to_thread(learn_in_sandbox, job, evidence.engine)
+                choice = choice if is_users else _by_lesson(config, choice, lesson, job)
+                shows_default = job.engine_prompt is not None
+        except (UnusableTemplate, OSError) as error:
+            warning = f"Nothing was learned from the chat template, because {error}."
+            fault = str(error) if isinstance(error, UnusableTemplate) and error.is_dangerous else None
+            choice = replace(choice, warnings=(warning, *choice.warnings), template_fault=fault)
+    return choice if shows_default else _with_engine_default(config, dialect, choice)
+
+
+def _by_signs(config: Config, evidence: Evidence) -> Choice:
+    profiles, files = load_profiles(config.profile_file), evidence.files
+    template = files.template or evidence.reported_template
+    found = profiles.detect(
+        [*evidence.names, str(files.folder)] if files.folder else evidence.names,
+        files.model_type or evidence.model_type,
+        template if template and len(template) <= LONGEST_TEMPLATE else None,
+    )
+    if config.profile == "auto":
+        unknown = f"The model is of no known family, {_UNPARSED}"
+        return Choice(*found) if found else Choice(GENERIC, "no family matches the model", (unknown,))
+    chosen = Choice(profiles.families[config.profile], "set by --profile")
+    if found and profiles.contradicts(chosen.family, found[0]):
+        warning = (
+            f"--profile is {chosen.family.name}, but the model looks like {found[0].name} ({found[1]})."
+            " Reasoning and tool calls may be lost or garbled: remove --profile, or correct it."
+        )
+        return replace(chosen, warnings=(warning,))
+    return chosen
+
+
+async def _job(config: Config, evidence: Evidence, detected: str | None) -> Job:
+    """Raises UnusableTemplate."""
+    folder: Path | None = evidence.files.folder
+    job = Job()
+    if folder:
+        job = await asyncio.to_thread(job_for, folder, config.chat_template if config.speaks_grpc else None)
+    if not job.templates and evidence.reported_template:
+        job = Job({DEFAULT_TEMPLATE: evidence.reported_template}, evidence.reported_tokens)
+    prompt = await evidence.engine.ask([ASKED], [], {}) if evidence.engine else None
+    is_rendered = isinstance(prompt, str) and QUESTION in prompt
+    return replace(job, detected=detected, engine_prompt=str(prompt) if is_rendered else None)
+
+
+def _by_lesson(config: Config, guess: Choice, lesson: Lesson, job: Job) -> Choice:
+    source = "the chat template" if job.templates else "the engine's rendering of the chat template"
+    faults = "; ".join(lesson.faults)
+    if lesson.profile is None:
+        warning = f"No profile reads back {source} ({faults}), {_UNPARSED}"
+        return Choice(GENERIC, f"no profile reads back {source}: {faults}", (warning,))
+    family = load_profiles(config.profile_file).learned(lesson.profile)
+    if family.name == job.detected:
+        proof = "it reads back" if lesson.shows_calls else "output starts as in"
+        reason = f"{guess.reason}; {proof} {source}"
+    else:
+        reason = f"it reads back {source}" if "extends" in lesson.profile else f"derived from {source}"
+        reason += f" ({faults})" if faults else ""
+    warnings: tuple[str, ...] = ()
+    if not (family.calls or family.channels):
+        warnings = ("The chat template prints no tool call, so calls are not parsed. Set --profile.",)
+    return Choice(family, reason, warnings, lesson.profile)
+
+
+def _with_engine_default(config: Config, dialect: Dialect, choice: Choice) -> Choice:
+    """Some engines render a family with code of their own, and choose whether it thinks unasked."""
+    thinks = dialect.thinks.get(choice.family.name)
+    if thinks in (None, choice.family.thinks) or config.speaks_grpc:
+        return choice
+    learned = {"extends": choice.family.name, **(choice.learned or {}), "thinks": thinks}
+    return replace(choice, family=load_profiles(config.profile_file).learned(learned), learned=learned)

@@ -1,0 +1,42 @@
+"""What goes into the sandbox, and what comes out. Both travel as JSON."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from proxy.catalog.model_files import read_template_sources
+from proxy.prompts.tokenizer_config import read_tokenizer_config
+from proxy.wire.jsonio import JsonObject
+
+
+@dataclass(frozen=True)
+class Job:
+    templates: dict[str, str] = field(default_factory=dict)  # by variant; with none, the engine renders
+    tokens: dict[str, str] = field(default_factory=dict)  # such as eos_token
+    detected: str | None = None  # the built-in profile that the model's names and files suggest
+    engine_prompt: str | None = None  # the engine's rendering of ASKED, which shows its default for thinking
+
+
+@dataclass(frozen=True)
+class Lesson:
+    profile: JsonObject | None  # with a profile file's keys, but no name; None if nothing reads back
+    faults: list[str] = field(default_factory=list)  # why each profile that was tried first failed
+    shows_calls: bool = False  # the template prints calls, so the profile was proved on them
+
+
+class UnusableTemplate(Exception):
+    """It is broken, endless or huge. The message says which, as a clause."""
+
+    def __init__(self, message: str, is_dangerous: bool = False) -> None:
+        super().__init__(message)
+        self.is_dangerous = is_dangerous  # it would use up the time or the memory of whoever ran it
+
+
+def job_for(folder: Path, override: Path | None = None) -> Job:
+    """Raises UnusableTemplate."""
+    try:
+        sources = read_template_sources(folder, override)
+        return Job(
+            {name: source for name, (source, _) in sources.items()}, read_tokenizer_config(folder).named
+        )
+    except ValueError as error:
+        raise UnusableTemplate(str(error)) from None
