@@ -1,6 +1,8 @@
 """The markers around calls, from the text before the first, between two, and after the last.
 
-before = SECTION_OPEN CALL_OPEN    between = CALL_CLOSE SEPARATOR CALL_OPEN    after = CALL_CLOSE SECTION_CLOSE
+before  = SECTION_OPEN CALL_OPEN
+between = CALL_CLOSE SEPARATOR CALL_OPEN
+after   = CALL_CLOSE SECTION_CLOSE
 """
 
 import re
