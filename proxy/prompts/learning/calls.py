@@ -89,7 +89,8 @@ def _json(text: str) -> Iterator[JsonObject]:
     if not name_key:
         table["name-as-key"] = True
     else:
-        table |= {"name-key": name_key, "arguments-key": arguments_key}
+        keys = {"name": name_key, "arguments": arguments_key}
+        table |= {f"{usual}-key": key for usual, key in keys.items() if key != usual}
         if others := [key for key in first if key not in (name_key, arguments_key)]:
             table["id-key"] = next((key for key in others if key not in ("id", "type")), others[0])
     before, gap, after = _around(text, [(each.start, each.end) for each in found])
