@@ -86,7 +86,9 @@ def chart() -> Schema:
             resources=_resources(),
             sharedMemory=_TEXT,
             **dict.fromkeys(("env", "envFrom", "ports", "volumeMounts"), _OBJECTS),
-            **dict.fromkeys(("securityContext", "startupProbe", "livenessProbe", "lifecycle"), _OBJECT),
+            **dict.fromkeys(
+                ("config", "securityContext", "startupProbe", "livenessProbe", "lifecycle"), _OBJECT
+            ),
         ),
         replicaCount={"type": ["integer", "null"], "minimum": 0},
         strategy=_some_of(

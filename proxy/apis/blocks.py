@@ -15,6 +15,8 @@ from proxy.wire.jsonio import JsonObject
 
 Head = Text | Reasoning | CallStart  # the event that begins a block
 
+# What a prefill worker tells its router, at the top of a reply or on its choice.
+_HANDOVER_KEYS = frozenset({"kv_transfer_params", "ec_transfer_params", "disaggregated_params"})
 _ABORTED = ("abort", "error")
 _EARLY_ENDS = ("length", "content_filter", None, *_ABORTED)
 
@@ -55,6 +57,7 @@ class BlockEncoder(ABC):
         self._last_choice: JsonObject = {}  # the engine's, on the finishing frame
         self._finish_reason: str | None = None
         self._ended_early = False
+        self._handover: JsonObject = {}
         self.error: ApiError | None = None  # set by `end` if the engine aborted the reply
 
     @abstractmethod
@@ -73,6 +76,8 @@ class BlockEncoder(ABC):
     def _body(self) -> JsonObject: ...
 
     def frame(self, frame: Frame) -> bytes:
+        if frame.doc:
+            self._keep_handover(frame.doc)
         if not frame.parts:
             return b""
         out = [self._start_once()]
@@ -103,7 +108,11 @@ class BlockEncoder(ABC):
         self.frame(frame)
         if self._finish_reason in _ABORTED:
             raise engine_errors.broken_reply()
-        return jsonio.dumps(self._body())
+        return jsonio.dumps(self._body() | self._handover)
+
+    def _keep_handover(self, source: JsonObject) -> None:
+        if not _HANDOVER_KEYS.isdisjoint(source):
+            self._handover |= {key: source[key] for key in _HANDOVER_KEYS if source.get(key) is not None}
 
     def _usage(self) -> Usage:
         usage = self._record.usage
@@ -127,6 +136,7 @@ class BlockEncoder(ABC):
         if events and type(last := events[-1]) is Finish:
             reason = "length" if last.reason == "repetition" else last.reason  # vLLM cut a loop short
             self._last_choice, self._finish_reason = part.choice, reason
+            self._keep_handover(part.choice)
             # A whole reply is complete even if it gives no reason.
             self._ended_early = reason in _EARLY_ENDS and not (reason is None and part.sent)
         return events if self._shows_reasoning else [e for e in events if type(e) is not Reasoning]

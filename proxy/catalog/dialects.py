@@ -1,7 +1,8 @@
 """How each engine spells a request, and what it can be asked about itself. An engine is one value."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from proxy.wire.fields import FieldPath
@@ -14,6 +15,7 @@ class Accepted:
     chat: frozenset[str]
     completion: frozenset[str]
     renamed: Mapping[str, str] = field(default_factory=dict)  # another engine's name, and this one's
+    function: frozenset[str] = frozenset({"name", "description", "parameters"})  # the keys of a tool's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +44,7 @@ class Dialect:
     reads_separate_reasoning: bool = False
     reads_include_reasoning: bool = False
     tools_need_parser: bool = False  # without a call parser, any tool_choice but "none" is an error
-    takes_required: bool = True
+    takes_required: bool = True  # and a named tool
     takes_structural_tag: bool = False
     grammar_waits_for_reasoning: bool = False  # with a reasoning parser, a tag applies to the answer alone
     accepted: Accepted | None = None  # None: unknown fields are harmless
@@ -52,6 +54,14 @@ class Dialect:
     thinks: Mapping[str, str] = field(default_factory=dict)
     xgrammar: tuple[int, ...] | None = None  # its oldest possible version; None tries every style
     cuts_failed_streams: bool = False  # so only a reply that is not streamed tells the error
+    # Whose fields it reads a constraint from, beside `regex_path`. None: they pass as they were written.
+    constraint_spelling: Literal["sglang", "vllm", "trtllm"] | None = None
+    template_kwargs: frozenset[str] | None = None  # the only ones that it takes, if it is strict about them
+    budget_in_harmony: bool = True  # whether `budget_path` is taken for gpt-oss too
+    checks_tool_schemas: bool = False
+    renders_prompt: bool = True  # False when the proxy does, and the engine takes token ids
+    # What a prefill or decode worker needs to answer one of the proxy's own requests without its peer.
+    alone_fields: Mapping[str, object] = field(default_factory=dict)
 
 
 _DEEPSEEK_V4 = ("deepseek-v4", "deepseek-v4.1")
@@ -62,7 +72,7 @@ GENERIC = Dialect(name="generic", model_info_paths=("/props",))
 SGLANG = Dialect(
     name="sglang",
     owned_by="sglang",
-    health_paths=("/ready", "/v1/models"),  # its /health generates a token
+    health_paths=("/ready", "/v1/models", "/health"),  # its /health generates a token
     model_info_paths=("/model_info", "/get_model_info"),
     launch_info_paths=("/server_info", "/get_server_info"),
     tokenizes="chat",
@@ -70,6 +80,8 @@ SGLANG = Dialect(
     id_field="rid",
     aborts_by_prefix=True,
     regex_path=("regex",),
+    constraint_spelling="sglang",
+    checks_tool_schemas=True,
     token_spacing_path=("chat_template_kwargs", "spaces_between_special_tokens"),
     budget_path=("custom_params", "thinking_budget"),
     nvext_switches={"routed_experts": "return_routed_experts", "token_ids": "return_input_ids_in_sglext"},
@@ -79,6 +91,9 @@ SGLANG = Dialect(
     grammar_waits_for_reasoning=True,
 )
 
+# The host is SGLang's marker for "transfer nothing", which its own health check uses. Nothing connects to it.
+SGLANG_WITHOUT_TRANSFER: Mapping[str, object] = {"bootstrap_host": "2.2.2.2", "bootstrap_room": 0}
+
 VLLM = Dialect(
     name="vllm",
     owned_by="vllm",
@@ -87,6 +102,7 @@ VLLM = Dialect(
     id_field="request_id",
     history_reasoning_field="reasoning",
     regex_path=("structured_outputs", "regex"),
+    constraint_spelling="vllm",
     token_spacing_path=("spaces_between_special_tokens",),
     budget_path=("thinking_token_budget",),
     budget_needs_parser=True,
@@ -116,11 +132,20 @@ _TRTLLM_CHAT = _names("""
 """)
 _TRTLLM_COMPLETION = _names("prompt suffix return_context_logits detokenize")
 
+_TRTLLM_ACCEPTED = Accepted(
+    chat=_TRTLLM_SHARED | _TRTLLM_CHAT,
+    completion=_TRTLLM_SHARED | _TRTLLM_COMPLETION,
+    renamed={"no_stop_trim": "include_stop_str_in_output"},
+)
+
+# 1.3, and any release that does not give its version. Its candidates differ, so some refusals are learnt.
 TRTLLM = Dialect(
     name="trtllm",
     owned_by="tensorrt_llm",
     metrics_path="/prometheus/metrics",  # its /metrics is JSON, and each read empties it
     regex_path=("response_format", "regex"),
+    constraint_spelling="trtllm",
+    budget_in_harmony=False,
     token_spacing_path=("spaces_between_special_tokens",),
     budget_path=("thinking_token_budget",),
     budget_needs_parser=True,
@@ -130,11 +155,35 @@ TRTLLM = Dialect(
     xgrammar=(0, 1, 32),
     cuts_failed_streams=True,
     takes_structural_tag=True,
-    accepted=Accepted(
-        chat=_TRTLLM_SHARED | _TRTLLM_CHAT,
-        completion=_TRTLLM_SHARED | _TRTLLM_COMPLETION,
-        renamed={"no_stop_trim": "include_stop_str_in_output"},
-    ),
+    accepted=_TRTLLM_ACCEPTED,
 )
+
+
+def trtllm_release(release: tuple[int, ...], template: str | None) -> Dialect:
+    """The dialect of one release. `template` is the model's chat template, if it is known."""
+    usual = _TRTLLM_ACCEPTED
+    if release < (1, 3):
+        later = _names("thinking_token_budget")
+        return replace(
+            TRTLLM,
+            budget_path=None,
+            xgrammar=(0, 1, 25) if release < (1, 2, 1) else TRTLLM.xgrammar,
+            accepted=replace(usual, chat=usual.chat - later, completion=usual.completion - later),
+        )
+    if release < (1, 4):
+        return TRTLLM
+    added = _names("priority kv_hints")
+    return replace(
+        TRTLLM,
+        efforts={**TRTLLM.efforts, "max": "max"},
+        template_kwargs=frozenset({"thinking", "enable_thinking", *re.findall(r"\w+", template or "")}),
+        accepted=replace(
+            usual,
+            chat=usual.chat | added,
+            completion=usual.completion | added,
+            function=usual.function | {"strict"},
+        ),
+    )
+
 
 DIALECTS = {dialect.name: dialect for dialect in (SGLANG, TRTLLM, VLLM, GENERIC)}

@@ -10,6 +10,7 @@ from proxy.catalog.family import Family
 from proxy.catalog.model_files import ModelFiles, find_model_folder, read_model_files
 from proxy.catalog.target import Target
 from proxy.config import Config
+from proxy.engines import variants
 from proxy.engines.listing import Listed, listed_models, text_of
 from proxy.engines.profile_choice import Evidence, choose_profile
 from proxy.engines.rendering import EngineRender, Fetch
@@ -37,6 +38,8 @@ class _Discovery:
         models = listed_models(await self.fetch("/v1/models", None))
         card = models[0].card
         dialect = self._choose_dialect(card)
+        if not card and self.config.engine == "auto" and await variants.is_trtllm_router(self.fetch):
+            dialect, self.reasons["engine"] = dialects.TRTLLM, "it has /version and /cluster_info"
         info = await self._first_answer(dialect.model_info_paths)
         first = await self._describe(models[0], dialect, info, learns=True)
         others: dict[str, Target] = {}
@@ -55,6 +58,7 @@ class _Discovery:
         model = text_of(listed.card, "id") or text_of(info, "served_model_name")
         locations = _texts(info, "model_path", "tokenizer_path") + _texts(listed.card, "root", "id")
         files = await asyncio.to_thread(self._choose_files, locations)
+        dialect = await variants.refine(dialect, self.fetch, info, files.template)
         evidence = Evidence(
             names=[*filter(None, [model]), *locations, *listed.aliases],
             files=files,
@@ -136,6 +140,8 @@ class _Discovery:
     async def _probe_parsers(self, dialect: Dialect, model: str | None) -> tuple[bool, bool]:
         thinking = {"thinking": True, "enable_thinking": True}
         message = await self._generate(model, max_tokens=_PROBE_TOKENS, chat_template_kwargs=thinking)
+        if message is None:  # vLLM refuses every kwarg when it has a Mistral tokenizer
+            message = await self._generate(model, max_tokens=_PROBE_TOKENS)
         if message is None:
             self.reasons["parsers"] = "assumed off"
             self.warnings.append("A probe of the engine's parsers failed. Set --engine-parsers.")

@@ -22,7 +22,7 @@ NO_LOSS = frozenset(
     | {"metadata", "store", "service_tier", "prompt_cache_key", "safety_identifier", "cache_control"}
 )
 # The proxy reads these, and the other APIs' requests are translated to them.
-_READ = frozenset(f"{KWARGS}.{key}" for key in ("thinking", "enable_thinking", "budget_tokens"))
+READ_KWARGS = frozenset(f"{KWARGS}.{key}" for key in ("thinking", "enable_thinking", "budget_tokens"))
 _EFFORTS = ("none", "off", "minimal", "low", "medium", "high", "xhigh", "ultra", "max")
 # Without one of these it would be another request, whoever wrote it.
 _ESSENTIAL = constraint_fields.FIELDS | {
@@ -94,4 +94,4 @@ def _is_optional(name: str, value: Any, body: JsonObject, given: Collection[str]
         return value in _EFFORTS
     if name == "stream_options":
         return bool(body.get("stream"))
-    return name in NO_LOSS or name in _READ or not (name in given or name in _ESSENTIAL)
+    return name in NO_LOSS or name in READ_KWARGS or not (name in given or name in _ESSENTIAL)

@@ -4,6 +4,7 @@ from proxy.rewrites import constraints, decoding, ids, messages, nvext, prefill,
 from proxy.rewrites.answer_schema import answer_schema
 from proxy.rewrites.draft import Rewrite
 from proxy.rewrites.guided_calls import guided_calls
+from proxy.rewrites.null_required import null_required
 from proxy.rewrites.optional_fields import refused_fields
 
 # What the model and its template need, whichever engine runs them.
@@ -26,10 +27,13 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "history_reasoning": messages.history_reasoning,
     "prefill": prefill.prefill,
     "thinking_budget": thinking.thinking_budget,
+    "template_kwargs": thinking.template_kwargs,
     "reasoning_effort": thinking.reasoning_effort,
     "include_reasoning": thinking.include_reasoning,
     "special_tokens": decoding.special_tokens,
     "regex": constraints.regex,
+    "constraints": constraints.constraints,
+    "null_required": null_required,
     "tool_choice": tools.tool_choice,
     "guided_calls": guided_calls,
     "nvext_fields": nvext.nvext_fields,
@@ -39,7 +43,9 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
 
 CHAT = _FOR_THE_MODEL | _FOR_THE_ENGINE
 
-COMPLETION = {name: CHAT[name] for name in ("eos_ids", "request_id", "regex", "nvext_fields")} | {
+COMPLETION = {
+    name: CHAT[name] for name in ("eos_ids", "request_id", "regex", "constraints", "nvext_fields")
+} | {
     "strict_fields": strict.strict_completion,
     "refused_fields": refused_fields,
 }

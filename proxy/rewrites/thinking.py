@@ -4,7 +4,9 @@ from typing import Any
 
 from proxy.catalog.detection import matching
 from proxy.catalog.family import Family
+from proxy.catalog.target import Refusal
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.optional_fields import READ_KWARGS, leave_out
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import assign, optional, put, remove
 from proxy.wire.jsonio import JsonObject
@@ -118,7 +120,27 @@ def thinking_budget(draft: Draft) -> bool:
     has_parser = draft.target.splits_reasoning and not never_reasons
     if dialect.budget_path is None or (dialect.budget_needs_parser and not has_parser):
         return False
+    if family.prompt == "harmony" and not dialect.budget_in_harmony:
+        return False
     return put(draft.body, dialect.budget_path, budget)
+
+
+def template_kwargs(draft: Draft) -> bool:
+    """Where a kwarg that the template never reads is an error, only the caller's own unknown ones stay."""
+    kwargs, taken = draft.body.get(_KWARGS), draft.target.dialect.template_kwargs
+    if type(kwargs) is not dict:
+        return False
+    own = draft.target.family.switch
+    if own == "reasoning_effort" and draft.target.dialect.renders_prompt:
+        taken = frozenset()  # Mistral's encoder has no template
+    if taken is None:
+        return False
+    unread = [Refusal(f"{_KWARGS}.{key}") for key in kwargs if key not in taken and key != own]
+    lost: list[str] = []
+    changed = leave_out(draft.body, draft.given, unread, lost)
+    # The switch and the budget have gone to the engine's own fields, where it has them.
+    draft.dropped += [name for name in lost if name not in READ_KWARGS]
+    return changed
 
 
 def reasoning_effort(draft: Draft) -> bool:

@@ -4,12 +4,16 @@ from typing import Any
 
 from proxy.request.turn import Turn
 from proxy.rewrites.draft import Draft
-from proxy.wire.errors import bad_field
+from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import assign, optional, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
 _SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 _LITERALS = frozenset({"const", "enum", "default", "examples"})
+_K3_NEEDS_PARSER = (
+    "Without its tool parser, this engine can only tell Kimi K3 not to call tools."
+    " Start vLLM with --enable-auto-tool-choice --tool-call-parser kimi_k3."
+)
 
 
 def read_tools(tools: list[Any], param: str) -> dict[str, JsonObject]:
@@ -57,10 +61,12 @@ def tool_choice(draft: Draft) -> bool:
     if not turn.allows_calls or not draft.fixers_read_calls:
         return False
     lacks_parser = dialect.tools_need_parser and not draft.target.parses_calls
+    if lacks_parser and dialect.renders_prompt and turn.family.prompt == "kimi-k3":
+        raise ApiError(400, _K3_NEEDS_PARSER, param="tools", code="engine_needs_tool_parser")
     if turn.tool_choice == "auto":
         # With no markup to parse, the engine's refusal is more use than calls that never come.
         return lacks_parser and turn.family.has_markers and assign(draft.body, "tool_choice", "none")
-    if not lacks_parser and (dialect.takes_required or turn.tool_choice == "named"):
+    if not lacks_parser and dialect.takes_required:
         return False
     draft.body["tool_choice"] = "none" if lacks_parser else "auto"
     if turn.constraint:

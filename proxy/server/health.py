@@ -87,7 +87,9 @@ class Health:
     async def _generate_one_token(self, authorization: str | None) -> None:
         target = await self._upstream.discover(authorization)
         question = {"model": target.model or "default", "messages": [{"role": "user", "content": "Hi"}]}
-        prepared = prepare_chat({**question, "max_tokens": 1}, target, self._config, None)
+        prepared = prepare_chat(
+            {**question, **target.dialect.alone_fields, "max_tokens": 1}, target, self._config, None
+        )
         headers = [("content-type", "application/json")]
         if authorization:
             headers.append(("authorization", authorization))

@@ -13,6 +13,8 @@ LAUNCH_INFO = ("/server_info", "/get_server_info")
 _READ_ONLY = {
     *("/model_info", "/get_model_info", *LAUNCH_INFO, "/version", "/props"),
     *("/get_load", "/load", "/tokenizer_info", "/prometheus/metrics", "/ping", "/ready"),
+    *("/is_sleeping", "/is_paused", "/loads", "/liveness"),
+    *("/cluster_info", "/steady_clock_offset", "/perf_metrics"),
 }
 # Engines keep a few admin routes under /v1 too, such as vLLM's /v1/load_lora_adapter.
 _ADMIN_UNDER_V1 = re.compile(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from proxy.guidance.refusal import names_grammar
 from proxy.rewrites import Prepared
 from proxy.rewrites.guided_calls import SENT
+from proxy.rewrites.null_required import remove_null_required
 from proxy.rewrites.optional_fields import leave_out
 from proxy.server.refused_fields import Finding, find_refused, remember
 from proxy.server.token_limit import lower_limit, set_limit
@@ -16,6 +17,7 @@ LIMIT_LOWERED = "limit_lowered"
 STREAM_CUT = "stream_cut"
 
 _MOST_CHANGES = 8
+_NULL_IN_SCHEMA = "None is not of type 'array'"  # SGLang's words
 
 
 @dataclass(slots=True)
@@ -23,6 +25,7 @@ class Refit:
     changes: int = 0
     refused: list[Finding] = field(default_factory=list)
     limit: int | None = None
+    cleans_schemas: bool = False
     without_stream: bool = False  # for the next attempt only
 
     def learn(self, error: ApiError, engine_status: int, prepared: Prepared) -> str | None:
@@ -40,6 +43,8 @@ class Refit:
         if self.limit is not None:
             set_limit(body, self.limit)
             prepared.rewrites.append("token_limit")
+        if self.cleans_schemas and remove_null_required([*prepared.turn.tools.values()]):
+            prepared.rewrites.append("null_required")
         if self.without_stream:
             self.without_stream, body["stream"] = False, False
             body.pop("stream_options", None)
@@ -56,6 +61,9 @@ class Refit:
         if (limit := lower_limit(error, body)) is not None:
             self.limit = limit
             return LIMIT_LOWERED
+        if _NULL_IN_SCHEMA in error.message and remove_null_required([*prepared.turn.tools.values()]):
+            self.cleans_schemas = True
+            return FIELD_REFUSED
         is_about_our_grammar = prepared.guidance in SENT and names_grammar(error)
         if not is_about_our_grammar and (finding := find_refused(error, body, prepared.given)):
             self.refused.append(finding)

@@ -54,6 +54,9 @@ class Scrape:
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_ENGINE_SECS):
                 status, body = await collect(self._upstream.transport, asked)
+                if status in (307, 308):  # `trtllm-serve disaggregated` has it behind a trailing slash
+                    asked.path += "/"
+                    status, body = await collect(self._upstream.transport, asked)
             if status == 200 and _PROMETHEUS_TEXT.match(body):
                 return body.rstrip().removesuffix(b"# EOF").rstrip() + b"\n"
         return b""

@@ -62,8 +62,22 @@ def test_an_example_points_the_proxy_at_its_engine(example):
     config, engine = config_of(render(example=example)), container(pod, "engine")
     name, scheme = example.split("-")
     assert (config.engine, config.upstream) == (name, f"{scheme}://127.0.0.1:30000")
-    assert environment(engine) == {"ENGINE_PORT": "30000", "MODEL_DIR": str(config.model_dir)}
+    config_file = {"ENGINE_CONFIG": "/etc/engine/config.yaml"} if name == "trtllm" else {}
+    assert environment(engine) == {"ENGINE_PORT": "30000", "MODEL_DIR": str(config.model_dir), **config_file}
     assert any("grpc" in argument for argument in engine["args"]) == config.speaks_grpc
+
+
+def test_the_trtllm_example_can_constrain_and_has_engine_series():
+    made = render({"podAnnotations": {"a": "b"}}, example="trtllm-http")
+    (template,) = (each["spec"]["template"] for each in made.values() if each["kind"] == "Deployment")
+    assert (
+        template["metadata"]["annotations"].items()
+        >= {
+            "a": "b",
+            "tokenmend/engine-config": "guided_decoding_backend: xgrammar\nreturn_perf_metrics: true",
+        }.items()
+    )
+    assert "--extra_llm_api_options=$(ENGINE_CONFIG)" in container(template["spec"], "engine")["args"]
 
 
 @pytest.mark.parametrize("live", [True, False])

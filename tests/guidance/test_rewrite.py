@@ -28,7 +28,7 @@ OFF, ALWAYS = ({"settings": {"guided_calls": mode}} for mode in ("off", "always"
         (asking(response_format={"type": "lark"}), {}, "caller_constraint"),
         (asking(regex="a"), {"engine": "vllm"}, "caller_constraint"),
         (asking(ebnf="a", tool_choice="required"), {}, "caller_constraint"),
-        (asking(guided_json="{"), {}, "caller_constraint"),
+        (asking(structured_outputs={"json": "{"}), {"engine": "vllm"}, "caller_constraint"),
         (asking(continue_final_message=True), {}, "caller_constraint"),
         (asking(tool_choice="required"), {"parses_calls": True}, "left_to_engine"),
         (asking(tool_choice={"type": "allowed_tools"}), {}, "left_to_engine"),

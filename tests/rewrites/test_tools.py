@@ -1,6 +1,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
+from proxy.rewrites.constraint_fields import find_constraint
 from tests.rewrites.builders import prepare, sent, tool
 
 NAMED = {"type": "function", "function": {"name": "read"}}
@@ -12,7 +13,7 @@ def tool_with_defs(name, kind):
 
 
 def fits(body, value):
-    return Draft202012Validator(body["response_format"]["json_schema"]["schema"]).is_valid(value)
+    return Draft202012Validator(find_constraint(body).source).is_valid(value)
 
 
 @pytest.mark.parametrize(("engine", "choice"), [("trtllm", "auto"), ("vllm", "none")])
@@ -57,7 +58,7 @@ def test_vllm_without_a_parser_still_renders_the_tools():
         ("sglang", False, "required"),
         ("vllm", True, "auto"),
         ("vllm", True, "required"),
-        ("trtllm", True, NAMED),
+        ("vllm", True, NAMED),
     ],
 )
 def test_a_choice_that_the_engine_honours_is_left_alone(engine, parser, choice):

@@ -21,6 +21,8 @@ engine:
   args: []
   # Added after args, so that a second values file need not repeat them.
   extraArgs: []
+  # Written as YAML to the file $(ENGINE_CONFIG), for the options that an engine has no flag for.
+  config: {}
   env: []
   envFrom: []
   # Ports that other pods use, such as the bootstrap port of a prefill worker.

@@ -137,7 +137,8 @@ class MessagesEncoder(BlockEncoder):
             return sse.encode(error_body(error), "error")
         reason, sequence = self._why_it_stopped()
         delta = {"stop_reason": reason, "stop_sequence": sequence}
-        return named_event("message_delta", delta=delta, usage=self._tokens()) + named_event("message_stop")
+        last = named_event("message_delta", delta=delta, usage=self._tokens(), **self._handover)
+        return last + named_event("message_stop")
 
     def _body(self) -> JsonObject:
         return self._message([block.whole() for block in self._blocks], *self._why_it_stopped())

@@ -70,7 +70,7 @@ class ResponsesEncoder(BlockEncoder):
         return sse.KEEP_ALIVE
 
     def _stop(self, error: ApiError | None) -> bytes:
-        response = self._body()
+        response = self._body() | self._handover
         if error:
             cause = {"code": _failure_code(error), "message": error.message}
             response |= {"status": "failed", "error": cause, "incomplete_details": None, "completed_at": None}

@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 import structlog
 
-from proxy.catalog.dialects import Dialect
+from proxy.catalog.dialects import SGLANG, SGLANG_WITHOUT_TRANSFER, Dialect
 from proxy.catalog.model_files import find_model_folder, read_object
 from proxy.catalog.target import Target
 from proxy.config import Config
@@ -161,6 +161,12 @@ def _token_dialect(dialect: Dialect) -> Dialect:
         id_field="rid" if dialect.aborts_by_prefix else None,
         history_reasoning_field="reasoning_content",
         regex_path=None,
+        constraint_spelling=None,
+        checks_tool_schemas=False,
+        cuts_failed_streams=False,
+        renders_prompt=False,
+        # Its service does not tell the worker's role, and a whole engine ignores these fields.
+        alone_fields=SGLANG_WITHOUT_TRANSFER if dialect.name == SGLANG.name else {},
         token_spacing_path=None,
         budget_path=None,
         nvext_switches={},
@@ -185,14 +191,15 @@ def _with_limits(identity: Identity, target: Target, prompter: Prompter) -> Mode
     trained = _positive(shape.get("max_position_embeddings"))
     stated = _positive(info.context_length)
     context = (trained or stated) if info.length_is_guess else (stated or trained)
-    vocabulary = _positive(info.vocabulary_size) or _positive(shape.get("vocab_size"))
+    # What TensorRT-LLM reports leaves out the added tokens.
+    vocabulary = _positive(shape.get("vocab_size")) or prompter.tokenizer.vocabulary_size
     return Model(
         identity,
         target,
         prompter,
         sampling_defaults=defaults,
         context_length=context or _ASSUMED_CONTEXT,
-        vocabulary_size=vocabulary or prompter.tokenizer.vocabulary_size,
+        vocabulary_size=max(vocabulary, info.vocabulary_size),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxy.config import Config
+from proxy.engines.grpc.bootstrap import read_bootstrap
 from proxy.engines.grpc.guides import read_guide
 from proxy.engines.grpc.images import load_images
 from proxy.engines.grpc.long_prompts import in_thread, refuse_hopeless, too_long
@@ -12,6 +13,7 @@ from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_sampling
 from proxy.engines.grpc.services.base import Job
 from proxy.engines.grpc.stops import read_stops
+from proxy.engines.grpc.uncarried import dropped_fields, refuse_uncarried
 from proxy.prompts.base import Prompt
 from proxy.rewrites import Prepared
 from proxy.rewrites.ids import new_engine_id
@@ -20,12 +22,6 @@ from proxy.wire.fields import optional
 from proxy.wire.jsonio import JsonObject
 
 _MOST_CHOICES = 1024  # of all the prompts in a batch
-# An engine's HTTP server acts on these. Its gRPC service has no field for them.
-_NOT_CARRIED = (
-    *("best_of", "use_beam_search", "length_penalty", "bad_words", "allowed_token_ids", "prompt_logprobs"),
-    *("truncate_prompt_tokens", "lora_path", "lora_request", "cache_salt", "priority", "custom_params"),
-    *("custom_logit_processor", "thinking_token_budget", "stop_regex", "chat_template"),
-)
 
 
 @dataclass(slots=True)
@@ -67,9 +63,13 @@ async def _images(model: Model, prepared: Prepared, config: Config) -> list[byte
 
 def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes]) -> Plan:
     body, turn, service = prepared.body, prepared.turn, model.identity.service
+    refuse_uncarried(model, body)
     sampling = read_sampling(body, chat, model.sampling_defaults, model.vocabulary_size)
     guide, stops = read_guide(body), read_stops(body)
     prompts = [_render(model, prepared, images)] if chat else _completion_prompts(model, body, sampling)
+    bootstrap = read_bootstrap(body)
+    if bootstrap and len(prompts) * sampling.n > 1:
+        raise bad_field("bootstrap_room", "serves one choice of one prompt")
     stop_ids = _stop_ids(model, body, sampling, prompts[0])
     # One message for a whole reply saves both sides much CPU. SGLang's would not say which choice it is.
     engine_streams = prepared.stream or bool(stops) or sampling.n > 1
@@ -91,6 +91,7 @@ def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes])
             reasons_first=reasons_first,
             room=_room(model, prompt, "messages" if chat else "prompt"),
             vocabulary_size=model.vocabulary_size,
+            bootstrap=bootstrap,
         )
         request = service.generate_request(job).SerializeToString()
         shown_ids = prompt.ids if "token_ids" in prepared.nvext_fields else None
@@ -98,7 +99,7 @@ def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes])
             GenerateCall(job.id, request, len(prompt.ids), shown_ids, _text_of(model, prompt) if echo else "")
         )
 
-    prepared.dropped += [key for key in _NOT_CARRIED if body.get(key)]
+    prepared.dropped += dropped_fields(model, body)
     if sampling.seed is not None and not service.takes_seed:
         prepared.dropped.append("seed")
     return Plan(

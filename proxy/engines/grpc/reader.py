@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import orjson
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.output import Output
@@ -46,7 +48,10 @@ class Reader:
         message = self._parse(data)
         chunk = message.chunk
         if not (ids := chunk.token_ids[:]):
-            return self._complete(message.complete) if message.HasField("complete") else b""
+            if message.HasField("complete"):
+                return self._complete(message.complete)
+            _raise_in_band_error(message)
+            return b""
         at = self._index_of(chunk)
         if at >= len(self._envelopes) or (envelope := self._envelopes[at]) is None:
             return self._read(chunk, ids)
@@ -105,3 +110,16 @@ class Reader:
         # The engine ends a choice at a stop token by itself, but knows nothing of stop strings.
         self.wasting = self.finished and any(other.stop_string for other in self._outputs)
         return out + self._writer.finish(index, output.finish_reason, output.stop_string)
+
+
+def _raise_in_band_error(message: Any) -> None:
+    """Older servicers send an error as field 4, with its text in field 1. Today's protos reserve it."""
+    if (error := _unknown_field(message, 4)) is not None:
+        text = _unknown_field(Empty.FromString(error), 1) or b""
+        raise engine_errors.from_doc({"message": text.decode(errors="replace")}, 500)
+
+
+def _unknown_field(message: Any, number: int) -> bytes | None:
+    fields: Any = UnknownFieldSet(message)  # its stubs do not say that it is iterable
+    found = (each.data for each in fields if each.field_number == number)
+    return next((data for data in found if type(data) is bytes), None)

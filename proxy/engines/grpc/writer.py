@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.plan import Plan
 from proxy.engines.grpc.services.base import Logprob
+from proxy.engines.grpc.uncarried import answering_name
 from proxy.engines.transport import Headers
 from proxy.rewrites import Prepared
 from proxy.wire import jsonio, sse
@@ -33,7 +34,7 @@ class Writer:
             "id": f"{'chatcmpl' if chat else 'cmpl'}-{os.urandom(12).hex()}",
             "object": kind if chat else "text_completion",
             "created": int(time.time()),
-            "model": optional(body, "model", str) or model.identity.info.name,
+            "model": answering_name(model, body),
         }
         shown_ids = plan.calls[0].prompt_ids
         self._extras = {"nvext": {"token_ids": shown_ids}} if shown_ids else {}

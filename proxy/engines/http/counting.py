@@ -9,18 +9,24 @@ from proxy.wire.jsonio import JsonObject
 
 Ask = Callable[[str, JsonObject], Awaitable[tuple[int, bytes]]]  # a POST: its status and body
 
-_STREAM_FIELDS = ("stream", "stream_options")
+# A count must not stream, nor hand a cache to another worker or wait for one.
+_LEFT_OUT = (
+    *("stream", "stream_options", "max_tokens", "kv_transfer_params", "disaggregated_params"),
+    *("bootstrap_host", "bootstrap_port", "bootstrap_room"),
+)
 
 
 async def count_prompt_tokens(ask: Ask, target: Target, body: JsonObject) -> int:
     """By /tokenize where that renders the same prompt, else from the usage of a one-token reply."""
-    body = {key: value for key, value in body.items() if key not in _STREAM_FIELDS}
+    body = {key: value for key, value in body.items() if key not in _LEFT_OUT}
     if _tokenize_is_exact(target, body):
         status, reply = await ask("/tokenize", body)
         # Older versions take no messages there. Any other fault shows again below.
         if status == 200 and (count := _number(reply, "count")):
             return count
-    status, reply = await ask("/v1/chat/completions", {**body, "max_tokens": 1})
+    status, reply = await ask(
+        "/v1/chat/completions", {**body, **target.dialect.alone_fields, "max_tokens": 1}
+    )
     if status != 200:
         raise engine_errors.from_body(status, reply)
     if count := _number(reply, "usage", "prompt_tokens"):

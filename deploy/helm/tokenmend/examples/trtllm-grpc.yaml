@@ -2,7 +2,16 @@
 engine:
   image: nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc22
   # No command, so that the image's entrypoint runs first.
-  args: [trtllm-serve, $(MODEL_DIR), --host=127.0.0.1, --port=$(ENGINE_PORT), --grpc]
+  args:
+    - trtllm-serve
+    - $(MODEL_DIR)
+    - --host=127.0.0.1
+    - --port=$(ENGINE_PORT)
+    - --extra_llm_api_options=$(ENGINE_CONFIG)
+    - --grpc
+  config:
+    # Without this it ignores every constraint, and reports no error.
+    guided_decoding_backend: xgrammar
   resources:
     limits:
       nvidia.com/gpu: 1

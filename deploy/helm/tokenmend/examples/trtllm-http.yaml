@@ -2,7 +2,17 @@
 engine:
   image: nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc22
   # No command, so that the image's entrypoint runs first.
-  args: [trtllm-serve, $(MODEL_DIR), --host=127.0.0.1, --port=$(ENGINE_PORT)]
+  args:
+    - trtllm-serve
+    - $(MODEL_DIR)
+    - --host=127.0.0.1
+    - --port=$(ENGINE_PORT)
+    - --extra_llm_api_options=$(ENGINE_CONFIG)
+  config:
+    # Without this it ignores every constraint, and reports no error.
+    guided_decoding_backend: xgrammar
+    # Without this it has no /prometheus/metrics.
+    return_perf_metrics: true
   resources:
     limits:
       nvidia.com/gpu: 1

@@ -17,6 +17,10 @@ env:
   - name: MODEL_DIR
     value: {{ get (.Values.sidecar.settings | default dict) "model-dir" | default $model.mountPath | quote }}
   {{- end }}
+  {{- if $engine.config }}
+  - name: ENGINE_CONFIG
+    value: /etc/engine/config.yaml
+  {{- end }}
   {{- with $engine.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
@@ -34,6 +38,11 @@ volumeMounts:
     {{- with $model.subPath }}
     subPath: {{ quote . }}
     {{- end }}
+    readOnly: true
+  {{- end }}
+  {{- if $engine.config }}
+  - name: engine-config
+    mountPath: /etc/engine
     readOnly: true
   {{- end }}
   {{- if $engine.sharedMemory }}

@@ -26,7 +26,12 @@ spec:
     metadata:
       labels:
         {{- merge (include "tokenmend._selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- /* The file is an annotation, so that a change to it replaces the pods. */}}
+      {{- with .Values.engine.config }}
+      {{- $_ := set $annotations "tokenmend/engine-config" (toYaml .) }}
+      {{- end }}
+      {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -74,6 +79,14 @@ spec:
         - name: {{ quote . }}
           {{- toYaml $.Values.modelVolume | nindent 10 }}
         {{- end }}
+        {{- end }}
+        {{- if and $hasEngine .Values.engine.config }}
+        - name: engine-config
+          downwardAPI:
+            items:
+              - path: config.yaml
+                fieldRef:
+                  fieldPath: metadata.annotations['tokenmend/engine-config']
         {{- end }}
         {{- with and $hasEngine .Values.engine.sharedMemory }}
         - name: shared-memory

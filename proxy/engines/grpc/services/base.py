@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from operator import attrgetter
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from google.protobuf.message import Message
 
 from proxy.catalog.dialects import Dialect
+from proxy.engines.grpc.bootstrap import Bootstrap
 from proxy.engines.grpc.guides import Guide
 from proxy.engines.grpc.sampling import Sampling
 from proxy.prompts.base import ImageForm, Prompt
@@ -44,6 +45,7 @@ class Job:
     reasons_first: bool  # the guide is for what follows the reasoning
     room: int  # for output, in the context
     vocabulary_size: int  # the model's, which may be padded beyond the tokenizer's
+    bootstrap: Bootstrap | None = None
 
 
 class Logprob(NamedTuple):
@@ -57,6 +59,9 @@ class Service(ABC):
     http_dialect: Dialect
     image_form: ImageForm = "tensors"
     takes_seed = True
+    takes_bootstrap = False
+    # Which values of `model` select a LoRA adapter on the engine's HTTP server.
+    adapter_names: Literal["after_colon", "any_other"] | None = None
     health_check_generates = False
 
     # Both kinds of reply name their choice, and the last holds the ids of a reply that is not streamed.

@@ -1,6 +1,7 @@
 """SGLang 0.5's scheduler service."""
 
 from proxy.catalog import dialects
+from proxy.engines.grpc.bootstrap import Bootstrap
 from proxy.engines.grpc.services.base import Job, ModelInfo, Service
 from proxy.engines.grpc.stubs import sglang_pb2 as pb
 from proxy.prompts.base import ImageTensors, Tensor
@@ -10,6 +11,8 @@ class Sglang(Service):
     stubs = pb
     http_dialect = dialects.SGLANG
     takes_seed = False
+    takes_bootstrap = True
+    adapter_names = "after_colon"
     health_check_generates = True
 
     def generate_request(self, job: Job) -> pb.GenerateRequest:
@@ -18,7 +21,7 @@ class Sglang(Service):
             **sampling.shared,
             top_k=sampling.top_k or -1,
             n=sampling.n,
-            max_new_tokens=sampling.max_tokens,
+            max_new_tokens=sampling.max_tokens and min(sampling.max_tokens, job.room),
             min_new_tokens=sampling.min_tokens,
             stop_token_ids=job.stop_ids,
             ignore_eos=sampling.ignore_eos,
@@ -36,6 +39,7 @@ class Sglang(Service):
             top_logprobs_num=sampling.top_logprobs,
             stream=job.stream,
             require_reasoning=job.reasons_first,
+            disaggregated_params=_pairing(job.bootstrap) if job.bootstrap else None,
         )
 
     def model_info(self, reply: bytes) -> ModelInfo:
@@ -48,6 +52,12 @@ class Sglang(Service):
             eos_ids=tuple(info.eos_token_ids),
             sampling_defaults=info.default_sampling_params_json,
         )
+
+
+def _pairing(given: Bootstrap) -> pb.DisaggregatedParams:
+    return pb.DisaggregatedParams(
+        bootstrap_host=given.host, bootstrap_port=given.port, bootstrap_room=given.room
+    )
 
 
 def _images(tensors: ImageTensors) -> pb.MultimodalInputs:

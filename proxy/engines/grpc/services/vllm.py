@@ -15,6 +15,7 @@ _PATCH_COUNTS = "patches_per_image"
 class Vllm(Service):
     stubs = pb
     http_dialect = dialects.VLLM
+    adapter_names = "any_other"
 
     def generate_request(self, job: Job) -> pb.GenerateRequest:
         sampling, tensors = job.sampling, job.prompt.image_tensors
