@@ -25,11 +25,15 @@ class EngineRequest:
     prepared: Prepared | None = None  # for a generation that the proxy has read
     fallback: bytes | None = None  # the client's body, while the engine may still refuse the request
 
+    def keep_only_bytes(self) -> None:
+        """A transport calls it once it has read `prepared.body`, which takes many times the memory."""
+        if self.prepared:
+            self.prepared.body = {}
+
     def let_go(self) -> None:
         """Frees the prompt, once the engine has begun its reply."""
         self.body = self.fallback = None
-        if self.prepared:
-            self.prepared.body = {}
+        self.keep_only_bytes()
 
 
 class Flow(Protocol):

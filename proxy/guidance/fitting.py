@@ -5,12 +5,12 @@ beside it, and a required key without a schema can never be written. What cannot
 """
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
 
-from proxy.guidance import patterns
+from proxy.guidance import deadline, patterns
+from proxy.schemas.cache import SizedCache
 from proxy.schemas.keywords import (
     BY_TYPE,
     NOT_ENFORCED,
@@ -21,12 +21,11 @@ from proxy.schemas.keywords import (
 )
 from proxy.schemas.survey import MOST_BYTES, UnusableSchema, resolve, survey
 from proxy.schemas.types import type_of
-from proxy.wire import jsonio
+from proxy.wire import jsonio, large_json
 from proxy.wire.jsonio import JsonObject
 
 ANY_OBJECT: JsonObject = {"type": "object", "additionalProperties": True}
 
-_CACHED_SCHEMAS = 256
 _MOST_STEPS = 8000  # merging can multiply a schema
 _MOST_DEPTH = 48
 _LARGEST_BOUND = 2**53
@@ -39,17 +38,28 @@ class Fitted(NamedTuple):
     complete: bool  # whatever it allows, the caller's schema allows too
 
 
+_CACHE: SizedCache[Fitted | None] = SizedCache(64 << 20)
+
+
 def fit(schema: JsonObject) -> Fitted | None:
-    """None if no grammar can be made of it."""
+    """None if no grammar can be made of it. Raises OutOfTimeError if the caller has set a deadline."""
     try:
         source = orjson.dumps(schema)
     except TypeError:
         return None
-    return _fit(source) if len(source) <= MOST_BYTES else None
+    if len(source) > MOST_BYTES:
+        return None
+    try:
+        return _CACHE[source]
+    except KeyError:
+        fitted = _fit(source)
+    size = large_json.measure(jsonio.dumps(fitted and fitted.schema))
+    _CACHE.put(source, fitted, size.text_bytes + size.value_bytes)
+    return fitted
 
 
-@lru_cache(maxsize=_CACHED_SCHEMAS)
 def _fit(source: bytes) -> Fitted | None:
+    deadline.check()
     root = jsonio.loads(source)
     try:
         survey(root)
@@ -75,6 +85,7 @@ class _Fitting:
 
     def _restate(self, given: Any, depth: int) -> JsonObject:
         self._steps += 1
+        deadline.check()
         if self._steps > _MOST_STEPS or depth > _MOST_DEPTH:
             raise UnusableSchema
         node = assertions(given)

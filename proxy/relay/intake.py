@@ -6,7 +6,7 @@ from proxy.relay.reply import Reply
 from proxy.request.options import Options
 from proxy.request.record import Record
 from proxy.rewrites import Prepared
-from proxy.wire import jsonio
+from proxy.wire import jsonio, large_json
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 
@@ -44,7 +44,7 @@ def open_reply(api: Api, prepared: Prepared, encoder: Encoder, config: Options, 
 
 def parse_object(raw: bytes) -> JsonObject:
     try:
-        body = jsonio.loads(raw)
+        body = large_json.loads(raw)
     except ValueError as error:
         raise _invalid(error) from None
     if not isinstance(body, dict):

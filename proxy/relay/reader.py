@@ -1,18 +1,22 @@
 """Decides whether an engine's response is a stream, a whole reply or an error, and reads it as that."""
 
+from contextlib import suppress
+
 from proxy.relay.reply import Reply
-from proxy.wire import engine_errors
+from proxy.wire import engine_errors, large_json
 from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
 
 
 class ReplyReader:
-    __slots__ = ("_reply", "_status", "_stream", "held")
+    __slots__ = ("_doc", "_reply", "_status", "_stream", "held")
 
     def __init__(self, reply: Reply, stream: bool) -> None:
         """`stream`: the client asked for a stream, and gets one whatever the engine sends."""
         self._reply = reply
         self._stream = stream
         self._status = 0
+        self._doc: JsonObject | None = None
         self.held: list[bytes] | None = []  # the body so far, or None once it is known to be an event stream
 
     def head(self, status: int, content_type: str) -> None:
@@ -26,6 +30,14 @@ class ReplyReader:
         self.held.append(data)
         return b""
 
+    def parse_ahead(self) -> None:
+        """The slow part of `end`, for a complete reply that is not streamed. A thread may run it."""
+        body = b"".join(self.held or ())
+        self.held = [body]
+        with suppress(ValueError):  # `end` reports it
+            doc = large_json.loads_reply(body)
+            self._doc = doc if type(doc) is dict else None
+
     def end(self, error: ApiError | None = None) -> bytes:
         """The rest of the client's bytes. Raises ApiError when a held body is an error or unreadable."""
         if self.held is None or error:
@@ -33,4 +45,4 @@ class ReplyReader:
         body = b"".join(self.held)
         if self._status != 200:
             raise engine_errors.from_body(self._status, body)
-        return self._reply.whole_as_stream(body) if self._stream else self._reply.whole(body)
+        return self._reply.whole_as_stream(body) if self._stream else self._reply.whole(body, self._doc)

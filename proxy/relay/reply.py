@@ -146,9 +146,9 @@ class Reply:
     def keep_alive(self) -> bytes:
         return self._encoder.keep_alive()
 
-    def whole(self, body: bytes) -> bytes:
-        """Raises ApiError when the body is an error or unreadable."""
-        frame = frames.decode(body, _read_whole(body))
+    def whole(self, body: bytes, doc: JsonObject | None = None) -> bytes:
+        """Raises ApiError when the body is an error or unreadable. `doc` is the body, if it is parsed."""
+        frame = frames.decode(body, _read_whole(body, doc))
         self._fix(frame)
         for part in frame.parts:
             # A choice without a finish_reason must be flushed too.
@@ -302,8 +302,8 @@ def _read_object(data: bytes | None) -> JsonObject | None:
     return doc if type(doc) is dict else None
 
 
-def _read_whole(body: bytes) -> JsonObject:
-    doc = _read_object(body)
+def _read_whole(body: bytes, doc: JsonObject | None = None) -> JsonObject:
+    doc = doc or _read_object(body)
     if doc is None:
         raise engine_errors.broken_reply("is not a JSON object")
     if engine_errors.is_error(doc):

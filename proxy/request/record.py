@@ -43,6 +43,7 @@ class Record:
     traceparent: str | None = None
     stream: bool = False
     buffered_bytes: int = 0  # of its body, while that is in memory
+    echoed_bytes: int = 0  # of the parts that its reply repeats, which stay in memory to the end
 
     received_at: float = field(default_factory=time.time)
     started: float = field(default_factory=time.monotonic)

@@ -41,6 +41,7 @@ class Cost(NamedTuple):
 
     per_value: int
     per_character: int
+    patterns: int = 0  # how many there are to compile
 
 
 def survey(root: JsonObject) -> Cost:
@@ -58,7 +59,7 @@ def survey(root: JsonObject) -> Cost:
     ):
         raise UnusableSchema
     choices = sum(len(node["enum"]) for node in nodes if isinstance(node.get("enum"), list))
-    return Cost(len(nodes) + choices, patterns)
+    return Cost(len(nodes) + choices, patterns, sum(len(_patterns(node)) for node in nodes))
 
 
 def resolve(reference: Any, root: JsonObject) -> Any:

@@ -1,22 +1,51 @@
 """How a call's arguments fit its tool's schema."""
 
 import json
+import time
 from collections.abc import Callable
-from functools import lru_cache
+from contextlib import suppress
 from typing import Any, Literal, NoReturn
 
 import orjson
 
+from proxy.schemas.cache import SizedCache
 from proxy.schemas.survey import MOST_BYTES, Cost, UnusableSchema, survey
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
 Verdict = Literal["valid", "invalid", "unchecked"]
 
-_CACHED_SCHEMAS = 256
 _MOST_DEPTH = 32
 _MOST_STEPS = 4_000_000  # a check runs on the event loop
+# A pattern of 20 characters can compile to a megabyte, and takes time in proportion.
+_PLAIN_PATTERN_BYTES = 16 << 10
 _MOST_PATTERN_BYTES = 1 << 20
+_MOST_BYTES_OF_PATTERNS = 4 << 20  # in one schema
+_PATTERN_COPIES = 4  # a pattern is compiled forwards and backwards, and each has a cache
+_SOURCE_COPIES = 20
+_QUICK_SOURCE_BYTES = 8 << 10  # with no pattern, such a schema is always compiled
+
+_Compiled = tuple[Callable[[Any], bool], Cost]
+_CACHE: SizedCache[_Compiled | None] = SizedCache(96 << 20)
+
+
+class _Allowance:
+    """Limits slow compiling to a share of the time. It holds the interpreter, so a thread would not help."""
+
+    _QUICK_SECS, _BURST_SECS, _SHARE = 0.005, 0.05, 0.2
+
+    def __init__(self) -> None:
+        self._repaid_at = 0.0
+
+    def is_spent(self) -> bool:
+        return (self._repaid_at - time.monotonic()) * self._SHARE > self._BURST_SECS
+
+    def spend(self, cpu_secs: float) -> None:
+        if cpu_secs > self._QUICK_SECS:
+            self._repaid_at = max(self._repaid_at, time.monotonic()) + cpu_secs / self._SHARE
+
+
+_ALLOWANCE = _Allowance()
 
 
 def judge(arguments: str, schema: JsonObject) -> Verdict:
@@ -36,7 +65,7 @@ def _judge(text: str, schema: JsonObject, must_be_object: bool) -> Verdict:
     if must_be_object and type(value) is not dict:
         return "invalid"
     source = jsonio.dumps(schema)
-    compiled = _compile(source) if len(source) <= MOST_BYTES else None
+    compiled = _compiled(source) if len(source) <= MOST_BYTES else None
     if compiled is None:
         return "unchecked"
     accepts, cost = compiled
@@ -60,22 +89,47 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError
 
 
-@lru_cache(maxsize=_CACHED_SCHEMAS)
-def _compile(source: bytes) -> tuple[Callable[[Any], bool], Cost] | None:
+def _compiled(source: bytes) -> _Compiled | None:
+    try:
+        return _CACHE[source]
+    except KeyError:
+        pass
     import jsonschema_rs  # 6 MB, which a proxy that sees no call never needs
 
+    began = time.thread_time()
     try:
         schema = orjson.loads(source)
+        if _ALLOWANCE.is_spent() and len(source) > _QUICK_SOURCE_BYTES:
+            return None
         cost = survey(schema)
-        linear = jsonschema_rs.RegexOptions(
-            size_limit=_MOST_PATTERN_BYTES, dfa_size_limit=_MOST_PATTERN_BYTES
-        )
-        validator = jsonschema_rs.validator_for(
+        if _ALLOWANCE.is_spent() and cost.patterns:
+            return None
+        accepts, pattern_bytes = _validator(schema, cost.patterns)
+    except (UnusableSchema, ValueError, jsonschema_rs.ReferencingError):
+        _CACHE.put(source, None, 0)
+        return None
+    finally:
+        _ALLOWANCE.spend(time.thread_time() - began)
+    _CACHE.put(source, (accepts, cost), _SOURCE_COPIES * len(source) + _PATTERN_COPIES * pattern_bytes)
+    return accepts, cost
+
+
+def _validator(schema: JsonObject, patterns: int) -> tuple[Callable[[Any], bool], int]:
+    """The check, and the most bytes that its patterns can have taken."""
+    import jsonschema_rs
+
+    def within(size: int) -> tuple[Callable[[Any], bool], int]:
+        linear = jsonschema_rs.RegexOptions(size_limit=size, dfa_size_limit=size)
+        made = jsonschema_rs.validator_for(
             schema, validate_formats=False, pattern_options=linear, offline=True
         )
-    except (UnusableSchema, ValueError, jsonschema_rs.ReferencingError):
-        return None
-    return validator.is_valid, cost
+        return made.is_valid, size * patterns
+
+    most = min(_MOST_PATTERN_BYTES, _MOST_BYTES_OF_PATTERNS // max(patterns, 1))
+    if patterns and most > _PLAIN_PATTERN_BYTES:
+        with suppress(ValueError):
+            return within(_PLAIN_PATTERN_BYTES)
+    return within(most)
 
 
 def _count_values(root: JsonObject | list[Any]) -> int | None:

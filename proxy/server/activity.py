@@ -6,8 +6,9 @@ from proxy.config import Config
 from proxy.request.record import Record
 from proxy.server.bodies import Bodies
 from proxy.server.exchange import RawExchange
+from proxy.telemetry.log_output import OUTPUT
 from proxy.telemetry.metrics.board import Board
-from proxy.telemetry.metrics.series import count_request
+from proxy.telemetry.metrics.series import LOG_LINES_DROPPED, count_request
 from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 
@@ -51,12 +52,14 @@ class Activity:
             self.sheet.note_token(self._looked_at)
 
     def tick(self) -> None:
+        if dropped := OUTPUT.catch_up():
+            self.sheet.add((LOG_LINES_DROPPED.name,), dropped)
         self._look_for_tokens()
         self._end_idle_streams()
         for exchange in list(self.exchanges):
             exchange.tick(self._most_silent_ticks)
             if exchange.record.buffered_bytes and exchange.freed_prompt:
-                self.bodies.release(exchange.record)
+                self.bodies.release_prompt(exchange.record)
 
     def relayed_token_recently(self) -> bool:
         """In any worker."""

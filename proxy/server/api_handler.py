@@ -1,8 +1,10 @@
 """The routes that the proxy reads: a request is rewritten and its reply repaired, or both only observed."""
 
 import asyncio
+import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import structlog
 from aiohttp import web
@@ -11,6 +13,7 @@ from proxy.apis.base import Api
 from proxy.capture.trace import Trace
 from proxy.config import Config
 from proxy.engines.transport import EngineRequest
+from proxy.guidance.deadline import DEADLINE, OutOfTimeError
 from proxy.relay.intake import parse_object, take_in
 from proxy.relay.recovery import Recovery, can_recover
 from proxy.relay.reply import Reply
@@ -27,10 +30,12 @@ from proxy.server.repaired_exchange import RepairedExchange
 from proxy.server.response_writer import ResponseWriter
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
+from proxy.wire.large_json import LARGE_BYTES
 
 log = structlog.get_logger()
 
-_THREAD_ABOVE_BYTES = 1 << 20  # a thread gives way to running streams every few milliseconds
+_LOOP_SECS = 0.02  # after this, new schemas are fitted in a thread, which gives way to running streams
+_TRACED_COPIES = 5  # a trace keeps the request as it came, parsed and rewritten
 _COUNT_SECS = 5.0
 
 
@@ -106,8 +111,11 @@ class ApiHandler:
             # The engine was stopped before it gave its usage.
             apart = ClientRequest(asked.request, Record(record.api, record.path, ""), asked.api, None)
             with suppress(ApiError, TimeoutError):
-                async with asyncio.timeout(_COUNT_SECS):
-                    record.usage["prompt_tokens"] = await self._count_tokens(apart, kept.body, config)
+                try:
+                    async with asyncio.timeout(_COUNT_SECS):
+                        record.usage["prompt_tokens"] = await self._count_tokens(apart, kept.body, config)
+                finally:
+                    self._engine_client.bodies.release(apart.record)
         kept.exchange.conclude(kept.recovery.conclude())
         return kept.exchange.writer.response
 
@@ -116,13 +124,27 @@ class ApiHandler:
     ) -> tuple[Prepared, bytes, Reply]:
         target = self._engine_client.upstream.target
         if target is None:
-            parse_object(raw)  # a malformed body gets its 400 even while the engine is down
+            if len(raw) <= LARGE_BYTES:
+                parse_object(raw)  # a malformed body gets its 400 even while the engine is down
             target = await self._engine_client.discover(asked.request)
         arguments = (raw, asked.request.headers.get("X-Request-Id"), asked.api, target, config, asked.record)
-        large = len(raw) > _THREAD_ABOVE_BYTES
-        taken = await asyncio.to_thread(take_in, *arguments) if large else take_in(*arguments)
+        bodies, taken = self._engine_client.bodies, None
+        if len(raw) > LARGE_BYTES:
+            taken = await bodies.parse_large(asked.record, raw, partial(take_in, *arguments))
+        else:
+            earlier = DEADLINE.set(time.monotonic() + _LOOP_SECS)
+            try:
+                taken = take_in(*arguments)
+            except OutOfTimeError:
+                pass
+            finally:
+                DEADLINE.reset(earlier)
+        taken = taken or await asyncio.to_thread(take_in, *arguments)
+        size = max(len(raw), len(taken[1]))
+        bodies.count_taken(asked.record, size * _TRACED_COPIES if asked.trace else size, taken[0].turn.tools)
         if asked.trace:
-            asked.trace.target, asked.trace.prepared = taken[0].target or target, taken[0]
+            # A copy, because the transport empties the one that it is given.
+            asked.trace.target, asked.trace.prepared = taken[0].target or target, replace(taken[0])
         return taken
 
     def _engine_request(self, asked: ClientRequest, prepared: Prepared, body: bytes) -> EngineRequest:

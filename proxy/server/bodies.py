@@ -1,12 +1,26 @@
 """Reads request bodies within their limits, and writes the proxy's own JSON responses."""
 
 import asyncio
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from aiohttp import HttpVersion11, web
 
 from proxy.config import Config
 from proxy.request.record import Record
+from proxy.server.tool_schemas import ToolSchemas
+from proxy.wire import engine_errors, large_json
 from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
+
+_Result = TypeVar("_Result")
+
+# In memory, as multiples of a size. A waiting request is kept as it came and as it was sent.
+_WAITING_COPIES = 2
+_PARSING_COPIES = 4  # the body, the parser's copy, and the rewritten body as it grows
+_COPIES_IN_ALL = 3  # of max_buffered_bytes: the waiting requests and the one that is being parsed
+_MOST_PARSED_COPIES = 9  # of max_body_bytes
 
 
 class Bodies:
@@ -15,6 +29,9 @@ class Bodies:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._buffered = 0
+        self._schemas = ToolSchemas()
+        self._parser = ThreadPoolExecutor(1, "parser")  # one, so that only one large body is parsed at a time
+        self.uncounted_reply_bytes = min(1 << 16, config.max_reply_bytes)
 
     async def read(self, request: web.BaseRequest, record: Record) -> bytes:
         content = request.content
@@ -31,18 +48,70 @@ class Bodies:
         self._hold(record, len(body))
         return body
 
+    async def in_turn(self, parse: Callable[[], _Result]) -> _Result:
+        return await asyncio.get_running_loop().run_in_executor(self._parser, parse)
+
+    async def parse_large(self, record: Record, body: bytes, parse: Callable[[], _Result]) -> _Result:
+        """Raises ApiError if the body would not fit in memory once it is parsed."""
+
+        def parse_if_it_fits() -> _Result:
+            config, size = self._config, large_json.measure(body)
+            needed = _PARSING_COPIES * len(body) + size.text_bytes + size.value_bytes
+            if needed > _MOST_PARSED_COPIES * max(config.max_body_bytes, Config.max_body_bytes):
+                raise ApiError(413, "The request body holds too many JSON values.", code="request_too_large")
+            others = self._held_by_others(record)
+            if others and _WAITING_COPIES * others + needed > _COPIES_IN_ALL * config.max_buffered_bytes:
+                raise self._full()
+            return parse()
+
+        return await self.in_turn(parse_if_it_fits)
+
+    def count_taken(self, record: Record, size: int, tools: Mapping[str, JsonObject]) -> None:
+        """A request may have grown in being rewritten, and it keeps its tools to its end."""
+        if (growth := size + record.echoed_bytes - record.buffered_bytes) > 0:
+            self._count(record, growth)
+        if tools and isinstance(tools, dict):
+            self._schemas.keep(record, tools, size)
+
+    def hold_reply(self, record: Record, size: int, whole_size: int) -> None:
+        """`size` more bytes of a reply that is not streamed. Raises ApiError."""
+        self._count(record, size)
+        if whole_size > self._config.max_reply_bytes:
+            raise engine_errors.broken_reply(f"is larger than {self._config.max_reply_bytes} bytes")
+        # The engine's work is lost with a reply, so new requests are refused well before replies are.
+        if self._is_beyond(record, self._config.max_buffered_bytes + self._config.max_reply_bytes // 2):
+            self.release_prompt(record)  # or the replies that arrive with it would all be refused too
+            raise self._full()
+
+    def release_prompt(self, record: Record) -> None:
+        self._count(record, record.echoed_bytes - record.buffered_bytes)
+
     def release(self, record: Record) -> None:
         self._buffered -= record.buffered_bytes
         record.buffered_bytes = 0
+        self._schemas.release(record)
 
     def _hold(self, record: Record, size: int) -> None:
         record.buffered_bytes += size
         self._buffered += size
         if record.buffered_bytes > self._config.max_body_bytes:
             raise self._too_large()
-        if self._buffered > self._config.max_buffered_bytes and self._buffered > record.buffered_bytes:
-            message = f"The proxy is at its limit of {self._config.max_buffered_bytes} bytes of requests."
-            raise ApiError(429, message, code="too_many_requests")
+        if self._is_beyond(record, self._config.max_buffered_bytes):
+            raise self._full()
+
+    def _count(self, record: Record, size: int) -> None:
+        record.buffered_bytes += size
+        self._buffered += size
+
+    def _is_beyond(self, record: Record, most_bytes: int) -> bool:
+        return self._buffered + self._schemas.size > most_bytes and self._held_by_others(record) > 0
+
+    def _held_by_others(self, record: Record) -> int:
+        return self._buffered + self._schemas.size - record.buffered_bytes
+
+    def _full(self) -> ApiError:
+        message = f"The proxy is at its limit of {self._config.max_buffered_bytes} bytes of requests."
+        return ApiError(429, message, code="too_many_requests")
 
     async def _read_as_it_comes(self, request: web.BaseRequest, record: Record) -> bytes:
         if (request.content_length or 0) > self._config.max_body_bytes:

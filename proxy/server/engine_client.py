@@ -7,7 +7,7 @@ from aiohttp import web
 
 from proxy.capture.trace import Trace, Transcript
 from proxy.catalog.target import Target
-from proxy.engines.transport import EngineRequest, Headers
+from proxy.engines.transport import EngineRequest, Headers, Receiver
 from proxy.engines.upstream import Upstream
 from proxy.request.record import FIRST_ATTEMPT, Attempt, Record
 from proxy.server import headers, paths
@@ -16,12 +16,14 @@ from proxy.server.activity import Activity
 from proxy.server.connections import ClientConnection
 from proxy.server.exchange import Outcome, RawExchange, Tap
 from proxy.server.response_writer import ResponseWriter, TracedWriter
+from proxy.server.whole_replies import WholeReply
 
 
 class EngineClient:
     def __init__(self, upstream: Upstream, access: Access, activity: Activity) -> None:
         self.upstream = upstream
         self.read_body = activity.bodies.read
+        self.bodies = activity.bodies
         self._access = access
         self._activity = activity
 
@@ -66,12 +68,17 @@ class EngineClient:
         """However this ends, the engine's work ends too."""
         client, record = cast(ClientConnection, request.protocol), exchange.record
         attempt = Attempt(cause, record.elapsed())
-        flow = self.upstream.transport.send(sent, Tap(exchange, trace) if trace else exchange)
+        receiver: Receiver = Tap(exchange, trace) if trace else exchange
+        reader = exchange.whole_reader
+        whole = WholeReply(receiver, reader, self.bodies, record) if reader else None
+        flow = self.upstream.transport.send(sent, whole or receiver)
         record.attempts.append(attempt)
         self._activity.exchanges[exchange] = 0
         try:
             client.throttle(flow)
             await exchange.ended
+            if whole and whole.is_large:
+                await request.writer.drain()  # it counts as buffered until the client has read it
         except asyncio.CancelledError:
             record.error = exchange.error  # no attempt follows, so it is final
             attempt.outcome = None if exchange.complete else "client_left"
@@ -79,6 +86,8 @@ class EngineClient:
         finally:
             client.throttle(None)
             flow.close()
+            if whole:
+                whole.close()
             record.answered = exchange.complete
             self._activity.forget(exchange)
             attempt.end_secs = record.elapsed()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from proxy.capture.trace import Trace
 from proxy.engines.transport import Headers, Receiver
+from proxy.relay.reader import ReplyReader
 from proxy.request.record import Record
 from proxy.server import headers as header_rules
 from proxy.server.response_writer import ResponseWriter
@@ -51,6 +52,11 @@ class RawExchange:
     @property
     def error(self) -> ApiError | None:
         return self._error
+
+    @property
+    def whole_reader(self) -> ReplyReader | None:
+        """The reader, if the client gets nothing until the engine's reply is complete."""
+        return None
 
     def outcome(self) -> Outcome:
         return Outcome(self.error, self._status, self.began, self.writer.opened)

@@ -47,6 +47,10 @@ class RepairedExchange(RawExchange):
     def error(self) -> ApiError | None:
         return self._error or self._reply.error
 
+    @property
+    def whole_reader(self) -> ReplyReader | None:
+        return None if self.record.stream else self._reader
+
     def tick(self, most_silent_ticks: int) -> None:
         if self._request and self._reply.began:
             self._request.let_go()

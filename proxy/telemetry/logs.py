@@ -18,16 +18,17 @@ import structlog
 from structlog.typing import EventDict
 
 from proxy.config import Config
+from proxy.telemetry.log_output import OUTPUT
 
 
 def configure(config: Config) -> None:
     as_json = config.log_format == "json" or (config.log_format == "auto" and not sys.stderr.isatty())
     level = logging.getLevelNamesMapping()[config.log_level.upper()]
-    stderr = _Stderr()
+    OUTPUT.open()
     structlog.configure(
         processors=[_json_line if as_json else _ConsoleLine(takes_colour(sys.stderr))],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: stderr,
+        logger_factory=lambda *_: OUTPUT,
         cache_logger_on_first_use=True,
     )
     # Libraries quote requests below the warning level.
@@ -39,20 +40,6 @@ def configure(config: Config) -> None:
 
 def takes_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
-class _Stderr:
-    """structlog's bytes logger, except that a closed pipe or a full disk costs the line, not the request."""
-
-    def _write(self, line: bytes) -> None:
-        try:
-            stream = sys.stderr.buffer
-            stream.write(line)
-            stream.flush()
-        except (OSError, ValueError):
-            pass
-
-    debug = info = warning = error = critical = _write
 
 
 class _Bridge(logging.Handler):

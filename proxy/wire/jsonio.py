@@ -39,9 +39,20 @@ def loads(data: bytes) -> Any:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
             pass
+    return loads_slowly(data)
+
+
+def loads_slowly(data: bytes) -> Any:
+    """As `loads`. It calls Python for each number and object, and other threads may run then."""
     try:
         text = data.decode("utf-8-sig", "surrogatepass")
-        return json.loads(text, parse_int=_read_int, parse_float=_read_float, parse_constant=VerbatimNumber)
+        return json.loads(
+            text,
+            parse_int=_read_int,
+            parse_float=_read_float,
+            parse_constant=VerbatimNumber,
+            object_hook=lambda read: read,
+        )
     except UnicodeDecodeError as error:
         raise ValueError(f"invalid UTF-8 at byte {error.start}") from None
     except RecursionError:

@@ -2,12 +2,14 @@
 
 from itertools import count
 
+import orjson
+
 from proxy.apis.blocks import Block, BlockEncoder, Head, named_event, new_id
 from proxy.apis.responses.items import CustomCall, FunctionCall, Item, Message, Thought
 from proxy.apis.responses.tools import Toolbox
 from proxy.request.record import Record
 from proxy.rewrites import Prepared
-from proxy.wire import sse
+from proxy.wire import jsonio, sse
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.wire.errors import ApiError
 from proxy.wire.events import CallStart, Reasoning
@@ -26,6 +28,7 @@ _ECHOED: JsonObject = {
     "tool_choice": "auto",
     "top_p": None,
 }
+_LARGE = ("instructions", "metadata", "text", "tools")  # kept as bytes, which take a fraction of the memory
 _STATELESS = {"background": False, "previous_response_id": None, "store": False, "truncation": "disabled"}
 
 
@@ -46,6 +49,13 @@ class ResponsesEncoder(BlockEncoder):
             **_STATELESS,
             "tools": toolbox.declared,
         }
+        record.echoed_bytes = 0
+        for key in _LARGE:
+            if self._settings[key]:
+                written = _written(self._settings[key])
+                self._settings[key] = orjson.Fragment(written)
+                record.echoed_bytes += len(written)
+        toolbox.close()
         self._toolbox = toolbox
         self._seals = "reasoning.encrypted_content" in (request.get("include") or ())
         self._numbers = count()
@@ -105,6 +115,13 @@ class ResponsesEncoder(BlockEncoder):
             "output_tokens_details": {"reasoning_tokens": usage.reasoning},
             "total_tokens": usage.prompt + usage.completion,
         }
+
+
+def _written(value: object) -> bytes:
+    try:
+        return jsonio.dumps_shallow(value)
+    except ValueError as error:
+        raise ApiError(400, f"The request body is not valid JSON: {error}.", code="invalid_json") from None
 
 
 def _failure_code(error: ApiError) -> str:

@@ -37,6 +37,10 @@ class Toolbox:
     def find(self, called: str) -> Tool:
         return self._tools.get(called) or Tool(called)
 
+    def close(self) -> None:
+        """Frees the request, which a stream would otherwise keep. Only `find` works after it."""
+        del self._out, self.declared
+
     def add(self, tools: list[Any], param: str) -> None:
         for tool, path in objects(tools, param):
             kind = required(tool, "type", str, path)

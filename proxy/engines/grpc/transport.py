@@ -71,7 +71,9 @@ class GrpcTransport:
             raise ApiError(501, "--observe needs an HTTP engine.", code="route_not_supported")
         model = await self._model(metadata)
         plan = await make_plan(model, prepared, len(request.body or b""), chat, self._config)
-        await generate(self._channel, model, plan, metadata, Writer(model, prepared, plan, chat), flow)
+        writer = Writer(model, prepared, plan, chat)
+        request.keep_only_bytes()
+        await generate(self._channel, model, plan, metadata, writer, flow)
 
     async def _list_models(self, name: str, metadata: Metadata, flow: TaskFlow) -> None:
         identity, model = await identify(self._channel, metadata), self._loader.model

@@ -46,6 +46,7 @@ class HttpTransport:
         if is_read:  # with no such header, any encoding would do
             lines.append("accept-encoding: identity")
         head = "\r\n".join([*lines, "\r\n"]).encode(errors="surrogateescape")
+        request.keep_only_bytes()
         return HttpCall(self._pool, (head, body), receiver, is_read)
 
     async def discover(self, authorization: str | None) -> Target:

@@ -42,6 +42,7 @@ UNREPAIRED = Counter("unrepaired", "Choices that were still wrong after repair."
 GUIDED_REQUESTS = Counter("guided_requests", "Requests whose calls were due a grammar.", ("outcome",))
 ATTEMPTS = Counter("attempts", "Tries of the requests that needed more than one.", ("cause", "outcome"))
 WORKER_RESTARTS = Counter("worker_restarts", "Worker processes that died and were replaced.")
+LOG_LINES_DROPPED = Counter("log_lines_dropped", "Log lines that were lost because stderr did not take them.")
 FIRST_TOKEN = Histogram(
     "time_to_first_token_seconds",
     "From a streamed request's arrival to the engine's first output.",
@@ -61,6 +62,7 @@ LOOP_LAG = Histogram(
 )
 
 COUNTERS = (
+    LOG_LINES_DROPPED,
     *(REQUESTS, TOKENS, OUTPUT_EVENTS, ENGINE_ERRORS, REPAIRS, REWRITES),
     *(TOOL_CALLS, UNREPAIRED, GUIDED_REQUESTS, ATTEMPTS, WORKER_RESTARTS),
 )
@@ -79,6 +81,7 @@ ZERO_AT_START = (
     *((UNREPAIRED.name, kind) for kind in repairs.UNREPAIRED),
     (REPAIRS.name, "chain", "fixer_failed"),
     (OUTPUT_EVENTS.name,),
+    (LOG_LINES_DROPPED.name,),
     (WORKER_RESTARTS.name,),
 )
 
