@@ -1,6 +1,7 @@
 """Takes a request to the engine, with the headers and key that may cross, and sees its exchange through."""
 
 import asyncio
+from functools import partial
 from typing import cast
 
 from aiohttp import web
@@ -17,6 +18,7 @@ from proxy.server.connections import ClientConnection
 from proxy.server.exchange import Outcome, RawExchange, Tap
 from proxy.server.response_writer import ResponseWriter, TracedWriter
 from proxy.server.whole_replies import WholeReply
+from proxy.wire import large_json
 
 
 class EngineClient:
@@ -95,7 +97,16 @@ class EngineClient:
         outcome = exchange.outcome()
         if outcome.error and outcome.error.code == "engine_unreachable" and not outcome.response_opened:
             self.upstream.forget()
+        if outcome.error and outcome.engine_status and not outcome.response_opened:
+            await self._parse_again(sent)
         return outcome
+
+    async def _parse_again(self, sent: EngineRequest) -> None:
+        """Only the bytes were kept, and the next attempt is planned from the fields that were refused."""
+        if sent.prepared and sent.body:
+            parse = partial(large_json.loads, sent.body)
+            is_large = len(sent.body) > large_json.LARGE_BYTES
+            sent.prepared.body = await self.bodies.in_turn(parse) if is_large else parse()
 
 
 def respond(exchange: RawExchange, outcome: Outcome) -> web.StreamResponse:
