@@ -77,7 +77,8 @@ class LogOutput:
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()
         self._waiting: deque[bytes] = deque()
-        self._waiting_bytes = self._dropped = 0
+        self._waiting_bytes: int = 0
+        self._dropped: int = 0
 
 
 OUTPUT = LogOutput()
