@@ -35,8 +35,8 @@ test-deploy: $(TOOLS) ## Test the charts against a real Kubernetes API server (L
 test-router: $(TOOLS) ## Run proxies behind the real smg router: a drain, and prefill with decode (Linux)
 	$(WITH_VENV) tests/isolated.sh pytest -q -s tests/load/test_router.py tests/load/test_prefill_decode.py
 
-soak: $(TOOLS) ## Send 100,000 requests with random faults, and look for leaks
-	$(BIN)/pytest -q -s tests/load/test_soak.py
+soak: $(TOOLS) ## Send 100,000 requests with random faults, and the heaviest loads under a memory cap
+	$(BIN)/pytest -q -s tests/load/test_soak.py tests/load/test_heavy.py $(ARGS)
 
 bench: $(TOOLS) ## Measure beside smg and nginx (Linux) [ARGS='--suites cost --peers smg']
 	@$(WITH_VENV) tests/isolated.sh python -m bench $(ARGS)

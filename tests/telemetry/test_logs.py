@@ -108,3 +108,15 @@ def test_a_closed_pipe_does_not_raise():
     os.close(reader)
     run("log.info('a'); import os; os._exit(0)", stderr=writer)
     os.close(writer)
+
+
+def test_a_reader_that_stalls_costs_lines_and_no_time():
+    code = """
+    from proxy.telemetry.log_output import OUTPUT
+    for _ in range(300):
+        log.info("line", text="x" * 10_000)
+    assert 150 < OUTPUT.catch_up() < 200
+    """
+    unread, written = os.pipe()
+    with os.fdopen(unread, "rb"), os.fdopen(written, "wb") as stderr:
+        run(code, stderr=stderr, log_format="json")
