@@ -1,25 +1,27 @@
 """Repairs to the text of each call's arguments, as it streams.
 
-Raw control characters in a string are escaped, values take their schema's type, and framing tokens behind the
-JSON go. The three share one scan, and each obeys its own off switch. The scan also shows whether a call
-was cut short, so the finish_reason is settled here.
+Almost-JSON becomes JSON, values take their schema's type, and framing tokens behind the JSON go. The three
+share one scan, and each obeys its own off switch. The scan also shows whether a call was cut short, so the
+finish_reason is settled here.
 """
 
-import json
 import re
-from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from proxy.fixers.coercion import Coercer
+from proxy.fixers.doubts import Doubts
 from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
-from proxy.formats.json_scanner import RAW_STOPS, JsonScanner, Token
+from proxy.fixers.string_escapes import StringEscapes
+from proxy.fixers.whole_arguments import WholeArguments
+from proxy.formats.almost_json import Closing
+from proxy.formats.json_scanner import RAW_STOPS, JsonScanner
 from proxy.formats.markers import markers_of
 from proxy.schemas.types import Schema
-from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
+from proxy.wire.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
 
-_CONTROL = re.compile(r"[\x00-\x1f]")
-_ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")
+_CLOSING: dict[CallEnding, Closing] = {"markup": "after_any_value", "turn": "after_closed_value"}
 _ESCAPE_OR_QUOTE = re.compile(r"""\\.?|["']""", re.DOTALL)
 _FAILURES = (None, "abort", "error")  # the client must see these as the errors that they are
 
@@ -54,11 +56,11 @@ class Arguments(Fixer):
             self._calls[event.index] = _CallText(self._context, event.name, self._on)
             self._called = True
         elif type(event) is CallEnd:
-            self._end(event.index, out, closed=True)
+            self._end(event.index, out, event.by)
             return
         elif type(event) is Finish:
             for index in list(self._calls):
-                self._end(index, out, closed=False)
+                self._end(index, out, "unfinished")
             event = Finish(self._truthful(event.reason))
         out.append(event)
 
@@ -67,12 +69,12 @@ class Arguments(Fixer):
             return lane
         return narrowed(lane, RAW_STOPS, True) if self._calls[lane.call_index].streams_string else None
 
-    def _end(self, index: int, out: list[Event], closed: bool) -> None:
+    def _end(self, index: int, out: list[Event], by: CallEnding) -> None:
         call = self._calls.pop(index)
-        if text := call.end():
+        if text := call.end(_CLOSING.get(by, "never")):
             out.append(CallArgs(index, text))
         out.append(CallEnd(index))
-        if call.ends_in_string or not (closed or call.is_complete):
+        if call.ends_in_string or (by == "unfinished" and not call.is_complete):
             self._cut = True
 
     def _truthful(self, reason: str | None) -> str | None:
@@ -113,16 +115,38 @@ class _Quotes:
                 self._quote = mark
 
 
+def _once_each(count: Callable[[str], None]) -> Callable[[str], None]:
+    counted: set[str] = set()
+
+    def count_once(kind: str) -> None:
+        if kind not in counted:
+            counted.add(kind)
+            count(kind)
+
+    return count_once
+
+
 class _CallText:
+    """JSON streams through `_escapes`, `_doubts` and `_coercer`. Text that is no JSON waits in `_broken`.
+
+    At the end, a reading of the whole replaces what waits, if it starts with what has gone out.
+    """
+
     def __init__(self, context: Context, tool: str, on: ArgumentRepairs) -> None:
-        family = context.turn.family
-        self._repairs: Counter[tuple[str, str]] = context.repairs
+        turn, family = context.turn, context.turn.family
+        self._context = context
+        self._tool = tool
+        self._count = _once_each(context.counter("call_shape"))
         self._scanner = JsonScanner()
-        self._escapes = on.call_shape
-        self._has_escaped = False
-        self._after_backslash = False
-        schema = context.turn.tools.get(tool) if on.coercion else None
-        self._coercer = Coercer(Schema.of_tool(schema), context.buffer(), context.counter("coercion"))
+        schema = Schema.of_tool(turn.tools.get(tool))
+        self._escapes = StringEscapes(context.buffer(), self._count) if on.call_shape else None
+        takes_code = tool not in turn.tools and family.has_built_in(tool)
+        self._doubts: Doubts | None = None
+        if on.call_shape and not takes_code:
+            self._doubts = Doubts(context.buffer(), context.config.max_held_chars, schema.declares)
+        self._broken = context.buffer()
+        coerced = schema if on.coercion else Schema.of_tool(None)
+        self._coercer = Coercer(coerced, context.buffer(), context.counter("coercion"))
         framing = family.leaks + family.closers if on.leaks else ()
         self._rest = Edges(markers_of(*framing), context.buffer(), context.counter("leaks"), trim_start=False)
         self._quotes = _Quotes()
@@ -137,33 +161,64 @@ class _CallText:
 
     @property
     def streams_string(self) -> bool:
-        return self._scanner.in_string and not self._coercer.holding
+        if not self._scanner.in_string or self._coercer.holding:
+            return False
+        return not ((self._escapes and self._escapes.holding) or (self._doubts and self._doubts.held))
 
     def feed(self, text: str) -> str:
         tokens, end = self._scanner.scan(text)
-        if self._escapes and _CONTROL.search(text):
-            tokens = [self._escaped(token, first=place == 0) for place, token in enumerate(tokens)]
-        self._after_backslash = self._scanner.in_escape
-        fixed = self._coercer.feed(tokens)
-        if end == len(text):
-            return fixed
-        rest = self._rest.feed(text[end:])
-        self._quotes.read(rest)
-        return fixed + self._coercer.release() + rest
+        if self._escapes:
+            tokens = self._escapes.feed(tokens, text)
+        doubts = self._doubts
+        fixed = self._coercer.feed(doubts.feed(tokens) if doubts else tokens)
+        if doubts and doubts.is_full:
+            self._count("overflow")
+            fixed += self._give_up()
+        return fixed if end == len(text) else fixed + self._after_json(self._rest.feed(text[end:]))
 
-    def end(self) -> str:
-        return self._coercer.release() + self._rest.end()
+    def end(self, closing: Closing) -> str:
+        tokens = self._escapes.release() if self._escapes else []
+        fixed = self._coercer.feed(self._doubts.feed(tokens) if self._doubts else tokens)
+        fixed += self._after_json(self._rest.end())
+        repaired = self._repaired(self._doubts, closing) if self._doubts else None
+        return fixed + (self._give_up() + self._coercer.release() if repaired is None else repaired)
 
-    def _escaped(self, token: Token, first: bool) -> Token:
-        kind, text = token
-        if kind not in ("string", "key") or not _CONTROL.search(text):
-            return token
-        if not self._has_escaped:
-            self._has_escaped = True
-            self._repairs["call_shape", "control_character"] += 1
-        # A backslash that ended the last piece has gone out already, but decides how this one starts.
-        sent = "\\" if first and self._after_backslash else ""
-        escaped = _ESCAPE_OR_CONTROL.sub(
-            lambda match: json.dumps(match[1])[1:-1] if match[1] else match[0], sent + text
-        )
-        return kind, escaped[len(sent) :]
+    def _after_json(self, text: str) -> str:
+        if not text:
+            return ""
+        self._quotes.read(text)
+        if self._doubts is None:
+            return self._coercer.release() + text
+        space = ""
+        if self._scanner.complete and not (self._doubts.held or self._broken.size):
+            space = text[: len(text) - len(text.lstrip())]
+        if self._broken.add(text[len(space) :]):
+            return space
+        self._count("overflow")
+        return space + self._give_up()
+
+    def _give_up(self) -> str:
+        """What waits goes out as it was written."""
+        doubts, self._doubts = self._doubts, None
+        text = self._coercer.feed(doubts.held) if doubts and doubts.held else ""
+        return text + self._coercer.release() + self._broken.take() if self._broken.size else text
+
+    def _repaired(self, doubts: Doubts, closing: Closing) -> str | None:
+        is_plain = self._scanner.complete and not (doubts.held or self._broken.size)
+        if is_plain or doubts.sent.size > self._context.config.max_held_chars:
+            return None
+        sent, whole = doubts.sent.peek(), WholeArguments(self._context, self._tool)
+        value = whole.read(sent + "".join(text for _, text in doubts.held) + self._broken.peek(), closing)
+        if value is None or not whole.faults:
+            return None
+        # Whitespace around the first brace means nothing, and a wrapper's differs from its object's.
+        start = sent.strip() if sent.strip() in ("", "{") else sent.lstrip()
+        value = value.lstrip()
+        if not value.startswith(start):
+            return None
+        for kind in sorted(whole.faults):
+            self._count(kind)
+        self._scanner = JsonScanner()
+        self._scanner.scan(start)
+        tokens = self._scanner.scan(value, len(start))[0]
+        return self._coercer.feed(self._escapes.feed(tokens, value) if self._escapes else tokens)

@@ -3,7 +3,7 @@
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
 from proxy.formats.names import new_call_id, read_kimi_id
 from proxy.formats.shapes.tagged import TaggedCalls
-from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
+from proxy.wire.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
 
 
 class CallList(Fixer):
@@ -29,12 +29,13 @@ class CallList(Fixer):
             self._start(event, out)
         elif type(event) is CallEnd:
             if event.index in self._open:
-                self._end(self._open.pop(event.index), out, cut=False)
+                self._end(self._open.pop(event.index), out, event.by)
         elif type(event) is Finish:
             for source, index in self._open.items():
                 if source < 0 and index not in self._blank and self._reads_tags():
                     continue  # its last value never closed: Arguments ends it, as a call that was cut
-                self._end(index, out, cut=event.reason not in NATURAL_ENDS and index == self._total - 1)
+                is_natural = event.reason in NATURAL_ENDS
+                self._end(index, out, "turn" if is_natural else "cut", index == self._total - 1)
             out.append(event)
         else:
             out.append(event)
@@ -90,9 +91,9 @@ class CallList(Fixer):
             number += 1
         return call_id
 
-    def _end(self, index: int, out: list[Event], cut: bool) -> None:
-        if index in self._blank and self._repairing and not cut:
+    def _end(self, index: int, out: list[Event], by: CallEnding, is_last: bool = False) -> None:
+        if index in self._blank and self._repairing and not (by == "cut" and is_last):
             self._count("empty_arguments")
             out.append(CallArgs(index, "{}"))
         self._blank.discard(index)
-        out.append(CallEnd(index))
+        out.append(CallEnd(index, by))

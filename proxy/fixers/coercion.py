@@ -1,15 +1,17 @@
 """`{"bed": "12", "code": 771}` becomes `{"bed": 12, "code": "771"}` if the tool's schema says so.
 
 A value changes only when it does not fit and nothing is lost. The work is on source text, so digits and
-spacing survive, and only a scalar whose type is in doubt is held.
+spacing survive, and only a value whose type is in doubt is held.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from proxy.formats.almost_json import Reader
 from proxy.formats.held import Held
 from proxy.formats.json_scanner import NUMBER, JsonScanner, Token, read_string, type_of
+from proxy.formats.literals import quoted
 from proxy.schemas.types import ANYTHING, Schema
 from proxy.wire import jsonio
 
@@ -31,7 +33,8 @@ class Coercer:
         self._containers: list[_Container] = []
         self._held = held
         self._key = held.sibling()
-        self._doubted: Schema | None = None  # of the scalar that is held
+        self._doubted: Schema | None = None  # of the value that is held
+        self._depth = 0  # inside an object or array that is held
         self._in_atom = False
 
     @property
@@ -48,7 +51,9 @@ class Coercer:
 
     def _read(self, token: Token) -> str:
         kind, text = token
-        if kind == "string_start" or (kind == "atom" and not self._in_atom):
+        if self._depth:
+            self._depth += (kind == "open") - (kind == "close")
+        elif kind == "string_start" or (kind == "atom" and not self._in_atom):
             schema = self._next_schema()
             self._in_atom = kind == "atom"
             if schema is not ANYTHING and (self._in_atom or not schema.takes_every_string):
@@ -56,7 +61,11 @@ class Coercer:
         elif kind == "atom_end":
             self._in_atom = False
         elif kind == "open":
-            self._containers.append(_Container(self._next_schema(), text == "["))
+            schema = self._next_schema()
+            if "string" in schema.types and not schema.types & {type_of(text), "array"}:
+                self._doubted, self._depth = schema, 1
+            else:
+                self._containers.append(_Container(schema, text == "["))
         elif kind == "close":
             self._containers.pop()
         elif kind == "key":
@@ -71,15 +80,15 @@ class Coercer:
         if not self._held.add(token[1]):
             self._count("overflow")
             return self.release()
-        if token[0] not in ("string_end", "atom_end"):
+        if self._depth or token[0] not in ("string_end", "atom_end", "close"):
             return ""
         source = self.release()
         if _fits(source, schema) or _is_whole_float(source, schema):
             return source
-        coerced = self._converted(source, schema) or self._wrapped(source, schema)
-        if coerced:
-            self._count(f"to_{type_of(coerced)}")
-        return coerced or source
+        changed = self._converted(source, schema) or self._wrapped(source, schema)
+        if changed:
+            self._count(f"to_{type_of(changed)}")
+        return changed or source
 
     def _next_schema(self) -> Schema:
         if not self._containers:
@@ -93,6 +102,8 @@ class Coercer:
         return parent.schema.item(parent.items - 1)
 
     def _converted(self, source: str, schema: Schema) -> str | None:
+        if source.startswith(("{", "[")):
+            return quoted(source) if schema.takes_string(source) else None
         if not source.startswith('"'):
             # For an optional parameter, null means "not given".
             return (
@@ -104,8 +115,8 @@ class Coercer:
         spelled = spelled.strip(" \t\r\n")
         if not spelled.startswith(("[", "{")) or type_of(spelled) not in schema.types:
             return None
-        tokens = _tokens_of(spelled)
-        return Coercer(schema, self._held.sibling(), self._count).feed(tokens) if tokens else None
+        value = _spelled_container(spelled)
+        return value and coerced(value, schema, self._held.sibling(), self._count)
 
     def _wrapped(self, source: str, schema: Schema) -> str | None:
         text = read_string(source) if source.startswith('"') else source
@@ -115,6 +126,11 @@ class Coercer:
         item = schema.item(0)
         fitted = source if _fits(source, item) else self._converted(source, item)
         return f"[{fitted}]" if fitted else None
+
+
+def coerced(value: str, schema: Schema, held: Held, count: Callable[[str], None]) -> str:
+    """For a whole object or array."""
+    return Coercer(schema, held, count).feed(JsonScanner().scan(value)[0])
 
 
 def _fits(source: str, schema: Schema) -> bool:
@@ -136,12 +152,12 @@ def _is_exact_number(text: str) -> bool:
     return NUMBER.fullmatch(text) is not None and (type_of(text) == "integer" or math.isfinite(float(text)))
 
 
-def _tokens_of(text: str) -> list[Token] | None:
-    """None unless the text is exactly one valid JSON value."""
-    scanner = JsonScanner()
-    tokens, end = scanner.scan(text)
+def _spelled_container(text: str) -> str | None:
+    """The JSON that a text spells: as JSON, as a Python literal, or as JSON escaped once too often."""
+    value = Reader(text).exact()
     try:
-        jsonio.loads_text(text)
+        value = value or str(jsonio.loads_text(f'"{text}"'))
+        jsonio.loads_text(value)
     except ValueError:
         return None
-    return tokens if scanner.complete and end == len(text) else None
+    return value

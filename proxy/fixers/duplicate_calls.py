@@ -16,7 +16,7 @@ from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
 class _SeenCall:
     start: CallStart
     arguments: Held
-    ended: bool = False
+    end: CallEnd | None = None
 
     @property
     def origin(self) -> tuple[str, bool]:
@@ -47,7 +47,7 @@ class DuplicateCalls(Fixer):
                 self._count("overflow")
                 self._release(out, drop_echoes=False)
         elif type(event) is CallEnd and event.index in self._waiting:
-            self._waiting[event.index].ended = True
+            self._waiting[event.index].end = event
         else:
             if type(event) is CallArgs:
                 self._sent[event.index].arguments.remember(event.text)
@@ -73,8 +73,8 @@ class DuplicateCalls(Fixer):
         out.append(call.start)
         if call.arguments.size:
             out.append(CallArgs(index, call.arguments.peek()))
-        if call.ended:
-            out.append(CallEnd(index))
+        if call.end:
+            out.append(call.end)
 
 
 def _repeats(call: _SeenCall, original: _SeenCall) -> bool:
@@ -82,7 +82,7 @@ def _repeats(call: _SeenCall, original: _SeenCall) -> bool:
     if original.origin != (name, not parsed):
         return False
     text, original_text = call.arguments.peek().strip(), original.arguments.peek().strip()
-    cut_short = parsed and not call.ended and original_text.startswith(text)
+    cut_short = parsed and not call.end and original_text.startswith(text)
     return cut_short or _canonical(text) == _canonical(original_text)
 
 

@@ -3,13 +3,17 @@
 The calls stay open until Finish, because an engine may return to any of them.
 """
 
+import re
 from dataclasses import dataclass, field
 
 from proxy.fixers.fixer import Context, Fixer
+from proxy.fixers.whole_arguments import sole_call
 from proxy.formats.held import Held
 from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
-from proxy.formats.names import offered_tool
+from proxy.formats.names import offered_tool, read_name, same_tool
 from proxy.wire.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Text
+
+_GLUED_TAGS = re.compile(r"[^<]+(?:<[^<>=\s]*>\s*)+")
 
 
 @dataclass(slots=True)
@@ -91,6 +95,8 @@ class EngineCalls(Fixer):
         elif not call.arguments.add(fragment.text) and not call.name:
             self._count("overflow")
             self._stop_waiting(call, out)
+        elif call.name and self._may_hold_arguments(call):
+            return
         elif call.name and (call.arguments.size or (call.id and not self._may_grow(call.name))):
             self._start(call, call.name, out)
 
@@ -105,7 +111,10 @@ class EngineCalls(Fixer):
             return by_index
         # Bare arguments under a new index: some engines number the fragments, or only the later ones.
         continues = last.midway and not fragment.text.lstrip().startswith("{")
-        return last if continues or (last.engine_index is None and not last.json.ended) else None
+        is_awaited = bool(last.name) and not last.arguments.size
+        return (
+            last if continues or is_awaited or (last.engine_index is None and not last.json.ended) else None
+        )
 
     def _is_sent_again(self, call: _EngineCall, fragment: CallFragment) -> bool:
         same_header = fragment.id is not None and (fragment.id, fragment.name) == (call.id, call.name)
@@ -163,17 +172,41 @@ class EngineCalls(Fixer):
         self._started += 1
         if call.engine_index != call.index:
             self._fault(call, "index")
-        out.append(CallStart(call.index, call.id or "", self._unmangled(name)))
+        name, arguments = self._read_header(name)
+        if arguments and call.arguments.peek().strip() in ("", "{}"):
+            self._count("markup_in_arguments")
+            call.arguments.take()
+            call.arguments.add(arguments)
+        elif arguments:
+            name = call.name or name  # two sets of arguments have no single reading
+        out.append(CallStart(call.index, call.id or "", name))
         if call.arguments.size:
             out.append(CallArgs(call.index, call.arguments.peek()))
 
-    def _unmangled(self, name: str) -> str:
-        tools = self._context.turn.tools
-        has_residue = name.startswith("functions") or any(char in name for char in "<: \n")
-        if has_residue and name not in tools and (offered := offered_tool(name, tools)):
+    def _may_hold_arguments(self, call: _EngineCall) -> bool:
+        """Whether the name may have the arguments in it, and the engine has sent no others yet."""
+        name = call.name or ""
+        has_markup = "<" in name and name not in self._context.turn.tools
+        return has_markup and call.arguments.size <= 2 and "{}".startswith(call.arguments.peek())
+
+    def _read_header(self, name: str) -> tuple[str, str]:
+        """The tool that the name means, and any arguments that the engine's parser left in it."""
+        turn = self._context.turn
+        if name in turn.tools:
+            return name, ""
+        shape = turn.family.calls
+        if shape and "<" in name:
+            call = sole_call(self._context, "".join((*shape.call_open[:1], name, *shape.call_close[:1])))
+            if call and call[0] in turn.tools and call[1] != "{}":
+                return call
+        offered = same_tool(name, turn.tools)
+        if not offered and (name.startswith("functions") or any(char in name for char in "<: \n")):
+            offered = offered_tool(name, turn.tools)
+        if not offered and _GLUED_TAGS.fullmatch(name):
+            offered = read_name(name, turn.tools, framed=False)[0]
+        if offered:
             self._count("mangled_name")
-            return offered
-        return name
+        return offered or name, ""
 
     def _stop_waiting(self, call: _EngineCall, out: list[Event]) -> None:
         """Starts the call if its name, `tool_choice` or its id gives a tool. Otherwise it becomes text."""

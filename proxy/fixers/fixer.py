@@ -37,8 +37,13 @@ class Context:
         return partial(_count, self.repairs, fixer)
 
     def for_parser(self, count: Callable[[str], None]) -> ParserContext:
-        leaks = self.turn.family.leak_markers
-        return ParserContext(self.turn.tools, leaks, self.parsed_indexes, self.config.max_held_chars, count)
+        turn, limit = self.turn, self.config.max_held_chars
+        context = ParserContext(turn.tools, turn.family.leak_markers, self.parsed_indexes, limit, count)
+        if turn.forces_call:
+            context.answer = "call"
+        elif turn.constraint == "json":
+            context.answer = "json"
+        return context
 
 
 def _count(repairs: Counter[tuple[str, str]], fixer: str, kind: str) -> None:

@@ -9,6 +9,7 @@ from typing import Literal
 from proxy.fixers.fixer import Context, Fixer, joined, narrowed
 from proxy.formats.json_document import DocumentToken, JsonDocument
 from proxy.formats.json_scanner import STRING_STOPS, read_string
+from proxy.formats.names import same_tool
 from proxy.wire.events import CallArgs, CallEnd, CallFragment, CallStart, Event, Finish, Lane, Text
 
 _ARGUMENT_KEYS = ("parameters", "arguments")
@@ -145,6 +146,7 @@ class ForcedCalls(Fixer):
         """The call object's tool. An unoffered one counts only in an array, and with arguments."""
         literal = self._members.get("name", "")
         name = read_string(literal) if literal.startswith('"') else None
+        name = name and (same_tool(name, self._context.turn.tools) or name)
         if self._member_depth == 2:
             return name if has_arguments or name in self._context.turn.tools else None
         could_be_bare = not has_arguments and self._declares("name")

@@ -19,6 +19,7 @@ from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.forced import ForcedCalls
 from proxy.fixers.json_answer import JsonAnswer
 from proxy.fixers.label import ReasoningLabel
+from proxy.fixers.later_thoughts import LaterThoughts
 from proxy.fixers.leaks import Leaks
 from proxy.fixers.markup import MarkupCalls
 from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
@@ -62,6 +63,7 @@ def table(disabled: tuple[str, ...]) -> Table:
             lambda turn: turn.allows_calls and turn.family.markup,
             lambda c: MarkupCalls(c, _markup(c)),
         ),
+        Row("reasoning", _may_think_again, LaterThoughts),
         Row("leaks", lambda turn: turn.family.leaks or turn.family.reasoning, lambda c: Leaks(c, reasoning)),
         Row(None, lambda turn: turn.marks_spelled_brackets, SpelledBrackets),
         Row("calls", lambda turn: turn.forces_call, ForcedCalls),
@@ -95,6 +97,11 @@ def build(rows: tuple[Row, ...], context: Context) -> list[Fixer]:
 def _may_call_in_reasoning(turn: Turn) -> bool:
     markup = turn.family.markup if turn.allows_calls and turn.family.reasoning else None
     return markup is not None and bool(markup.ordinary_openers.stops)
+
+
+def _may_think_again(turn: Turn) -> bool:
+    is_free_text = not (turn.constraint or turn.forces_call or turn.reasoning_inline)
+    return bool(turn.family.label and turn.family.reasoning) and is_free_text
 
 
 def _channels(context: Context) -> Channels:

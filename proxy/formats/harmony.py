@@ -102,6 +102,10 @@ class Harmony:
             known = part.end()
         rest = text[known:]
         _, has_channel, after = text.partition(self.channel)
+        if (
+            f"{self.channel}analysis" in text[:known]
+        ):  # of two channels, this one keeps its text from the answer
+            after = text[text.index(f"{self.channel}analysis") + len(self.channel) :]
         word = _WORD_END.split((after if has_channel else text).lstrip(), maxsplit=1)[0]
         channel = "" if word in tools else next((name for name in _CHANNELS if word.startswith(name)), "")
         well_formed = is_whole and word == channel and text.count(self.channel) == 1 and not rest.strip()

@@ -56,6 +56,15 @@ class JsonScanner:
         """Inside a key or a string value, escapes included."""
         return self._state in ("in_key", "in_string")
 
+    @property
+    def depth(self) -> int:
+        return len(self._closers)
+
+    @property
+    def expects_value(self) -> bool:
+        """Whether a key or a value may come next."""
+        return self._state in ("value", "first_value", "key", "first_key")
+
     def scan(self, text: str, at: int = 0) -> tuple[list[Token], int]:
         """Tokens, and where reading stopped: short of the end only if the value is complete or broken."""
         tokens: list[Token] = []

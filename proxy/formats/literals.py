@@ -3,12 +3,13 @@
 import json
 import math
 import re
+import sys
 import unicodedata
 from contextlib import suppress
 
 from proxy.formats.json_scanner import NUMBER, RAW_STOPS
 from proxy.formats.markers import Markers, markers_of
-from proxy.formats.tape import Mismatch, Reading, Tape
+from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
 from proxy.wire.events import CallArgs, Lane
 
 quoted = json.JSONEncoder(ensure_ascii=False).encode
@@ -17,6 +18,7 @@ _DEEPEST = 64
 _KEY = re.compile(r"""[^=:,(){}\[\]"'<\n]*""")
 _PYTHON_ATOM = re.compile(r"[\w.+-]*")
 _BARE_TEXT = re.compile(r"[^,}\]<]*")
+_BARE_TEXT_IN_PARENTHESES = re.compile(r"[^,)}\]<]*")
 _HEX, _OCTAL, _CHARACTER_NAME = re.compile("[0-9a-fA-F]*"), re.compile("[0-7]*"), re.compile(r"[{\w -]*")
 _LONG_QUOTES = markers_of('"""', "'''")
 _WORDS = {"True": "true", "False": "false", "None": "null", "true": "true", "false": "false", "null": "null"}
@@ -33,7 +35,7 @@ class LiteralReader:
     def __init__(self, tape: Tape, quote: str = "") -> None:
         self._tape = tape
         self._quote = markers_of(quote) if quote else None
-        self._depth = 0
+        self._closers: list[str] = []  # of the containers that are open
         self._last = ""  # the string's last character so far, apart from whitespace
         self.parts: list[str] = []
 
@@ -54,7 +56,8 @@ class LiteralReader:
         if first in _CLOSERS:
             yield from self.container(first, ":" if first == "{" else "")
         elif not (yield from self._string()):
-            word = (yield from tape.span(_BARE_TEXT if self._quote else _PYTHON_ATOM)).strip()
+            bare_text = _BARE_TEXT_IN_PARENTHESES if self._closers[-1:] == [")"] else _BARE_TEXT
+            word = (yield from tape.span(bare_text if self._quote else _PYTHON_ATOM)).strip()
             if word in ("r", "u") and not self._quote and (yield from self._string(raw=word == "r")):
                 return
             if self._quote and word and not tape.ended:
@@ -63,10 +66,10 @@ class LiteralReader:
                 self._write(_WORDS.get(word) or _number(word))
 
     def container(self, opener: str, assigns: str) -> Reading[None]:
-        """An object, if a character assigns values to keys; otherwise an array."""
+        """An object, if there are characters that assign values to keys; otherwise an array."""
         tape, closer = self._tape, _CLOSERS[opener]
-        self._depth += 1
-        if self._depth > _DEEPEST:
+        self._closers.append(closer)
+        if len(self._closers) > _DEEPEST:
             raise Mismatch
         tape.take(opener)
         self._write("{" if assigns else "[")
@@ -87,15 +90,16 @@ class LiteralReader:
                 raise Mismatch
         tape.take(closer)
         self._write("}" if assigns else "]")
-        self._depth -= 1
+        self._closers.pop()
 
     def _key(self, assigns: str) -> Reading[None]:
         tape = self._tape
         is_string = assigns == ":" and (yield from self._string())
         key = "" if is_string else (yield from tape.span(_KEY)).strip()
-        if not (is_string or key) or (yield from tape.after_space()) != assigns:
+        following = yield from tape.after_space()
+        if not ((is_string or key) and following and following in assigns):
             raise Mismatch
-        tape.take(assigns)
+        tape.take(following)
         self._write(": " if is_string else f"{quoted(key)}: ")
 
     def _string(self, raw: bool = False) -> Reading[bool]:
@@ -136,7 +140,7 @@ class LiteralReader:
         following = yield from tape.after_space()
         is_doubled = yield from tape.ahead(markers_of(quote))
         tape.give_back(tape.position - start)
-        return following in _AFTER_STRING and not is_doubled
+        return (following in _AFTER_STRING or [following] == self._closers[-1:]) and not is_doubled
 
     def _copied(self, text: str) -> None:
         self._last = text.rstrip()[-1:] or self._last
@@ -163,6 +167,18 @@ class LiteralReader:
                 self._write(json.dumps(chr(int(digits, 16)))[1:-1])  # escaped, as it may be half of a pair
             else:
                 self._write_string(f"\\{letter}{digits}")
+
+
+def python_literal(text: str) -> str | None:
+    """The JSON for a text that is one value in Python's syntax."""
+    tape = Tape(ParserContext({}, markers_of(), iter(()), sys.maxsize, lambda kind: None))
+    tape.ended = True
+    reader = LiteralReader(tape)
+    try:
+        tape.play(reader.value(), text)
+    except Mismatch:
+        return None
+    return None if tape.take_unread() else "".join(reader.parts)
 
 
 def _named_character(braced: str) -> str:

@@ -25,14 +25,29 @@ def read_kimi_id(text: str) -> tuple[str, int] | None:
     return (match[1], int(match[2])) if match else None
 
 
+def same_tool(name: str, tools: Collection[str]) -> str | None:
+    """The one tool of this name, apart from case, `-` against `_`, outer whitespace and `functions.`."""
+    bare = name.strip().removeprefix("functions.")
+    for spelling in (name, name.strip(), bare):
+        if spelling in tools:
+            return spelling
+    folded = _folded(name)
+    fits = [tool for tool in tools if _folded(tool) == folded]
+    return fits[0] if len(fits) == 1 else None
+
+
+def _folded(name: str) -> str:
+    return name.strip().lower().removeprefix("functions.").replace("-", "_")
+
+
 def read_name(header: str, tools: Collection[str], framed: bool) -> tuple[str | None, bool]:
     """The tool that a header names, and whether the call is well formed. Only then may it be unknown."""
     header = header.strip()
     if header in tools:
         return header, framed
     cleaned = header.partition("<")[0].strip("\"'`?!,;:= \t\n").removeprefix("functions.")
-    if cleaned in tools:
-        return cleaned, False
+    if offered := same_tool(cleaned, tools):
+        return offered, False
     return (header, True) if framed and _NAME.fullmatch(header) else (None, False)
 
 
@@ -42,8 +57,8 @@ def offered_tool(header: str, tools: Collection[str]) -> str | None:
     bare = header.removeprefix("functions.")
     stem, _, counter = bare.rpartition(":")
     for name in (header, bare, stem if counter.strip().isdigit() else bare):
-        if name in tools:
-            return name
+        if offered := same_tool(name, tools):
+            return offered
     fits = [tool for tool in tools if _spells(header, tool)]
     if not fits:
         squashed = _PUNCTUATION.sub("", header)

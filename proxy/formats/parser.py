@@ -5,8 +5,9 @@ Markup is held until it names a tool. Then it was framing; otherwise it goes out
 
 import re
 
+from proxy.formats.drifts import WholeAnswer, drifts_of, whole_answers_of
 from proxy.formats.fences import Fences, Lookahead
-from proxy.formats.markers import Markers
+from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import offered_tool
 from proxy.formats.quoting import Quoting
 from proxy.formats.shape import CallShape, Place
@@ -15,6 +16,8 @@ from proxy.wire.events import Event, Lane, Text
 
 _SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
 _PLAIN = re.compile(r"[^`\r\n]*")
+_CLOSING_TAG, _TAG_NAME = markers_of("</"), re.compile(r"[\w:｜-]*")
+_MOST_SURPLUS = 256
 _CALL = "x"  # to Markdown a real call is one word, whatever its arguments hold
 
 
@@ -22,6 +25,10 @@ class Markup:
     """The markers of a family's shapes together. It keeps no state, so all requests share it."""
 
     def __init__(self, shapes: tuple[CallShape, ...]) -> None:
+        own = shapes
+        self.drifts = drifts_of(own)
+        self.whole_answers = whole_answers_of(own)
+        shapes = own + self.drifts
         structure = [marker for shape in shapes for marker in shape.structure]
         self.markers = Markers((*structure, *(marker for shape in shapes for marker in shape.call_open)))
         self.structure = Markers(tuple(structure))
@@ -44,9 +51,10 @@ class Markup:
         } - {marker for shape in shapes if shape.control_tokens for marker in shape.structure}
         self.ends_reasoning = tuple(marker for shape in shapes for marker in shape.ends_reasoning)
         self.ordinary_openers = Markers(
-            tuple(m for shape in shapes if not shape.control_tokens for m in shape.openers)
+            tuple(m for shape in own if not shape.control_tokens for m in shape.openers)
         )
-        self.holds_start = bool(self.bare or self.ordinary or any(shape.lead for shape in shapes))
+        has_lead = any(shape.lead for shape in shapes)
+        self.holds_start = bool(self.bare or self.whole_answers or self.ordinary or has_lead)
         self._section_ends = Markers(tuple(self.section_close))
 
     @property
@@ -113,7 +121,10 @@ class CallParser:
         tape, markup = self._tape, self._markup
         if markup.holds_start:
             first = yield from tape.after_space()
-            if markup.bare and first == "{":
+            whole = markup.whole_answers.get(first)
+            if whole and (yield from self._read_whole_answer(whole)):
+                tape.drop()
+            elif markup.bare and first == "{" and tape.context.answer != "json":
                 if self._is_indented_code() and not (yield from self._is_whole_answer()):
                     tape.release(self._say)
                 elif (yield from self._read_call(markup.bare, Place("", False, True))):
@@ -123,6 +134,22 @@ class CallParser:
         if not tape.calls:
             yield from tape.copy_json_answer(markup.structure, self._say, self._text_lane)
         yield from self._read_text()
+
+    def _read_whole_answer(self, whole: WholeAnswer) -> Reading[bool]:
+        """False if the answer is anything else. The tape is then left where it was."""
+        tape = self._tape
+        # JSON mode asks for such text, and a forced call's JSON streams through a fixer of its own.
+        if tape.context.answer != "text" and not whole.opener.startswith("<"):
+            return False
+        if whole.opener and not (yield from tape.ahead(markers_of(whole.opener))):
+            return False
+        start = tape.position
+        try:
+            yield from whole.shape.read_whole_answer(tape, whole.opener, whole.closer)
+        except Mismatch:
+            tape.give_back(tape.position - start)
+            return False
+        return True
 
     def _read_text(self) -> Reading[None]:
         tape, markup = self._tape, self._markup
@@ -212,7 +239,9 @@ class CallParser:
                     self._in_section = True
                     continue
                 shape = (chosen or shapes)[0]
-                after_call = yield from self._read_call(shape, Place(marker, self._in_section, at_start))
+                drifted = any(shape is drift for drift in markup.drifts)
+                place = Place(marker, self._in_section, at_start, drifted)
+                after_call = yield from self._read_call(shape, place)
                 if not after_call:
                     return
             else:
@@ -220,6 +249,8 @@ class CallParser:
             if marker in markup.section_open or marker in markup.section_close:
                 self._in_section = marker in markup.section_open
             yield from tape.span()
+            if after_call and self._in_section:
+                yield from self._take_surplus_closers()
             if tape.held.size > tape.context.max_held_chars:
                 tape.context.count("overflow")
                 break
@@ -229,6 +260,24 @@ class CallParser:
             self.left_markup = True
         tape.release(self._say)
         self._in_section = self._in_section and tape.calls > 0  # else its opener was only a mention
+
+    def _take_surplus_closers(self) -> Reading[None]:
+        """Closing tags of any name are framing between a call and one of the family's own closers."""
+        tape, markup = self._tape, self._markup
+        start = tape.position
+        while not (marker := (yield from tape.ahead(markup.markers))):
+            if tape.position - start > _MOST_SURPLUS or not tape.take((yield from tape.ahead(_CLOSING_TAG))):
+                break
+            yield from tape.span(_TAG_NAME)
+            if (yield from tape.peek()) != ">":
+                break
+            tape.take(">")
+            yield from tape.span()
+        if marker in markup.closers and tape.position > start:
+            tape.context.count("malformed_markup")
+            tape.drop()
+        else:
+            tape.give_back(tape.position - start)
 
     def _read_call(self, shape: CallShape, place: Place) -> Reading[bool]:
         """Whether it was one, to its end."""
@@ -248,7 +297,7 @@ class CallParser:
             tape.release(self._say)
             self._owed = self._owed - self._markup.call_close
             if not tape.ended:
-                tape.end_call()
+                tape.end_call("cut")
             return False
         finally:
             if tape.calls > calls:

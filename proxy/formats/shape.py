@@ -8,11 +8,15 @@ A shape holds its markers as data, and reads what lies inside one call.
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxy.formats.markers import Markers
+from proxy.formats.loose_values import copy_value
+from proxy.formats.markers import Markers, markers_of
 from proxy.formats.tape import Reading, Tape
 
 # The ways in which a model writes one marker, the proper one first. None at all if the format lacks it.
 Spellings = tuple[str, ...]
+
+# Behind a whole value, these show that the arguments go on: a copy, a closer too many, or a lost first brace.
+_SURPLUS = ("{", "}", "]", ",", ":")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,12 +64,24 @@ class CallShape:
         """Reads on from a call's opener, and leaves its closer unread. Raises Mismatch if it is no call."""
         raise NotImplementedError
 
-    def _copy_arguments(self, tape: Tape) -> Reading[None]:
-        """JSON arguments. Broken ones run to the next marker, and go out as they are."""
+    def _copy_arguments(self, tape: Tape, enclosed: bool = False, closer: str = "") -> Reading[None]:
+        """JSON arguments, or what was written in their place, with any surplus behind them."""
+        ends = markers_of(*self.structure, closer) if closer else self.markers
         yield from tape.span()
         tape.drop()
-        if (yield from tape.copy_json(tape.write)) or (yield from tape.copy(self.markers, tape.write)):
-            tape.end_call()
+        needs_value = True
+        while not needs_value or (yield from copy_value(tape, ends, tape.write, enclosed)):
+            space = "" if enclosed else (yield from tape.span())
+            following = yield from tape.peek()
+            if following not in (("{",) if enclosed else _SURPLUS) or (yield from tape.ahead(ends)):
+                tape.give_back(len(space))
+                tape.end_call()
+                return
+            needs_value = following not in "}]"
+            if following != "{":
+                tape.take(following)
+            if tape.held.size:
+                tape.write(tape.held.take())
 
 
 @dataclass(slots=True)
@@ -75,7 +91,8 @@ class Place:
     opener: str  # empty for a bare call
     in_section: bool
     at_start: bool  # of the answer
+    drifted: bool = False  # the markup is not the family's own
 
     def wraps(self, shape: CallShape) -> bool:
         """Whether every marker that should come before the call did."""
-        return bool(self.opener) and (self.in_section or not shape.section_open)
+        return bool(self.opener) and not self.drifted and (self.in_section or not shape.section_open)

@@ -7,12 +7,12 @@ can see how the text was cut. What a step takes is held, until the reader drops 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from proxy.formats.held import Held
 from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
 from proxy.formats.markers import Markers
-from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Lane, Text
+from proxy.wire.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Lane, Text
 from proxy.wire.jsonio import JsonObject
 
 _T = TypeVar("_T")
@@ -36,6 +36,7 @@ class ParserContext:
     indexes: Iterator[int]  # one for each call; the chain renumbers them
     max_held_chars: int
     count: Callable[[str], None]  # counts a repair of this kind
+    answer: Literal["text", "json", "call"] = "text"  # what the request asks for
 
 
 def no_lane() -> None:
@@ -183,9 +184,11 @@ class Tape:
                 self.promise = promise
             yield
 
-    def copy_json(self, write: Write, promise: Promise | None = None) -> Reading[bool]:
+    def copy_json(
+        self, write: Write, promise: Promise | None = None, scanner: JsonScanner | None = None
+    ) -> Reading[bool]:
         """Writes one JSON value, in whose strings a marker is data. False if it breaks or never ends."""
-        scanner = JsonScanner()
+        scanner = scanner or JsonScanner()
         lane = None if self.call is None else Lane(CallArgs, STRING_STOPS, self.call, True)
 
         def in_arguments() -> Lane | None:
@@ -258,7 +261,7 @@ class Tape:
         assert self.call is not None
         self.events.append(CallArgs(self.call, arguments))
 
-    def end_call(self) -> None:
+    def end_call(self, by: CallEnding = "markup") -> None:
         if self.call is not None:
-            self.events.append(CallEnd(self.call))
+            self.events.append(CallEnd(self.call, by))
             self.call = None

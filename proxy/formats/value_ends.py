@@ -4,6 +4,7 @@ A tag that could end the value is tried: the text behind it is held and read as 
 leaves a value's closer which nothing opened, the tag was data. Otherwise the text is read again, as markup.
 """
 
+import re
 import sys
 from collections.abc import Callable
 from enum import Enum, auto
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from proxy.formats.shapes.tagged import TaggedCalls
 
 SPELLED_NEWLINE = "\\n"  # GLM sometimes writes one between tags
+_KEY_NAME = re.compile(r"[\w.-]*")
 _WINDOW = 4096  # characters held while the text reads as well-formed calls, so that long ones still stream
 _MOST_RETRIES = 32  # for one call: each reads its text again, and time must stay linear
 
@@ -53,6 +55,19 @@ class ValueTags:
         self.between_values = Markers(shape.structure + shape.key_open)
         self.key_ends = Markers((*shape.structure, *shape.key_open, *shape.value_close, shape.key_close))
         self.name_ends = Markers((*shape.structure, *shape.key_open, *shape.value_close, shape.name_close))
+
+
+def take_unopened_key(tape: Tape, shape: "TaggedCalls", is_awaited: Callable[[str], bool]) -> Reading[str]:
+    """Takes a key whose opener is lost, or is the call's. Only a key's own closing tag shows this."""
+    if not shape.value_open:
+        return ""
+    start = tape.position
+    tape.take((yield from tape.ahead(markers_of(*shape.call_open))))
+    key = yield from tape.span(_KEY_NAME)
+    if key and (yield from tape.ahead(markers_of(shape.key_close))) and is_awaited(key):
+        return key
+    tape.give_back(tape.position - start)
+    return ""
 
 
 class _Nesting:
@@ -117,6 +132,8 @@ class ValueEnds:
         tape, shape, tags = self._tape, self._shape, self._tags
         if marker in shape.value_close:
             yield from take_gap(tape)
+            if (yield from take_unopened_key(tape, shape, self._is_awaited)):
+                return _Tag.CLOSER_THEN_KEY
             following = tape.take((yield from tape.ahead(tags.between_values)))
             if following in shape.key_open:
                 if not (yield from self._take_key()) and (yield from tape.peek()):

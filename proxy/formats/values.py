@@ -5,8 +5,8 @@ import re
 from typing import NoReturn
 
 from proxy.formats.json_scanner import RAW_STOPS, type_of
-from proxy.formats.literals import LiteralReader, quoted
-from proxy.formats.tape import Mismatch, ParserContext, Tape
+from proxy.formats.literals import python_literal, quoted
+from proxy.formats.tape import Tape
 from proxy.wire.events import CallArgs, Lane
 
 _LONGEST_SCALAR = 64
@@ -60,7 +60,7 @@ class RawValue:
             self._tape.write('"')
             return
         text = self._held.take()
-        source = _as_json(text.strip(), self._tape.context)
+        source = _as_json(text.strip())
         self._tape.write(source if source and self._takes(type_of(source)) else quoted(text))
 
     def leave_unfinished(self) -> None:
@@ -85,21 +85,10 @@ class RawValue:
         self._tape.write(quoted(self._held.take())[:-1])
 
 
-def _as_json(text: str, context: ParserContext) -> str | None:
+def _as_json(text: str) -> str | None:
     try:
         _DECODER.decode(text)
     except (ValueError, RecursionError):
-        return _from_python(text, context) if _PYTHON.match(text) else None
+        # Templates print values the Python way, and models follow them.
+        return python_literal(text) if _PYTHON.match(text) else None
     return text
-
-
-def _from_python(text: str, context: ParserContext) -> str | None:
-    """Templates print values the Python way, and models follow them."""
-    tape = Tape(context)
-    tape.ended = True
-    reader = LiteralReader(tape)
-    try:
-        tape.play(reader.value(), text)
-    except Mismatch:
-        return None
-    return None if tape.take_unread() else "".join(reader.parts)

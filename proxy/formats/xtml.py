@@ -59,6 +59,8 @@ class _Reader:
             if end == tags.sep:
                 tape.take(end)
                 yield from self._read_tag(marker, inside.strip())
+            elif end and marker == tags.close and inside.strip() in _FRAMING:  # it lost its separator
+                yield from self._read_tag(marker, inside.strip())
             else:
                 tape.release(self._write)
 

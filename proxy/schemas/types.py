@@ -14,6 +14,16 @@ from proxy.wire.jsonio import JsonObject
 
 _ALL_TYPES = frozenset(("string", "integer", "number", "boolean", "null", "array", "object"))
 _NAMED_TYPES = {name: frozenset([name]) for name in _ALL_TYPES} | {"number": frozenset(("number", "integer"))}
+_PYTHON_NAMES = {
+    "dict": "object",
+    "list": "array",
+    "tuple": "array",
+    "float": "number",
+    "int": "integer",
+    "str": "string",
+    "bool": "boolean",
+}
+_NAMED_TYPES |= {name: _NAMED_TYPES[meant] for name, meant in _PYTHON_NAMES.items()}
 _TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 _COMBINATORS = frozenset(("$ref", "allOf", "anyOf", "oneOf", "nullable"))
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
@@ -62,6 +72,13 @@ class Schema:
         return any(
             all(value in (_choices(part) or [value]) for part in parts) for parts in self._of_type("string")
         )
+
+    @property
+    def lists_members(self) -> bool:
+        return any("properties" in part for parts in self._of_type("object") for part in parts)
+
+    def declares(self, key: str) -> bool:
+        return any(_declarations(parts, key) for parts in self._of_type("object"))
 
     def member(self, key: str) -> "Schema":
         """What the key is meant to hold, for text that has no type yet.
@@ -206,7 +223,9 @@ def _types(schema: JsonObject) -> frozenset[str]:
     if type(declared) is str:
         return _NAMED_TYPES.get(declared, _ALL_TYPES)
     names = [type_of(choice) for choice in _choices(schema) or ()] if declared is None else declared
-    if not isinstance(names, list) or not all(isinstance(name, str) and name in _ALL_TYPES for name in names):
+    if not isinstance(names, list) or not all(
+        isinstance(name, str) and name in _NAMED_TYPES for name in names
+    ):
         return _ALL_TYPES
     return frozenset[str]().union(*(_NAMED_TYPES[name] for name in names)) or _ALL_TYPES
 

@@ -4,7 +4,10 @@ Events are values: never change one, make another. (They are not frozen, since t
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+# A call's own markup ended it, the end of the turn did, it was broken off, or its last value never closed.
+CallEnding = Literal["markup", "turn", "cut", "unfinished"]
 
 
 @dataclass(slots=True)
@@ -52,6 +55,7 @@ class CallArgs:
 @dataclass(slots=True)
 class CallEnd:
     index: int
+    by: CallEnding = "markup"  # only the fixers read this
 
 
 @dataclass(slots=True)

@@ -6,7 +6,11 @@ CALL_OPEN  PADDING {"name": "…", "arguments": {…}} PADDING  CALL_CLOSE
 import re
 from dataclasses import dataclass
 
+from proxy.formats.almost_json import Reader, is_one_value
 from proxy.formats.json_scanner import read_string
+from proxy.formats.literals import python_literal
+from proxy.formats.loose_values import take_value
+from proxy.formats.markers import markers_of
 from proxy.formats.names import read_name
 from proxy.formats.shape import CallShape, Place
 from proxy.formats.tape import Mismatch, Reading, Tape
@@ -14,6 +18,7 @@ from proxy.formats.tape import Mismatch, Reading, Tape
 _ARGUMENT_KEYS = ("arguments", "parameters")
 _IDLE_KEYS = ("id", "type")
 _BETWEEN = re.compile(r"[\s,;}]*")  # a brace too many is common
+_BETWEEN_UNLISTED = re.compile(r"[\s,;}\]]*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +40,7 @@ class JsonCalls(CallShape):
             yield from self._read_call_object(tape, place.wraps(self), bool(place.opener))
             if tape.call is not None:
                 return
-            between = yield from tape.span(_BETWEEN)
+            between = yield from tape.span(_BETWEEN if listed else _BETWEEN_UNLISTED)
             following = yield from tape.peek()
             if listed and following == "]":
                 tape.take("]")
@@ -45,59 +50,97 @@ class JsonCalls(CallShape):
             if following != "{":
                 return
 
+    def read_whole_answer(self, tape: Tape, opener: str, closer: str) -> Reading[None]:
+        """Calls with no marker of the family's. They are held until it is known that nothing else follows."""
+        tape.take(opener)
+        calls = []
+        while (yield from tape.after_space()) == "{":
+            call = yield from self._read_members(tape, framed=False, marked=False, streams=False)
+            assert call
+            calls.append(call)
+            if (yield from tape.after_space()) == ",":
+                tape.take(",")
+        if closer and not tape.take((yield from tape.ahead(markers_of(closer)))):
+            raise Mismatch
+        yield from tape.span()
+        if not (calls and (yield from tape.at_last())) or (tape.cut and not (yield from tape.peek())):
+            raise Mismatch
+        for name, arguments, _ in calls:
+            _write_call(tape, name, arguments, well_formed=False)
+
     def _read_call_object(self, tape: Tape, framed: bool, marked: bool) -> Reading[None]:
-        name, arguments, well_formed, started = None, None, False, False
         # With no opener, only the closer shows that this JSON was meant as a call.
         awaits_closer = bool(self.call_close) and not marked
+        call = yield from self._read_members(tape, framed, marked, streams=not awaits_closer)
+        if call is None:
+            return
+        if awaits_closer:
+            yield from tape.span()
+            if (yield from tape.ahead(self.markers)) not in self.call_close:
+                raise Mismatch
+        name, arguments, well_formed = call
+        _write_call(tape, name, arguments, well_formed or not (marked or awaits_closer))
+
+    def _read_members(
+        self, tape: Tape, framed: bool, marked: bool, streams: bool
+    ) -> Reading[tuple[str, str, bool] | None]:
+        """The name, the arguments and whether the call is well formed. None if it has gone out already."""
+        name, arguments, well_formed, started = None, None, False, False
         delimiter = "{"
         while (yield from tape.after_space()) == delimiter:
             tape.take(delimiter)
+            if delimiter == "," and (yield from tape.after_space()) == "}":
+                break
             delimiter = ","
-            key = yield from _read_key(tape)
+            key = yield from self._read_key(tape)
             if key == "name" and name is None:
-                name, well_formed = read_name((yield from _read_text(tape)), tape.context.tools, framed)
+                name, well_formed = read_name((yield from self._read_text(tape)), tape.context.tools, framed)
                 if name is None:
                     raise Mismatch
             elif key in _IDLE_KEYS:
                 yield from tape.json()
             elif key not in (*_ARGUMENT_KEYS, self.arguments_key) or started or arguments:
                 raise Mismatch
-            elif name and not awaits_closer and (yield from tape.peek()) == "{":
+            elif name and streams and (yield from tape.peek()) == "{":
                 started = True
                 tape.start_call(name, well_formed or not marked)
-                yield from self._copy_arguments(tape)
+                yield from self._copy_arguments(tape, enclosed=True)
             else:
-                arguments = yield from tape.json()
+                arguments = yield from take_value(tape, self.markers)
+                if not Reader(arguments).exact() and not is_one_value(arguments):
+                    raise Mismatch
         is_closed = (yield from tape.peek()) == "}" and tape.take("}")
         if started:
             tape.drop()
-            return
+            return None
+        text = "{}" if arguments in (None, "null", "None") else _unquoted(arguments or "")
         # Without a marker, JSON that merely has a tool's name in it is an answer.
-        fits = marked or (arguments or "").startswith("{")
+        fits = marked or ("{" in (arguments or "") and text.startswith("{") and bool(Reader(text).exact()))
         if not (name and fits and is_closed):
             raise Mismatch
-        if awaits_closer:
-            yield from tape.span()
-            if (yield from tape.ahead(self.markers)) not in self.call_close:
-                raise Mismatch
-        tape.start_call(name, well_formed or not (marked or awaits_closer))
-        tape.write("{}" if arguments in (None, "null") else _unquoted(arguments or ""))
-        tape.end_call()
+        return name, text, well_formed
+
+    def _read_key(self, tape: Tape) -> Reading[str]:
+        key = yield from self._read_text(tape)
+        if (yield from tape.after_space()) != ":":
+            raise Mismatch
+        tape.take(":")
+        yield from tape.after_space()
+        return key
+
+    def _read_text(self, tape: Tape) -> Reading[str]:
+        quote = yield from tape.after_space()
+        if quote == '"':
+            return read_string((yield from tape.json())) or ""
+        if quote != "'":
+            raise Mismatch
+        return read_string(python_literal((yield from take_value(tape, self.markers))) or '""') or ""
 
 
-def _read_key(tape: Tape) -> Reading[str]:
-    key = yield from _read_text(tape)
-    if (yield from tape.after_space()) != ":":
-        raise Mismatch
-    tape.take(":")
-    yield from tape.after_space()
-    return key
-
-
-def _read_text(tape: Tape) -> Reading[str]:
-    if (yield from tape.after_space()) != '"':
-        raise Mismatch
-    return read_string((yield from tape.json())) or ""
+def _write_call(tape: Tape, name: str, arguments: str, well_formed: bool) -> None:
+    tape.start_call(name, well_formed)
+    tape.write(arguments)
+    tape.end_call()
 
 
 def _unquoted(arguments: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxy.formats.markers import Markers, markers_of
-from proxy.formats.names import offered_tool, read_kimi_id, read_name
+from proxy.formats.names import offered_tool, read_kimi_id, read_name, same_tool
 from proxy.formats.shape import CallShape, Place, Spellings
 from proxy.formats.tape import Mismatch, Reading, Tape
 
@@ -57,7 +57,7 @@ class NamedJsonCalls(CallShape):
                 tape.take(closer)
             raise Mismatch
         tape.start_call(name, well_formed)
-        yield from self._copy_arguments(tape)
+        yield from self._copy_arguments(tape, closer=self.arguments_close)
         if closer := self.arguments_close.strip():
             yield from tape.span()
             tape.take((yield from tape.ahead(markers_of(closer))))
@@ -70,5 +70,7 @@ class NamedJsonCalls(CallShape):
             framed = framed and header.startswith(self.name_prefix)
             return read_name(header.removeprefix(self.name_prefix), tools, framed)
         if proper := read_kimi_id(header):
-            return proper[0] if framed or proper[0] in tools else None, framed
+            if offered := same_tool(proper[0], tools):
+                return offered, framed and offered == proper[0]
+            return proper[0] if framed else None, framed
         return offered_tool(header, tools), False

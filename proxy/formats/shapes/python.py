@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 
 from proxy.formats.literals import LiteralReader
-from proxy.formats.names import read_name
+from proxy.formats.names import read_name, same_tool
 from proxy.formats.shape import CallShape, Place
 from proxy.formats.tape import Mismatch, Reading, Tape
 
@@ -34,11 +34,12 @@ class PythonCalls(CallShape):
         all_offered = True
         following = ","
         while following == ",":
-            name = yield from tape.span(_NAME)
+            written = yield from tape.span(_NAME)
+            name = same_tool(written, tape.context.tools) or written
             all_offered = all_offered and name in tape.context.tools
             if not (name and (all_offered or place.in_section or place.at_start)):
                 raise Mismatch
-            yield from calls.read(name, "(", "=", well_formed=True, sure=all_offered or place.in_section)
+            yield from calls.read(name, "(", "=", name == written, sure=all_offered or place.in_section)
             if (following := (yield from tape.after_space())) == ",":
                 tape.take(",")
                 following = "]" if (yield from tape.after_space()) == "]" else ","
@@ -76,8 +77,26 @@ class BracedCalls(CallShape):
             tape.end_call()
             return
         calls = _Calls(tape, self.quote)
-        yield from calls.read(name, "{", ":", well_formed, sure=True)
+        if (yield from tape.peek()) != "(" or name not in tape.context.tools:
+            yield from calls.read(name, "{", ":", well_formed, sure=True)
+        elif (yield from _takes_parenthesis_before_object(tape)):
+            yield from calls.read(name, "{", ":", well_formed=False, sure=True)
+            if (yield from tape.after_space()) == ")":
+                tape.take(")")
+            elif not tape.ended:
+                raise Mismatch
+        else:
+            yield from calls.read(name, "(", "=:", well_formed=False, sure=True)
         calls.send()
+
+
+def _takes_parenthesis_before_object(tape: Tape) -> Reading[bool]:
+    start = tape.position
+    tape.take("(")
+    if (yield from tape.after_space()) == "{":
+        return True
+    tape.give_back(tape.position - start)
+    return False
 
 
 class _Calls(LiteralReader):

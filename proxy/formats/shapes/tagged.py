@@ -9,10 +9,10 @@ from functools import cached_property
 
 from proxy.formats.literals import quoted
 from proxy.formats.markers import Markers, markers_of
-from proxy.formats.names import read_name
+from proxy.formats.names import read_name, same_tool
 from proxy.formats.shape import CallShape, Place, Spellings
 from proxy.formats.tape import Mismatch, Reading, Tape
-from proxy.formats.value_ends import SPELLED_NEWLINE, ValueEnds, ValueTags, take_gap
+from proxy.formats.value_ends import SPELLED_NEWLINE, ValueEnds, ValueTags, take_gap, take_unopened_key
 from proxy.formats.values import RawValue
 from proxy.schemas.types import ANYTHING, Schema
 
@@ -45,7 +45,8 @@ class TaggedCalls(CallShape):
 
     @cached_property
     def _name_ends(self) -> Markers:
-        return Markers((*self.structure, *self.key_open, self.name_close, SPELLED_NEWLINE))
+        key_close = (self.key_close,) if self.value_open else ()
+        return Markers((*self.structure, *self.key_open, *key_close, self.name_close, SPELLED_NEWLINE))
 
     @cached_property
     def _value_tags(self) -> ValueTags:
@@ -55,6 +56,8 @@ class TaggedCalls(CallShape):
         header, marker = yield from tape.header(self._name_ends)
         if marker == self.name_close:
             tape.take(marker)
+        elif marker == self.key_close:
+            header = _take_name_before_key(tape, header)
         elif not (marker and self.name_close.isspace()):
             raise Mismatch
         framed = place.wraps(self)
@@ -73,7 +76,11 @@ class TaggedCalls(CallShape):
         is_json = (yield from tape.peek()) == "{"
         marker = yield from tape.ahead(self._tags)
         if not (is_json or marker in self.key_open + self.closers or (framed and tape.ended)):
-            raise Mismatch
+            start, schema = tape.position, Schema.of_tool(tape.context.tools.get(name))
+            if not (yield from take_unopened_key(tape, self, schema.declares)):
+                raise Mismatch
+            tape.give_back(tape.position - start)
+            well_formed = False
         tape.start_call(name, well_formed)
         yield from (self._copy_arguments(tape) if is_json else self._read_parameters(tape, name))
 
@@ -90,9 +97,15 @@ class TaggedCalls(CallShape):
             return schema.member(other) is not ANYTHING or not (parameters or {}).get("properties")
 
         ends = ValueEnds(self._value_tags, tape, is_awaited)
-        while (marker := (yield from tape.copy(self._tags, tape.say))) in self.key_open:
-            tape.take(marker)
-            header, marker = yield from tape.header(self._value_tags.key_ends)
+        while True:
+            if header := (yield from take_unopened_key(tape, self, is_awaited)):
+                tape.context.count("malformed_markup")
+                marker = self.key_close
+            elif (marker := (yield from tape.copy(self._tags, tape.say))) in self.key_open:
+                tape.take(marker)
+                header, marker = yield from tape.header(self._value_tags.key_ends)
+            else:
+                break
             key, types = self._key(header, schema)
             if marker == self.key_close and key is not None:
                 if self.key_attribute and _has_junk(header):
@@ -150,6 +163,20 @@ class TaggedCalls(CallShape):
         if self.escapes_attributes:
             return {key: value.replace("&quot;", '"').replace("&amp;", "&") for key, value in found.items()}
         return found
+
+
+def _take_name_before_key(tape: Tape, header: str) -> str:
+    """Parts a name from the key that is glued to it, if just one offered tool and one of its keys fit."""
+    tools = tape.context.tools
+    places = [
+        place
+        for place in range(1, len(header))
+        if (tool := same_tool(header[:place], tools)) and Schema.of_tool(tools[tool]).declares(header[place:])
+    ]
+    if len(places) != 1:
+        raise Mismatch
+    tape.give_back(len(header) - places[0])
+    return header[: places[0]]
 
 
 def _has_junk(header: str) -> bool:

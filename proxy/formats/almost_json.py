@@ -1,0 +1,161 @@
+"""The one reading of text that is almost JSON. Whatever is JSON already keeps its bytes."""
+
+import json
+import re
+from typing import Literal
+
+from proxy.formats.json_scanner import JsonScanner
+from proxy.formats.literals import python_literal
+
+# How far the end of the text is known to be the end of what the model meant to write.
+Closing = Literal["never", "after_closed_value", "after_any_value"]
+
+_TOKEN = re.compile(
+    r"""(?P<space>[ \t\r\n]+)
+    |(?P<string>[ru]?(?:'''(?:[^'\\]++|\\.|'(?!''))*+'''|\"\"\"(?:[^"\\]++|\\.|"(?!""))*+\"\"\"
+        |"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'))
+    |(?P<word>[\w.+-]+)
+    |(?P<mark>.)""",
+    re.DOTALL | re.VERBOSE,
+)
+_ESCAPE = re.compile(r'\\(?:(["\\/bfnrt]|u[0-9a-fA-F]{4})|[\x00-\x1f]|([^\x00-\x1f]))')
+_PYTHON_ESCAPE = re.compile(
+    r"""\\(?:([\n\\'"abfnrtv0-7]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{)|.)""", re.DOTALL
+)
+_ONLY_CLOSERS = re.compile(r"[}\] \t\r\n]*")
+_SURPLUS = re.compile(r"[}\], \t\r\n]*")
+_CLOSERS = {"{": "}", "[": "]", "(": ")"}
+
+
+def backslashes_in(text: str) -> tuple[bool, bool]:
+    """Whether one in this part of a JSON string starts an escape, and whether one starts none."""
+    found = _ESCAPE.findall(text)
+    return any(valid for valid, _ in found), any(stray for _, stray in found)
+
+
+def with_backslashes_escaped(text: str) -> str:
+    return _ESCAPE.sub(lambda match: "\\" + match[0] if match[2] else match[0], text)
+
+
+def is_one_value(text: str) -> bool:
+    scanner = JsonScanner()
+    end = scanner.scan(text + " ")[1]
+    return scanner.complete and not text[end:].strip()
+
+
+class Reader:
+    """Reads one object or array from the start of a text. `faults` names the kinds of repair that it took."""
+
+    def __init__(self, text: str, closing: Closing = "never") -> None:
+        self._text = text
+        self._closing = closing
+        self._parts: list[str] = []
+        self._open: list[tuple[str, int]] = []  # each container's closer, and where its parts start
+        self._last = -1  # the last part that is not whitespace
+        self._end = 0
+        self.faults: set[str] = set()
+
+    def exact(self) -> str | None:
+        """The JSON for a text that is one value and nothing more."""
+        value = self._value()
+        return None if self._text[self._end :].strip() else value
+
+    def first(self) -> str | None:
+        """The JSON for a value that only surplus closers and copies of itself follow."""
+        value = self._value()
+        while value and (rest := self._text[self._end :].strip()):
+            surplus = _SURPLUS.match(rest)
+            if surplus and surplus[0]:
+                self._fault("surplus_closer")
+                self._text, self._end = rest, surplus.end()
+                continue
+            copy = Reader(rest)
+            if _canonical(copy._value()) != _canonical(value):
+                return None
+            self._fault("echo")
+            self._text, self._end = rest, copy._end
+        return value
+
+    def _value(self) -> str | None:
+        for token in _TOKEN.finditer(self._text):
+            kind, text = token.lastgroup, token[0]
+            self._end = token.end()
+            if kind == "space":
+                self._parts.append(text)
+                continue
+            if text in ("}", "]") and self._open and text != self._open[-1][0]:
+                is_last = _ONLY_CLOSERS.fullmatch(self._text, token.start())
+                self._end = len(self._text)
+                return self._closed() if is_last else None
+            written = self._mark(text) if kind == "mark" else self._scalar(text, kind == "string")
+            if written is None:
+                return None
+            self._last = len(self._parts)
+            self._parts.append(written)
+            if not self._open:
+                return self._checked()
+        may_be_cut = self._text[-1:].isdigit() and self._closing != "after_any_value"
+        return None if may_be_cut or not self._open else self._closed()
+
+    def _closed(self) -> str | None:
+        if self._closing == "never" or self._parts[self._last] in ("{", "["):
+            return None
+        self._fault("lost_closer")
+        self._parts += ["}" if closer == "}" else "]" for closer, _ in reversed(self._open)]
+        return self._checked()
+
+    def _checked(self) -> str | None:
+        text = "".join(self._parts)
+        return text if is_one_value(text) else None
+
+    def _mark(self, mark: str) -> str | None:
+        if mark in _CLOSERS:
+            self._open.append((_CLOSERS[mark], len(self._parts)))
+            return "{" if mark == "{" else "["
+        if not self._open or mark != self._open[-1][0]:
+            return mark if mark in ",:" else None
+        start = self._open.pop()[1]
+        if mark == ")":
+            self._fault("python_literal")
+            if self._last > start and not self._has_own_comma(start):
+                return None  # these parentheses make no tuple
+        if self._parts[self._last] == ",":
+            if not "".join(self._parts[start + 1 : self._last]).strip():
+                return None
+            self._fault("trailing_comma")
+            self._parts[self._last] = ""
+        return "}" if mark == "}" else "]"
+
+    def _has_own_comma(self, start: int) -> bool:
+        depth = 0
+        for part in self._parts[start + 1 :]:
+            depth += (part in ("{", "[")) - (part in ("}", "]"))
+            if part == "," and not depth:
+                return True
+        return False
+
+    def _scalar(self, text: str, is_string: bool) -> str | None:
+        if text[0] == '"' and not text.startswith('"""'):
+            has_escape, has_stray = backslashes_in(text)
+            if not has_stray:
+                return text
+            if "python_literal" not in self.faults:
+                self._fault("backslash")
+                return None if has_escape else with_backslashes_escaped(text)
+        elif not is_string and is_one_value(text):
+            return text
+        self._fault("python_literal")
+        # In 'C:\Work\temp', \t may be a tab or the start of a folder's name.
+        escapes = {bool(valid) for valid in _PYTHON_ESCAPE.findall(text)}
+        return None if len(escapes) == 2 and text[0] != "r" else python_literal(text)
+
+    def _fault(self, kind: str) -> None:
+        self.faults.add(kind)
+
+
+def _canonical(text: str | None) -> str | None:
+    """The same for two spellings of one value."""
+    try:
+        return text and json.dumps(json.loads(text, strict=False), sort_keys=True)
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,57 @@
+"""Markup that drifts from the family's own is a call only to an offered tool."""
+
+import json
+
+import pytest
+
+from proxy.catalog.families import FAMILIES
+from proxy.request.turn import Turn
+from proxy.wire.events import Finish, Text
+from tests.fixers.harness import cut, play
+
+TOOLS = {"moor": {"properties": {"at": {"type": "string"}, "n": {"type": "integer"}}}}
+JSON = '{"name": "moor", "arguments": {"at": "quay", "n": 2}}'
+KEYS = "<parameter=at>\nquay\n</parameter>\n<parameter=n>\n2\n</parameter>\n</function>"
+PAIRS = "at</arg_key><arg_value>quay</arg_value>n</arg_key><arg_value>2</arg_value></tool_call>"
+DRIFTS = [
+    ("qwen3-coder", f"<tool_call>\n{JSON}\n</tool_call>"),
+    ("qwen3-coder", JSON),
+    ("qwen3-coder", f"<tools>{JSON}</tools>"),
+    ("qwen3-coder", f"<tool_call>\nfunction=moor>\n{KEYS}\n</tool_call>"),
+    ("qwen3-coder", f"<tool_call>\n<parameter=moor>\n{KEYS}\n</invoke>\n</tool_call>"),
+    ("qwen3-instruct", f"<tool_call>\n<function=moor>\n{KEYS}\n</tool_call>"),
+    ("glm-4.5", f"<tool_call>{JSON}</tool_call>"),
+    ("glm-4.5", f"<tool_call>moor{PAIRS}"),
+    ("glm-4.5", f"<tool_call>moor\n{PAIRS}"),
+    ("mistral", f"[{JSON}]"),
+    ("deepseek-v3.1", '<|tool▁call▁begin|>moor<|tool▁sep|>{"at": "quay", "n": 2}<|tool▁call▁end|>'),
+    ("gemma4", '<|tool_call>call:moor(n=2, at=<|"|>quay<|"|>)<tool_call|>'),
+]
+
+
+def reply_to(family, text):
+    turn = Turn(FAMILIES[family], TOOLS)
+    whole, pieces = (play(turn, cut([Text(text), Finish("stop")], [size])) for size in (999, 1))
+    assert whole == pieces
+    return whole
+
+
+@pytest.mark.parametrize(("family", "text"), DRIFTS)
+def test_it_calls_an_offered_tool(family, text):
+    reply = reply_to(family, text)
+    assert [(name, json.loads(text)) for name, text in reply.calls] == [("moor", {"at": "quay", "n": 2})]
+    assert reply.content == ""
+
+
+@pytest.mark.parametrize(("family", "text"), DRIFTS)
+def test_it_stays_text_for_any_other_tool(family, text):
+    text = text.replace("moor", "sail")
+    reply = reply_to(family, text)
+    assert (reply.calls, reply.content) == ([], text)
+
+
+@pytest.mark.parametrize(("family", "text"), [drift for drift in DRIFTS if drift[0] != "gemma4"])
+def test_it_stays_text_in_a_fence(family, text):
+    text = f"Like this:\n```\n{text}\n```"
+    reply = reply_to(family, text)
+    assert (reply.calls, reply.content) == ([], text)
