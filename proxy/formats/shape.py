@@ -66,7 +66,7 @@ class CallShape:
 
     def _copy_arguments(self, tape: Tape, enclosed: bool = False, closer: str = "") -> Reading[None]:
         """JSON arguments, or what was written in their place, with any surplus behind them."""
-        ends = markers_of(*self.structure, closer) if closer else self.markers
+        ends = markers_of(*self.structure, closer, closer.strip()) if closer else self.markers
         yield from tape.span()
         tape.drop()
         needs_value = True

@@ -16,22 +16,22 @@ TOOLS = {"get-it": {"type": "dict", "properties": PROPERTIES, "required": ["s"]}
 FORMS = {
     "generic": None,
     "kimi-k2": "<|tool_calls_section_begin|><|tool_call_begin|>functions.NAME:0"
-    "<|tool_call_argument_begin|>ARGS<|tool_call_end|><|tool_calls_section_end|>",
-    "deepseek-v3": "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>NAME\n```json\nARGS\n```"
+    "<|tool_call_argument_begin|>BODY<|tool_call_end|><|tool_calls_section_end|>",
+    "deepseek-v3": "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>NAME\n```json\nBODY\n```"
     "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
-    "mistral": "[TOOL_CALLS]NAME[ARGS]ARGS",
-    "gpt-oss": "<|channel|>commentary to=functions.NAME<|message|>ARGS<|call|>",
-    "qwen3-instruct": '<tool_call>\n{"name": "NAME", "arguments": ARGS}\n</tool_call>',
-    "qwen3-coder": '<tool_call>\n{"name": "NAME", "arguments": ARGS}\n</tool_call>',
-    "llama3": '<|python_tag|>{"name": "NAME", "parameters": ARGS}',
+    "mistral": "[TOOL_CALLS]NAME[ARGS]BODY",
+    "gpt-oss": "<|channel|>commentary to=functions.NAME<|message|>BODY<|call|>",
+    "qwen3-instruct": '<tool_call>\n{"name": "NAME", "arguments": BODY}\n</tool_call>',
+    "qwen3-coder": '<tool_call>\n{"name": "NAME", "arguments": BODY}\n</tool_call>',
+    "llama3": '<|python_tag|>{"name": "NAME", "parameters": BODY}',
 }
-UNENCLOSED = [family for family, form in FORMS.items() if "ARGS}" not in (form or "")]
+UNENCLOSED = [family for family, form in FORMS.items() if "BODY}" not in (form or "")]
 WORDS = ["a", "it's", '"', "\\", "\n", "é", "}", "],", "None", "</tool_call>", "<|tool_call_end|>", "\x00"]
 
 
 def reply_to(family, arguments, name="get-it", reason="stop"):
     if FORMS[family]:
-        events = [Text(FORMS[family].replace("NAME", name).replace("ARGS", arguments))]
+        events = [Text(FORMS[family].replace("NAME", name).replace("BODY", arguments))]
     else:
         events = [CallFragment(0, "a", name, ""), CallFragment(0, None, None, arguments)]
     turn = Turn(FAMILIES[family], TOOLS)
@@ -123,7 +123,7 @@ def test_a_tool_that_takes_any_key_keeps_a_wrapper(schema):
 @pytest.mark.parametrize("family", [family for family in FORMS if family not in ("generic", "gpt-oss")])
 def test_native_markup_inside_the_engines_arguments(family):
     for name, is_read in (("get-it", True), ("other", False)):
-        text = FORMS[family].replace("NAME", name).replace("ARGS", '{"s": "a"}')
+        text = FORMS[family].replace("NAME", name).replace("BODY", '{"s": "a"}')
         reply = play(Turn(FAMILIES[family], TOOLS), [CallFragment(0, "a", "get-it", text), Finish("stop")])
         assert (reply.calls[0][1] == '{"s": "a"}') == is_read
 

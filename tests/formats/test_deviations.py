@@ -72,7 +72,7 @@ def test_is_a_call(profile, text, calls):
 @pytest.mark.parametrize(
     ("profile", "text"),
     [
-        ("qwen3", CALL_JSON),
+        ("qwen3", CALL_JSON + " is the form."),
         ("qwen3", "Wrap it in <tool_call> and </tool_call>."),
         ("qwen3", '<tool_call>{"name": "run", "n": 1}</tool_call>'),
         ("qwen3", "<tool_call>\nrun it\n</tool_call>"),

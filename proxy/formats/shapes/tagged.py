@@ -77,7 +77,7 @@ class TaggedCalls(CallShape):
         marker = yield from tape.ahead(self._tags)
         if not (is_json or marker in self.key_open + self.closers or (framed and tape.ended)):
             start, schema = tape.position, Schema.of_tool(tape.context.tools.get(name))
-            if not (yield from take_unopened_key(tape, self, schema.declares)):
+            if schema is ANYTHING or not (yield from take_unopened_key(tape, self, schema.declares)):
                 raise Mismatch
             tape.give_back(tape.position - start)
             well_formed = False
