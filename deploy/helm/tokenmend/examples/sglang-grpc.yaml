@@ -11,6 +11,7 @@ sidecar:
   upstream: grpc://127.0.0.1:30000
   settings:
     engine: sglang
+    recover: [invalid_call, empty_turn, loop]
   # The proxy holds the tokenizer.
   resources:
     requests:

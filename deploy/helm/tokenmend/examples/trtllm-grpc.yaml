@@ -20,6 +20,7 @@ sidecar:
   upstream: grpc://127.0.0.1:30000
   settings:
     engine: trtllm
+    recover: [invalid_call, empty_turn, loop]
   # The proxy holds the tokenizer.
   resources:
     requests:

@@ -21,5 +21,6 @@ sidecar:
   upstream: http://127.0.0.1:30000
   settings:
     engine: trtllm
+    recover: [invalid_call, empty_turn, loop]
     # This engine does not report its parsers. Make this "on" if you start it with them.
     engine-parsers: "off"

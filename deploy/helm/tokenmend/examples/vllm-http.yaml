@@ -11,3 +11,4 @@ sidecar:
   upstream: http://127.0.0.1:30000
   settings:
     engine: vllm
+    recover: [invalid_call, empty_turn, loop]
