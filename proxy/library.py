@@ -140,9 +140,10 @@ def _read_turn(
     except TypeError as error:
         raise TypeError(f"tools and request must be plain JSON values: {error}") from None
     try:
-        return prepare_chat(copy, Target(GENERIC, family), options, None).turn
+        turn = prepare_chat(copy, Target(GENERIC, family), options, None).turn
     except ApiError as error:
         raise ValueError(error.message) from None
+    return replace(turn, stops=None)  # whatever wrote the text has applied them
 
 
 def _checked(options: Options) -> Options:

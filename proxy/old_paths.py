@@ -31,6 +31,7 @@ MODULES = {
     "debug.saved": "capture.saved",
     "engine_errors": "wire.engine_errors",
     "engines.dialects": "catalog.dialects",
+    "engines.grpc.stops": "request.stops",
     "engines.model_files": "catalog.model_files",
     "engines.target": "catalog.target",
     "errors": "wire.errors",

@@ -11,7 +11,7 @@ from proxy.capture.answers import Answer, is_stream, read_answers
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.relay.intake import open_reply
-from proxy.relay.reader import ReplyReader
+from proxy.relay.stopping_reader import open_reader
 from proxy.request.record import Record
 from proxy.request.turn import SPELLED_BRACKET
 from proxy.rewrites import Prepared
@@ -65,7 +65,7 @@ class Rerun:
         # Every API encodes the same events, so Chat's encoding shows the repairs of all.
         api = self.api if self.api.native else CHAT
         reply = open_reply(api, self.prepared, ChatEncoder(self.prepared, config, record), config, record)
-        reader = ReplyReader(reply, stream=is_stream(self.reply))
+        reader = open_reader(reply, stream=is_stream(self.reply))
         reader.head(200, content_type="")
         out = reader.feed(self.reply) + reader.end()
         return Outcome(read_answers(out), repairs.names)

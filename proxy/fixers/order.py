@@ -23,6 +23,7 @@ from proxy.fixers.later_thoughts import LaterThoughts
 from proxy.fixers.leaks import Leaks
 from proxy.fixers.markup import MarkupCalls
 from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
+from proxy.fixers.stop_strings import StopStrings
 from proxy.fixers.written_text import WrittenText
 from proxy.formats.channels import Channels
 from proxy.formats.parser import Markup
@@ -57,6 +58,7 @@ def table(disabled: tuple[str, ...]) -> Table:
         Row("reasoning", lambda turn: turn.family.channels, lambda c: ChannelSplit(c, _channels(c), calls)),
         Row("reasoning", lambda turn: turn.family.label, ReasoningLabel),
         Row("reasoning", _ALWAYS, lambda c: ReasoningSplit(c, calls)),
+        Row("reasoning", lambda turn: turn.stops, StopStrings),
         Row("calls", _may_call_in_reasoning, lambda c: CallsInReasoning(c, _markup(c))),
         Row(
             "calls",
@@ -83,6 +85,12 @@ def table(disabled: tuple[str, ...]) -> Table:
     return Table(
         *(tuple(row for row in rows if row.switch not in disabled) for rows in (text_rows, call_rows))
     )
+
+
+def up_to_stop_strings(disabled: tuple[str, ...]) -> tuple[Row, ...]:
+    """The rows that decide whether a stop string has been met."""
+    rows = table(disabled).text
+    return rows[: [row.build for row in rows].index(StopStrings) + 1]
 
 
 def build(rows: tuple[Row, ...], context: Context) -> list[Fixer]:

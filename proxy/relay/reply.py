@@ -9,6 +9,7 @@ from proxy.apis.blocks import BlockEncoder
 from proxy.fixers.chain import FIXER_NAMES, build_chain
 from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
+from proxy.relay.early_stop import EarlyStop
 from proxy.relay.envelope import Envelope, Piece, parse
 from proxy.relay.fast_lane import FastLane
 from proxy.relay.joined_reply import made_frame
@@ -110,6 +111,12 @@ class Reply:
         ready += [self._flush(index, choice, "length") for index, choice in self._choices.items()]
         return self._send(ready) + self._end(None)
 
+    def early_stop(self) -> EarlyStop | None:
+        """For a turn whose stop strings the engine was not given."""
+        if self._turn.stops is None or "reasoning" in self._config.disable_fixer:
+            return None
+        return EarlyStop(self._turn, self._config, self._expected_choices)
+
     def feed(self, data: bytes) -> bytes:
         # Data that matches a known envelope is exactly one event, so it need not be split.
         if (
@@ -131,7 +138,7 @@ class Reply:
     def close(self, error: ApiError | None = None) -> bytes:
         """The end of the client's stream, once the engine's has ended or failed."""
         last = self._splitter.flush()
-        out = self._event(last + b"\n\n") if _is_complete(last) else b""
+        out = self._event(last + b"\n\n") if is_complete(last) else b""
         if self.ended:
             return out
         complete = self._all_finished() and len(self._choices) >= self._expected_choices
@@ -311,7 +318,7 @@ def _read_whole(body: bytes, doc: JsonObject | None = None) -> JsonObject:
     return doc
 
 
-def _is_complete(event: bytes) -> bool:
+def is_complete(event: bytes) -> bool:
     """Whether an event lacks only its blank line. Half an event would break the client's parser."""
     data = sse.payload(event)
     return data == b"[DONE]" or _read_object(data) is not None

@@ -18,6 +18,7 @@ KINDS: dict[str, dict[str, str]] = {
         "later_thought": "A thought that Gemma opens in the answer, or with a doubled token, is reasoning.",
         "inlined": "Reasoning joins the content, as `separate_reasoning: false` asks.",
         "hidden": "Reasoning is dropped, as `include_reasoning: false` asks.",
+        "stop_string": "A stop string, kept from the engine so that the model could reason, ends the answer.",
         "field_name": "Reasoning came in a field other than `--reasoning-field`, and moves there.",
     },
     "calls": {

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from proxy.catalog.family import Family
 from proxy.request.written import Written
@@ -11,6 +11,15 @@ from proxy.wire.jsonio import JsonObject
 # How a transport that sees token ids writes a "<" that is not the start of a special token. No marker can
 # match across it, and the chain takes the second character out again.
 SPELLED_BRACKET = "<\ufdd0"
+
+
+class AnswerStops(NamedTuple):
+    """Stop strings that the engine was not given, so that they cannot end the reasoning."""
+
+    strings: tuple[str, ...]
+    keep: bool  # the answer ends with the match, not before it
+    sends_usage: bool  # the engine was asked to end its stream with usage
+    hides_usage: bool  # only the proxy asked for usage in each chunk too
 
 
 @dataclass(slots=True)
@@ -43,6 +52,7 @@ class Turn:
     resumes: bool = False  # that message is the proxy's, and holds what an earlier attempt wrote
     written: Written | None = None  # under --recover, where the fixers note this attempt's text
     answer_format: JsonObject | None = None  # the caller's response_format, once our grammar has replaced it
+    stops: AnswerStops | None = None
 
     @property
     def allows_calls(self) -> bool:

@@ -45,6 +45,11 @@ class Prepared:
     given: Collection[str] = ()  # the names of the caller's fields
     target: Target | None = None
 
+    @property
+    def engine_streams(self) -> bool:
+        """For the sake of stop strings, it may although the client does not."""
+        return self.stream or (self.turn.stops is not None and self.turn.stops.sends_usage)
+
 
 def prepare_chat(body: JsonObject, target: Target, config: Options, header_id: str | None) -> Prepared:
     messages = required(body, "messages", list)

@@ -6,6 +6,7 @@ from proxy.rewrites.draft import Rewrite
 from proxy.rewrites.guided_calls import guided_calls
 from proxy.rewrites.null_required import null_required
 from proxy.rewrites.optional_fields import refused_fields
+from proxy.rewrites.stop_strings import stop_strings
 
 # What the model and its template need, whichever engine runs them.
 _FOR_THE_MODEL: dict[str, Rewrite] = {
@@ -36,6 +37,7 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "null_required": null_required,
     "tool_choice": tools.tool_choice,
     "guided_calls": guided_calls,
+    "stop_strings": stop_strings,
     "nvext_fields": nvext.nvext_fields,
     "strict_fields": strict.strict_chat,
     "refused_fields": refused_fields,

@@ -48,7 +48,7 @@ def next_attempt(
     if cause := refit.learn(error, outcome.engine_status, prepared):
         return Plan(cause, plan.config, raw)
     if prepared.guidance in SENT and refusal.may_refuse_grammar(
-        error, outcome.engine_status, prepared.stream
+        error, outcome.engine_status, prepared.engine_streams
     ):
         return Plan(GRAMMAR_REFUSED, configs.unguided, raw, refusal.names_grammar(error))
     return None

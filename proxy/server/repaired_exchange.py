@@ -4,8 +4,8 @@ import structlog
 
 from proxy.engines.transport import EngineRequest, Headers
 from proxy.relay.fast_lane import FastLane
-from proxy.relay.reader import ReplyReader
 from proxy.relay.reply import Reply
+from proxy.relay.stopping_reader import StoppingReader, open_reader
 from proxy.request.record import Record
 from proxy.server import headers as header_rules
 from proxy.server.exchange import RawExchange
@@ -32,7 +32,7 @@ class RepairedExchange(RawExchange):
         self._reply = reply
         self._request = request
         self._recovers = reply.may_be_tried_again
-        self._reader = ReplyReader(reply, record.stream)
+        self._reader = open_reader(reply, record.stream)
         self._lane: FastLane | None = None
 
     @property
@@ -75,6 +75,12 @@ class RepairedExchange(RawExchange):
         if lane is not None and (out := lane.relay(data)) is not None:
             if out:
                 self.writer.write(out)
+        elif type(self._reader) is StoppingReader:
+            self._send(self._reader.feed(data))
+            if self._reply.error or self._reader.has_enough:
+                self.on_end(None)
+            elif self._recovers:
+                self._stop_loop()
         elif self._reader.held is not None:
             self._reader.feed(data)
         else:

@@ -114,7 +114,8 @@ class MessagesEncoder(BlockEncoder):
         super().__init__(record, shows_reasoning)
         self._id = record.response_id = prepared.response_id or new_id("msg")
         self._model = prepared.body.get("model") or ""
-        self._stops = prepared.body.get("stop")
+        own = prepared.turn.stops
+        self._stops = [*own.strings, *prepared.body.get("stop", ())] if own else prepared.body.get("stop")
         self._streamed = prepared.stream
         self._blocks: list[_Text] = []
 

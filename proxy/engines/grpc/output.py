@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from proxy.engines.grpc.plan import Plan
-from proxy.engines.grpc.stops import StopMatcher
 from proxy.prompts.base import Tokenizer
+from proxy.request.stops import StopMatcher
 
 
 class Output:

@@ -12,9 +12,9 @@ from proxy.engines.grpc.long_prompts import in_thread, refuse_hopeless, too_long
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_sampling
 from proxy.engines.grpc.services.base import Job
-from proxy.engines.grpc.stops import read_stops
 from proxy.engines.grpc.uncarried import dropped_fields, refuse_uncarried
 from proxy.prompts.base import Prompt
+from proxy.request.stops import read_stops
 from proxy.rewrites import Prepared
 from proxy.rewrites.ids import new_engine_id
 from proxy.wire.errors import bad_field
@@ -72,7 +72,7 @@ def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes])
         raise bad_field("bootstrap_room", "serves one choice of one prompt")
     stop_ids = _stop_ids(model, body, sampling, prompts[0])
     # One message for a whole reply saves both sides much CPU. SGLang's would not say which choice it is.
-    engine_streams = prepared.stream or bool(stops) or sampling.n > 1
+    engine_streams = prepared.engine_streams or bool(stops) or sampling.n > 1
     reasons = turn.starts_in_reasoning or (turn.family.reasons(turn.thinking) and not turn.thinking_off)
     # A structural tag describes the whole output, reasoning included.
     reasons_first = chat and reasons and guide is not None and guide.kind != "structural_tag"

@@ -10,7 +10,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.output import Output
 from proxy.engines.grpc.plan import GenerateCall, Plan
-from proxy.engines.grpc.writer import Writer
+from proxy.engines.grpc.writer import Writer, usage_of
 from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 
@@ -103,7 +103,9 @@ class Reader:
 
     def _write(self, at: int, text: str, logprobs: Sequence[Any] = ()) -> bytes:
         output, index = self._outputs[at], self._first_index + at
-        out = self._writer.piece(index, text, logprobs)
+        counts = self._writer.counts_each_piece
+        usage = usage_of(self.prompt_tokens, self.cached_tokens, output.tokens) if counts else None
+        out = self._writer.piece(index, text, logprobs, usage)
         if not output.finish_reason:
             return out
         self._envelopes[at] = None

@@ -19,16 +19,27 @@ _LOWEST_LOGPROB = -9999.0  # JSON has no -Infinity
 _SLOT = "\0"
 
 
+def usage_of(prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> JsonObject:
+    return {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": cached_tokens},
+    }
+
+
 class Writer:
     """For a reply that is not streamed, every method but `end` only takes note, and returns nothing."""
 
     def __init__(self, model: Model, prepared: Prepared, plan: Plan, chat: bool) -> None:
         body = prepared.body
-        self._chat, self._stream = chat, prepared.stream
+        self._chat, self._stream = chat, prepared.engine_streams
         self._token_bytes = model.prompter.tokenizer.token_bytes
         self._top_count = plan.sampling.top_logprobs
         options = optional(body, "stream_options", dict) or {}
         self._with_usage = optional(options, "include_usage", bool, "stream_options.")
+        each = optional(options, "continuous_usage_stats", bool, "stream_options.")
+        self.counts_each_piece = bool(self._stream and self._with_usage and each)
         kind = "chat.completion.chunk" if self._stream else "chat.completion"
         self._header = {
             "id": f"{'chatcmpl' if chat else 'cmpl'}-{os.urandom(12).hex()}",
@@ -49,7 +60,7 @@ class Writer:
 
     def envelope(self, index: int) -> bytes | None:
         """What `piece` gives for nothing but text, with %b for that text as JSON. None if it needs more."""
-        if not self._stream or self._top_count is not None:
+        if not self._stream or self._top_count is not None or self.counts_each_piece:
             return None
         head, _, tail = self.piece(index, _SLOT).replace(b"%", b"%%").rpartition(jsonio.dumps(_SLOT))
         return head + b"%b" + tail
@@ -65,9 +76,16 @@ class Writer:
         extras, self._extras = self._extras, {}
         return self._event([choice], **extras)
 
-    def piece(self, index: int, text: str, logprobs: Sequence[Logprob] = ()) -> bytes:
+    def piece(
+        self, index: int, text: str, logprobs: Sequence[Logprob] = (), usage: JsonObject | None = None
+    ) -> bytes:
         if self._stream:
-            return self._event([self._choice(index, text, logprobs or None)]) if text or logprobs else b""
+            extras = {"usage": usage} if usage else {}
+            return (
+                self._event([self._choice(index, text, logprobs or None)], **extras)
+                if text or logprobs
+                else b""
+            )
         self._texts[index].append(text)
         self._logprobs[index] += logprobs
         return b""
@@ -81,12 +99,7 @@ class Writer:
         return b""
 
     def end(self, prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> bytes:
-        usage = {
-            "prompt_tokens": prompt_tokens,
-            "completion_tokens": completion_tokens,
-            "total_tokens": prompt_tokens + completion_tokens,
-            "prompt_tokens_details": {"cached_tokens": cached_tokens},
-        }
+        usage = usage_of(prompt_tokens, cached_tokens, completion_tokens)
         if self._stream:
             return self._event([], usage=usage) + sse.DONE if self._with_usage else sse.DONE
         choices = [self._finished[index] for index in sorted(self._finished)]

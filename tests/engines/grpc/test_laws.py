@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.engines.grpc.stops import StopMatcher
+from proxy.request.stops import StopMatcher
 from proxy.request.turn import SPELLED_BRACKET
 from tests.engines.grpc.asking import ask, both_ways, choices, documents, usage
 from tests.engines.grpc.model import END_OF_TURN, encode

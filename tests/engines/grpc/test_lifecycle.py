@@ -9,7 +9,7 @@ import pytest
 
 from proxy.prompts.prompter import ModelPrompter
 from tests.engines.grpc.asking import ask, both_ways, complete, only, refusal, status, usage
-from tests.engines.grpc.model import write_model
+from tests.engines.grpc.model import encode, write_model
 from tests.engines.grpc.servers import Sglang, Trtllm, Vllm, forever
 from tests.support import sockets, wire
 
@@ -79,6 +79,16 @@ async def test_a_stop_string_ends_the_generation_and_a_stop_token_needs_no_abort
     assert wire.fold(await ask(proxy, stop=".")).content == "one"
     await sockets.until(lambda: engine.aborted and not engine.running)
     assert engine.aborted == [engine.asked[1].raw.request_id]
+
+
+async def test_a_stop_string_waits_for_the_answer(engine, kimi):
+    engine.says("One. Two.</think>one. two", end=(), then=forever)
+    data = await ask(kimi, stop=".")
+    assert wire.fold(data) == wire.Answer("One. Two.", "one", [], "stop")
+    usage = json.loads(data)["usage"]
+    assert usage["prompt_tokens"] > 0
+    assert usage["completion_tokens"] == len(encode("One. Two.</think>one."))
+    await sockets.until(lambda: engine.aborted and not engine.running)
 
 
 @only(Sglang)

@@ -29,6 +29,10 @@ class StopMatcher:
         self._held = ""
         self.matched: str | None = None
 
+    @property
+    def holding(self) -> bool:
+        return bool(self._held)
+
     def push(self, text: str) -> str:
         marked = self._held + text
         plain = marked.replace(SPELLED_BRACKET, "<")

@@ -1,0 +1,62 @@
+"""Reads the response to a request whose stop strings the proxy applies."""
+
+from proxy.relay.early_stop import EarlyStop
+from proxy.relay.reader import ReplyReader
+from proxy.relay.reply import Reply, is_complete
+from proxy.wire import engine_errors, sse
+from proxy.wire.assembly import Assembly
+from proxy.wire.errors import ApiError
+
+
+def open_reader(reply: Reply, stream: bool) -> ReplyReader:
+    stopper = reply.early_stop()
+    return StoppingReader(reply, stream, stopper) if stopper else ReplyReader(reply, stream)
+
+
+class StoppingReader(ReplyReader):
+    """The engine may have been asked for a stream although the client was not."""
+
+    __slots__ = ("_assembly", "_splitter", "_stopper")
+
+    def __init__(self, reply: Reply, stream: bool, stopper: EarlyStop) -> None:
+        super().__init__(reply, stream)
+        self._stopper = stopper
+        self._splitter = sse.Splitter()
+        self._assembly: Assembly | None = None
+
+    @property
+    def has_enough(self) -> bool:
+        """Whether the engine's work should be ended."""
+        return self._stopper.ended or self._overflowed
+
+    @property
+    def _overflowed(self) -> bool:
+        return len(self._splitter.partial) > self._stopper.config.max_event_bytes
+
+    def head(self, status: int, content_type: str) -> None:
+        super().head(status, content_type)
+        if status == 200 and not self._stream and "event-stream" in content_type:
+            self._assembly = Assembly()
+
+    def feed(self, data: bytes) -> bytes:
+        if self.held is not None and self._assembly is None:
+            return super().feed(data)
+        return self._pass_on(self._splitter.feed(data))
+
+    def end(self, error: ApiError | None = None) -> bytes:
+        if self._overflowed:
+            return super().end(engine_errors.broken_reply("has an event that is too large"))
+        last = self._splitter.flush()
+        out = self._pass_on([last + b"\n\n"]) if is_complete(last) else b""
+        if self._assembly and not error:
+            self.held = [self._assembly.body(self._stopper.expected_choices)]
+        elif self.held:
+            self.held = [self._stopper.whole(b"".join(self.held))]
+        return out + super().end(error)
+
+    def _pass_on(self, events: list[bytes]) -> bytes:
+        data = b"".join(map(self._stopper.event, events))
+        if self._assembly:
+            self._assembly.feed(data)
+            return b""
+        return super().feed(data) if data else b""

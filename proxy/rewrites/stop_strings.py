@@ -1,0 +1,54 @@
+"""An engine stops at a stop string in the reasoning too, and the turn then has no answer."""
+
+from proxy.request.stops import read_stops
+from proxy.request.turn import AnswerStops, Turn
+from proxy.rewrites.draft import Draft
+from proxy.wire.errors import ApiError
+from proxy.wire.fields import optional, put
+
+_KEEPING = ("include_stop_str_in_output", "no_stop_trim")
+
+
+def stop_strings(draft: Draft) -> bool:
+    """Takes them from the engine, for the fixers to apply to the answer."""
+    body, turn = draft.body, draft.turn
+    if not body.get("stop") or "reasoning" in draft.disabled_fixers or not _may_reason(turn):
+        return False
+    try:
+        stops = read_stops(body)
+    except ApiError:
+        return False  # the engine has its own rules for these
+    framing = _framing(turn)
+    engines = [stop for stop in stops if any(marker in stop for marker in framing)]
+    ours = tuple(stop for stop in stops if stop not in engines)
+    if not ours:
+        return False
+    if engines:
+        body["stop"] = engines
+    else:
+        del body["stop"]
+
+    # Only a stream can be ended early, and it then never gets to its last usage.
+    counts_as_it_goes = draft.target.dialect.owned_by is not None
+    engine_parses_calls = turn.engine_parses_calls and turn.allows_calls  # which it does best unstreamed
+    if not body.get("stream") and counts_as_it_goes and not engine_parses_calls and not draft.nvext_fields:
+        body["stream"], body["stream_options"] = True, {"include_usage": True}
+    options = (optional(body, "stream_options", dict) or {}) if body.get("stream") else {}
+    sends_usage = options.get("include_usage") is True
+    hides_usage = sends_usage and counts_as_it_goes and put(options, ("continuous_usage_stats",), True)
+    turn.stops = AnswerStops(ours, any(body.get(key) is True for key in _KEEPING), sends_usage, hides_usage)
+    return True
+
+
+def _may_reason(turn: Turn) -> bool:
+    family = turn.family
+    if not (family.reasoning or family.channels):
+        return turn.engine_splits_reasoning and turn.thinking is not False
+    return turn.starts_in_reasoning or (family.reasons(turn.thinking) and not turn.thinking_off)
+
+
+def _framing(turn: Turn) -> tuple[str, ...]:
+    """Markers that are gone before the answer is read. Whoever stops at one means the raw text."""
+    family = turn.family
+    markers = (*(family.reasoning or ()), *family.leaks)
+    return markers + family.closers if family.channels or turn.engine_parses_calls else markers
