@@ -121,5 +121,5 @@ async def _run(arguments: argparse.Namespace) -> int:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # which ends the proxies too
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # which ends the proxies too
     sys.exit(asyncio.run(_run(_arguments())))

@@ -58,7 +58,8 @@ class EarlyStop:
             return event
         usage = doc.pop("usage", None) if self._stops.hides_usage else doc.get("usage")
         header = {key: doc[key] for key in _HEADER_KEYS if key in doc}
-        doc["choices"], endings = [], []
+        endings: list[JsonObject] = []
+        doc["choices"] = []
         for part in parts:
             choice = self._choice(part.index)
             self._count(choice, part, usage)

@@ -133,3 +133,16 @@ async def test_an_engine_that_does_not_stream_is_cut_too(engine, kimi, stream):
 async def test_a_failed_stream_fails_the_whole_reply(engine, kimi, ending, status):
     engine.streams([wire.chunk({"content": "Hm"}), *ending])
     assert (await kimi.chat(stop="END")).status == status
+
+
+@both_ways
+async def test_they_hold_in_a_second_try(engine, start_proxy, stream):
+    proxy = await start_proxy(profile="kimi-k2.5", recover=("empty_turn",))
+
+    @engine.on_chat
+    async def answer(asked):
+        is_second = asked.json["messages"][-1]["role"] == "assistant"
+        await asked.stream(wire.stream(*(PIECES[3:] if is_second else PIECES[:2]), usage=not stream))
+
+    data = (await proxy.chat(stop="END", stream=stream)).data
+    assert wire.fold(data) == wire.Answer("END is last.", "1. fig ", [], "stop")
