@@ -43,6 +43,9 @@ class StoppingReader(ReplyReader):
             return super().feed(data)
         return self._pass_on(self._splitter.feed(data))
 
+    def parse_ahead(self) -> None:
+        """Nothing can be parsed ahead, since `end` changes the body."""
+
     def end(self, error: ApiError | None = None) -> bytes:
         if self._overflowed:
             return super().end(engine_errors.broken_reply("has an event that is too large"))

@@ -4,6 +4,7 @@ import structlog
 
 from proxy.engines.transport import EngineRequest, Headers
 from proxy.relay.fast_lane import FastLane
+from proxy.relay.reader import ReplyReader
 from proxy.relay.reply import Reply
 from proxy.relay.stopping_reader import StoppingReader, open_reader
 from proxy.request.record import Record
