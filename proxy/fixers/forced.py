@@ -23,8 +23,8 @@ class ForcedCalls(Fixer):
     In "header" it holds the JSON around the arguments and collects a call object's members. It enters
     "arguments" when the tool is known and its arguments open, or when a key shows that the object is itself
     the arguments. There the text streams as CallArgs. When they close it returns to "header" for the rest of
-    the object or array, or goes to "after" if the JSON is complete. "after" drops whitespace and a closing
-    fence. Anything that is not a call leads to "text", which releases what is held and passes all the rest.
+    the object or array, or goes to "after" if the JSON is complete. "after" drops whitespace and closers.
+    Anything that is not a call leads to "text", which releases what is held and passes all the rest.
     """
 
     name = "calls"
@@ -68,7 +68,7 @@ class ForcedCalls(Fixer):
         kind, text = part
         self._depth += (kind == "open") - (kind == "close")
         if self._state == "after":
-            text = text.lstrip("` \t\r\n" if self._document.fenced else None)
+            text = text.lstrip("`}] \t\r\n" if self._document.fenced else "}] \t\r\n")
             self._state = "text" if text else "after"
         if self._state == "arguments":
             self._read_arguments(part, out)

@@ -69,11 +69,14 @@ class CallShape:
         ends = markers_of(*self.structure, closer, closer.strip()) if closer else self.markers
         yield from tape.span()
         tape.drop()
-        needs_value = True
+        needs_value, is_object = True, (yield from tape.peek()) == "{"
         while not needs_value or (yield from copy_value(tape, ends, tape.write, enclosed)):
             space = "" if enclosed else (yield from tape.span())
             following = yield from tape.peek()
-            if following not in (("{",) if enclosed else _SURPLUS) or (yield from tape.ahead(ends)):
+            goes_on = following in (("{",) if enclosed else _SURPLUS) and not (yield from tape.ahead(ends))
+            if goes_on and is_object and following in ",:":
+                goes_on = not (yield from _precedes_prose(tape, following, ends))
+            if not goes_on:
                 tape.give_back(len(space))
                 tape.end_call()
                 return
@@ -82,6 +85,13 @@ class CallShape:
                 tape.take(following)
             if tape.held.size:
                 tape.write(tape.held.take())
+
+
+def _precedes_prose(tape: Tape, mark: str, ends: Markers) -> Reading[bool]:
+    size = len(tape.take(mark) + (yield from tape.span()))
+    is_prose = (yield from tape.peek()) not in "\"'{}]" and not (yield from tape.ahead(ends))
+    tape.give_back(size)
+    return is_prose
 
 
 @dataclass(slots=True)

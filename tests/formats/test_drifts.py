@@ -55,3 +55,14 @@ def test_it_stays_text_in_a_fence(family, text):
     text = f"Like this:\n```\n{text}\n```"
     reply = reply_to(family, text)
     assert (reply.calls, reply.content) == ([], text)
+
+
+def test_prose_behind_whole_arguments_stays_out_of_them():
+    reply = reply_to("mistral", '[TOOL_CALLS]moor[ARGS]{"n": 2}, then wait.')
+    assert (reply.calls, reply.content) == ([["moor", '{"n": 2}']], ", then wait.")
+
+
+def test_a_forced_call_drops_surplus_closers():
+    turn = Turn(FAMILIES["generic"], TOOLS, tool_choice="required")
+    reply = play(turn, [Text('{"n": 2}}'), Finish("stop")])
+    assert (reply.calls, reply.content) == ([["moor", '{"n": 2}']], "")
