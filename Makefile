@@ -26,7 +26,7 @@ test: $(TOOLS) ## Run the tests [ARGS='-k kimi']
 test-engines: $(TOOLS) ## Test against real SGLang on the CPU, over HTTP and gRPC (Linux, root, 12 GB)
 	$(WITH_VENV) tests/real_engines/run.sh $(ARGS)
 
-test-clients: $(TOOLS) ## Run the Codex CLI and the Vercel AI SDK through the proxy (Linux, root, npm)
+test-clients: $(TOOLS) ## Run coding agents and agent frameworks through the proxy (Linux, root, npm)
 	$(WITH_VENV) tests/real_clients/run.sh $(ARGS)
 
 test-deploy: $(TOOLS) ## Test the charts against a real Kubernetes API server (Linux)

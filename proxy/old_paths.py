@@ -12,6 +12,7 @@ from typing import Any
 
 # Each module that has moved, and where it is now.
 MODULES = {
+    "apis.responses.custom_input": "apis.custom_input",
     "debug.answers": "capture.answers",
     "debug.capture": "capture.entries",
     "debug.capture_file": "capture.capture_file",
@@ -85,6 +86,7 @@ MODULES = {
 
 # By the module's present path: each name that it has lost, and the new name or "module:name".
 NAMES = {
+    "apis.responses.tools": {"INPUT_KEY": "rewrites.tool_forms:INPUT_KEY"},
     "capture.answers": {"Call": "AnsweredCall"},
     "capture.marks": {"Piece": "MarkedText"},
     "catalog.detection": {"identify": "catalog.families:identify"},

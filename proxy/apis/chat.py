@@ -6,13 +6,16 @@ from typing import Literal
 
 from proxy.apis import chat_delta
 from proxy.apis.base import Api, Encoder, Shortcut, fill_in
+from proxy.apis.chat_forms import CallForms
 from proxy.apis.nvext import Nvext
 from proxy.catalog.target import Target
 from proxy.request.options import Options
 from proxy.request.record import Record
 from proxy.rewrites import Prepared, prepare_chat, prepare_completion
+from proxy.rewrites.tool_forms import ReplyForms
 from proxy.wire import jsonio, sse
 from proxy.wire.errors import ApiError
+from proxy.wire.events import Reasoning, Text
 from proxy.wire.frames import Frame, as_delta
 from proxy.wire.jsonio import JsonObject
 
@@ -47,7 +50,7 @@ class ChatEncoder:
             return b""
         return sse.with_payload(frame.raw, jsonio.dumps(doc))
 
-    def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"]:
+    def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"] | None:
         out = self.frame(sample)
         return "as_it_came" if out is sample.raw else fill_in(out)
 
@@ -94,6 +97,23 @@ class ChatEncoder:
         return changed
 
 
+class _OtherFormsEncoder(ChatEncoder):
+    """For a request with legacy functions or custom tools."""
+
+    def __init__(self, prepared: Prepared, config: Options, record: Record, forms: ReplyForms) -> None:
+        super().__init__(prepared, config, record)
+        self._forms = CallForms(forms)
+
+    def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"] | None:
+        return super().shortcut(sample) if isinstance(sample.parts[0].fixed[0], Text | Reasoning) else None
+
+    def _patch_choices(self, frame: Frame, streamed: bool) -> bool:
+        patched = super()._patch_choices(frame, streamed)
+        for part in frame.parts:
+            patched |= self._forms.patch(part, streamed)
+        return patched
+
+
 def _is_empty(frame: Frame, doc: JsonObject) -> bool:
     """Whether the fixers hold or dropped all that the frame said."""
     for part in frame.parts:
@@ -111,6 +131,9 @@ def _begin(
     record: Record,
 ) -> tuple[Prepared, Encoder]:
     prepared = prepare(body, target, config, header_id)
+    forms = prepared.reply_forms
+    if forms and (forms.legacy or forms.custom_tools):
+        return prepared, _OtherFormsEncoder(prepared, config, record, forms)
     return prepared, ChatEncoder(prepared, config, record)
 
 

@@ -5,12 +5,14 @@ from typing import Any
 
 from proxy.catalog.target import Target
 from proxy.request.options import Options
-from proxy.rewrites import Prepared, prepare_chat
+from proxy.rewrites import Prepared, attachments, prepare_chat
+from proxy.rewrites.media import newest_turn
+from proxy.rewrites.tool_forms import only_hosted_tools
 from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
-Content = list[JsonObject]  # Chat's text and image_url parts
+Content = list[JsonObject]  # Chat's text and image_url parts, and those of `unreadable` and `unknown`
 
 # They would change the shape of the engine's reply.
 _NEVER_PASSED = frozenset({"n", "stream_options", "messages", "max_completion_tokens"})
@@ -26,7 +28,11 @@ class Translation:
         self.messages: list[JsonObject] = []
         self.tools: list[JsonObject] = []
         self._left_out: list[str] = []
-        self._result_images: Content = []
+        self.withdrawn: set[str] = set()  # tools that the history took away again
+        self._has_hosted_tools = False
+        self._takes_images = True
+        self._after_results: Content = []  # waits until the turn's last result is in
+        self._unread: tuple[int, ApiError] | None = None  # the last user message, if it lost a part
         self._turns: list[JsonObject] = []  # the assistant's messages; their texts are lists until `prepare`
         self._assistant_spoke_last = False
         optional(body, "model", str)
@@ -35,15 +41,36 @@ class Translation:
         """Notes, for the log, something that no engine can take."""
         self._left_out.append(name[:_LONGEST_NAME])
 
+    def leave_out_hosted(self, name: str) -> None:
+        self._has_hosted_tools = True
+        self.leave_out(name)
+
     def instruct(self, content: Content) -> None:
         """Many templates refuse or move a system message that does not lead, so a later one is the user's."""
-        if content:
+        if content := self._readable(content):
             leads = not self.messages or self.messages[-1]["role"] == "system"
             self._add({"role": "system" if leads else "user", "content": _joined(content)})
 
     def user_says(self, content: Content) -> None:
-        content, self._result_images = self._result_images + content, []
-        self._add({"role": "user", "content": _joined(content)})
+        readable = self._readable(content)
+        self._unread = None
+        if readable is not content and (lost := next(filter(self._is_lost, content), None)):
+            self._unread = len(self.messages), _refusal(lost)
+        self._after_results += readable
+        self._flush()
+
+    def reports(self, content: Content) -> None:
+        """Words from neither the user nor the model, such as a summary. They wait for open calls' results."""
+        if content := self._readable(content):
+            self._after_results += content
+            last = self.messages[-1] if self.messages else {}
+            if "tool_calls" not in last and last.get("role") != "tool":
+                self._flush()
+
+    def text_of(self, content: Content) -> str:
+        """For a place that holds only text."""
+        parts = [part if part["type"] == "text" else self._stand_in(part) for part in content]
+        return "".join([part["text"] for part in parts])
 
     def assistant_says(self, text: str) -> None:
         pieces = self._assistant()["content"]
@@ -63,9 +90,11 @@ class Translation:
 
     def tool_returns(self, call_id: str, content: Content) -> None:
         """Tool messages hold only text, so images follow in a user message, after the turn's last result."""
-        texts = [part for part in content if part["type"] == "text"]
-        self._result_images += [part for part in content if part["type"] != "text"]
-        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": _joined(texts)})
+        readable = self._readable(content)
+        if readable is not content:
+            self._after_results += [part for part in readable if part["type"] != "text"]
+            content = [part for part in readable if part["type"] == "text"]
+        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": _joined(content)})
 
     def offer(
         self, name: str, description: str | None, schema: JsonObject | None, strict: bool | None
@@ -77,6 +106,10 @@ class Translation:
         if strict:
             function["strict"] = True
         self.tools.append({"type": "function", "function": function})
+
+    def drop_withdrawn_tools(self) -> None:
+        if self.withdrawn:
+            self.tools = [tool for tool in self.tools if tool["function"]["name"] not in self.withdrawn]
 
     def choose(self, mode: str, name: str | None = None) -> None:
         """`mode` is "auto", "none" or "required"; `name` narrows the last to one tool."""
@@ -112,12 +145,17 @@ class Translation:
         self, fill: Callable[[], None], target: Target, config: Options, header_id: str | None
     ) -> Prepared:
         """Runs `fill`, which reads the request into this translation, and then Chat's own rewrites."""
+        self._takes_images = "image" not in target.unreadable_media or "media" in config.disable_rewrite
         try:
             fill()
         except RecursionError:
             raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
-        if self._result_images:
-            self.user_says([])
+        if self._has_hosted_tools and not self.tools and config.hosted_tools == "refuse":
+            raise only_hosted_tools()
+        if self._after_results:
+            self._flush()
+        if self._unread:
+            self._refuse_if_newest(*self._unread)
         for turn in self._turns:
             turn |= {key: "".join(turn[key]) for key in ("content", "reasoning_content") if key in turn}
         chat = self.chat
@@ -141,9 +179,38 @@ class Translation:
         return self.messages[-1]
 
     def _add(self, message: JsonObject) -> None:
-        if self._result_images:
-            self.user_says([])
+        if self._after_results:
+            self._flush()
         self.messages.append(message)
+
+    def _flush(self) -> None:
+        content, self._after_results = self._after_results, []
+        self.messages.append({"role": "user", "content": _joined(content)})
+
+    def _readable(self, content: Content) -> Content:
+        """With a note for each part that the model cannot take. Text alone comes back as the same list."""
+        for part in content:
+            if part["type"] != "text":
+                parts = [self._stand_in(each) if self._is_lost(each) else _sent(each) for each in content]
+                return [each for each in parts if each.get("text") != ""]
+        return content
+
+    def _is_lost(self, part: JsonObject) -> bool:
+        return bool(part["type"] != "text" and (part["type"] != "image_url" or not self._takes_images))
+
+    def _stand_in(self, part: JsonObject) -> JsonObject:
+        if part["type"] == "unknown":
+            self.leave_out(f"content.{part['name']}")
+            return text_part("")
+        self.leave_out("media.image" if part["type"] == "image_url" else "media.file")
+        return attachments.note(_media_type(part))
+
+    def _refuse_if_newest(self, index: int, error: ApiError) -> None:
+        """What comes with tool results is the tools': Claude Code puts a PDF that it read beside them."""
+        start = newest_turn(self.messages)
+        if index >= start and all(message["role"] != "tool" for message in self.messages[start:]):
+            self._unread = None  # which would make a reference cycle
+            raise error
 
 
 def objects(values: list[Any], param: str) -> Iterator[tuple[JsonObject, str]]:
@@ -167,8 +234,35 @@ def text_part(text: str) -> JsonObject:
     return {"type": "text", "text": text}
 
 
-def image_part(url: str, detail: str | None = None) -> JsonObject:
-    return {"type": "image_url", "image_url": {"url": url, "detail": detail} if detail else {"url": url}}
+def image_part(url: str, detail: str | None = None, path: str = "") -> JsonObject:
+    image = {"url": url, "detail": detail} if detail else {"url": url}
+    return {"type": "image_url", "image_url": image} | ({"path": path} if path else {})
+
+
+def unreadable(media_type: str, path: str) -> JsonObject:
+    """Media that no engine takes, such as a PDF or a file that the vendor stores."""
+    return {"type": "unreadable", "media_type": media_type, "path": path}
+
+
+def unknown(block: JsonObject, path: str) -> JsonObject:
+    """A type of content that is newer than this code. Its text is kept, if it has some."""
+    kind, text = required(block, "type", str, path), block.get("text")
+    return text_part(text) if type(text) is str else {"type": "unknown", "name": kind, "path": path}
+
+
+def _sent(part: JsonObject) -> JsonObject:
+    return {key: value for key, value in part.items() if key != "path"}
+
+
+def _media_type(part: JsonObject) -> str:
+    return part.get("media_type") or attachments.media_type_of(part)
+
+
+def _refusal(part: JsonObject) -> ApiError:
+    path = part.get("path", "")
+    if part["type"] == "unknown":
+        return bad_field(f"{path}type", "must be text, an image or a text document")
+    return attachments.refusal(path[:-1], _media_type(part))
 
 
 def _joined(content: Content) -> str | Content:

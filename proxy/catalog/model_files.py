@@ -14,6 +14,9 @@ LONGEST_TEMPLATE = 512 << 10  # characters; real ones have under a tenth of this
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _MOST_TEMPLATE_BYTES = 4 * LONGEST_TEMPLATE + 4  # enough to tell that a file is too long
+_MEDIA_KEY = re.compile(r"vis(ion|ual)|image|img|video|audio|speech|media|modal|^mm_|^vit|_config$")
+_TEXT_CONFIGS = ("quantization_config", "compression_config", "linear_attn_config")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class ModelFiles:
     eos_ids: tuple[int, ...] = ()
     model_type: str | None = None
     template: str | None = None
+    text_only: bool = False  # False too when the files do not tell
 
 
 def read_model_files(folder: Path) -> ModelFiles:
@@ -41,6 +45,7 @@ def read_model_files(folder: Path) -> ModelFiles:
         eos_ids=tuple(dict.fromkeys(eos_ids)),
         model_type=model_type if isinstance(model_type, str) else None,
         template=_read_template(folder),
+        text_only=_is_text_only(config, folder),
     )
 
 
@@ -70,6 +75,16 @@ def _hub_cache() -> Path:
     hub_home = os.environ.get("HF_HOME") or f"{cache_home}/huggingface"
     cache = os.environ.get("HF_HUB_CACHE") or f"{hub_home}/hub"
     return Path(os.path.expanduser(cache)).absolute()  # noqa: PTH111 - Path's raises for a user with no home
+
+
+def _is_text_only(config: JsonObject, folder: Path) -> bool:
+    """A plain language model with no sign of another encoder. In doubt, the engine is left to refuse."""
+    names = config.get("architectures")
+    if not isinstance(names, list) or not names or not all(str(n).endswith("ForCausalLM") for n in names):
+        return False
+    if any(_MEDIA_KEY.search(key) for key in config if key not in _TEXT_CONFIGS):
+        return False
+    return not any((folder / name).exists() for name in _PROCESSOR_FILES)
 
 
 def _eos_ids(section: Any, path: Path) -> list[int]:

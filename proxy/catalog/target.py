@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from proxy.catalog.dialects import Dialect
 from proxy.catalog.family import Family
@@ -20,6 +20,9 @@ class Refusal(NamedTuple):
         return is_named and (self.value is None or self.value == value)
 
 
+ALL_MEDIA = frozenset({"image", "audio", "video", "file"})
+
+
 @dataclass(frozen=True)
 class Target:
     dialect: Dialect
@@ -32,6 +35,10 @@ class Target:
     # Why each of "engine", "profile", "parsers" and "model_dir" was chosen.
     reasons: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    # The kinds, from ALL_MEDIA, that the model cannot take. It grows as refusals show them.
+    unreadable_media: set[str] = field(default_factory=set, compare=False)
+    # For one attempt, after the engine refused a file: the history's media that is left out as well.
+    withheld_media: Literal["none", "earlier", "all"] = "none"
     refused: list[Refusal] = field(default_factory=list, compare=False)  # it grows as requests show them
     # The keys of a profile file, if `family` was derived or differs from the profile of its name.
     learned: Mapping[str, Any] | None = None

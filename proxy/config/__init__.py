@@ -4,7 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from proxy.request.options import Fault, GuidedCalls, HarmonyPreamble, Options, ReasoningField, UnknownTools
+from proxy.request.options import (
+    Fault,
+    GuidedCalls,
+    HarmonyPreamble,
+    HostedTools,
+    MessagesReasoning,
+    Options,
+    ReasoningField,
+    UnknownTools,
+)
 from proxy.settings.addresses import engine_url, host_and_port, route_path, split_address
 from proxy.settings.schema import About, settings_of
 
@@ -117,6 +126,16 @@ class Config(Options):
         tuple[Fault, ...],
         About(_REPAIRS, "A fault of a turn that no repair can mend, for which the engine is asked again."),
     ] = ()
+    hosted_tools: Annotated[
+        HostedTools,
+        About(
+            _REPAIRS, "Tools that only a vendor can run are dropped. refuse gives a 400 if no other is left."
+        ),
+    ] = Options.hosted_tools
+    messages_reasoning: Annotated[
+        MessagesReasoning,
+        About(_REPAIRS, "When Messages returns reasoning: if `thinking` asks, or also when that is absent."),
+    ] = Options.messages_reasoning
 
     tokenizer: Annotated[
         str | None,

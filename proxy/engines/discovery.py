@@ -8,7 +8,7 @@ from proxy.catalog import dialects
 from proxy.catalog.dialects import Dialect
 from proxy.catalog.family import Family
 from proxy.catalog.model_files import ModelFiles, find_model_folder, read_model_files
-from proxy.catalog.target import Target
+from proxy.catalog.target import ALL_MEDIA, Target
 from proxy.config import Config
 from proxy.engines import variants
 from proxy.engines.listing import Listed, listed_models, text_of
@@ -81,6 +81,7 @@ class _Discovery:
             parses_calls=parses_calls,
             eos_ids=files.eos_ids,
             model_dir=files.folder,
+            unreadable_media=set(ALL_MEDIA if files.text_only else ()),
             reasons=self.reasons,
             warnings=tuple(self.warnings),
             learned=choice.learned,

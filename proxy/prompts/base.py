@@ -62,6 +62,9 @@ class Prompter(Protocol):
     tokenizer: Tokenizer
     marks_spelled: bool  # whether this model's markers must be told from text that spells them
 
+    @property
+    def takes_images(self) -> bool: ...
+
     def image_urls(self, body: JsonObject) -> list[str]:
         """In prompt order. Raises ApiError for any other media, or if the model takes no images."""
 

@@ -20,6 +20,7 @@ class ModelPrompter:
     ) -> None:
         self.tokenizer = tokenizer
         self.marks_spelled = marks_spelled
+        self.takes_images = vision is not None
         self._format = prompt_format
         self._vision = vision
 

@@ -6,6 +6,8 @@ from typing import Literal
 Fault = Literal["invalid_call", "empty_turn", "loop"]
 GuidedCalls = Literal["strict", "always", "off"]
 HarmonyPreamble = Literal["plain", "marked"]
+HostedTools = Literal["drop", "refuse"]
+MessagesReasoning = Literal["asked", "always"]
 ReasoningField = Literal["reasoning_content", "reasoning", "both"]
 UnknownTools = Literal["auto", "keep", "drop"]
 
@@ -21,6 +23,8 @@ class Options:
     harmony_preamble: HarmonyPreamble = "plain"
     guided_calls: GuidedCalls = "strict"
     recover: tuple[Fault, ...] = ()
+    hosted_tools: HostedTools = "drop"
+    messages_reasoning: MessagesReasoning = "asked"
     enable_message_hash: bool = False
     worker_id: int | None = None
     max_event_bytes: int = 64 << 20

@@ -18,6 +18,7 @@ from proxy.rewrites.nvext import wanted_fields
 from proxy.rewrites.optional_fields import field_names
 from proxy.rewrites.prefill import read_continuation
 from proxy.rewrites.thinking import read_switch
+from proxy.rewrites.tool_forms import ReplyForms, has_other_forms, refuse_hosted_tools, to_function_tools
 from proxy.rewrites.tools import read_tool_choice, read_tools
 from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional, required
@@ -42,6 +43,9 @@ class Prepared:
     nvext_fields: frozenset[str] = frozenset()  # those that the reply may show
     message_hashes: list[str] | None = None  # of the messages as the caller sent them
     guidance: str | None = None  # what became of the grammar for its calls, if one was due
+    reply_forms: ReplyForms | None = None  # set if the request had tools in other forms than functions
+    # The media that the engine is sent: each kind, and its place ("earlier", "results" or "newest").
+    media: frozenset[tuple[str, str]] = frozenset()
     given: Collection[str] = ()  # the names of the caller's fields
     target: Target | None = None
 
@@ -55,9 +59,16 @@ def prepare_chat(body: JsonObject, target: Target, config: Options, header_id: s
     messages = required(body, "messages", list)
     history = read_history(messages)
     hashes = [hash_message(message) for message in messages] if config.enable_message_hash else None
+    if config.hosted_tools == "refuse":
+        refuse_hosted_tools(body)
+    forms = None
+    if (history.other_forms or has_other_forms(body)) and "tool_forms" not in config.disable_rewrite:
+        forms = to_function_tools(body)
+        history = read_history(messages)
     draft = Draft(body, target, _read_turn(body, target, history), history)
+    draft.reply_forms = forms
     prepared = _prepare(draft, order.CHAT, config, header_id)
-    prepared.message_hashes = hashes
+    prepared.message_hashes, prepared.reply_forms, prepared.media = hashes, forms, draft.media
     return prepared
 
 

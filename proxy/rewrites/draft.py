@@ -7,6 +7,7 @@ from typing import Literal
 from proxy.catalog.target import Target
 from proxy.request.turn import Turn
 from proxy.rewrites.history import History
+from proxy.rewrites.tool_forms import ReplyForms
 from proxy.wire.jsonio import JsonObject
 
 # What became of a grammar that was due.
@@ -34,6 +35,8 @@ class Draft:
     guidance: Outcome | None = None
     dropped: list[str] = field(default_factory=list)
     disabled_fixers: tuple[str, ...] = ()  # no rewrite may rely on one of these
+    reply_forms: ReplyForms | None = None  # set if the request had tools in other forms
+    media: frozenset[tuple[str, str]] = frozenset()  # as in Prepared
     given: Collection[str] = ()  # the names of the caller's fields
 
     @property

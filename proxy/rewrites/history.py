@@ -27,6 +27,7 @@ class History:
     with_reasoning: list[JsonObject] = field(default_factory=list)
     part_lists: list[list[Any]] = field(default_factory=list)  # each content that is an array
     declared_tools: list[tuple[str, list[Any]]] = field(default_factory=list)  # a message's own, by path
+    other_forms: bool = False  # it has legacy function messages or custom calls
 
 
 def read_history(messages: list[Any]) -> History:
@@ -51,9 +52,13 @@ def read_history(messages: list[Any]) -> History:
             if "reasoning_content" in message or "reasoning" in message:
                 history.with_reasoning.append(message)
             if (calls := message.get("tool_calls")) is not None:
-                _read_calls(calls, index, history.calls, awaited)
+                _read_calls(calls, index, history, awaited)
                 if content is None and calls:
                     history.without_content.append(message)
+            elif message.get("function_call"):
+                history.other_forms = True
+        elif role == "function":
+            history.other_forms = True
         elif type(role) is not str:
             raise wrong_type(f"messages[{index}].role", str)
         elif "tools" in message and (tools := optional(message, "tools", list, f"messages[{index}].")):
@@ -61,11 +66,11 @@ def read_history(messages: list[Any]) -> History:
     return history
 
 
-def _read_calls(calls: Any, index: int, found: list[JsonObject], awaited: _Awaited) -> None:
+def _read_calls(calls: Any, index: int, history: History, awaited: _Awaited) -> None:
     if type(calls) is not list:
         raise wrong_type(f"messages[{index}].tool_calls", list)
     if len(calls) == 1 and _is_plain_call(call := calls[0]):  # most turns
-        found.append(call)
+        history.calls.append(call)
         awaited[call["id"]] = [call]
         return
     made = [
@@ -73,7 +78,8 @@ def _read_calls(calls: Any, index: int, found: list[JsonObject], awaited: _Await
         for position, call in enumerate(calls)
         if _is_plain_call(call) or _check_call(call, f"messages[{index}].tool_calls[{position}]")
     ]
-    found += made
+    history.calls += made
+    history.other_forms |= len(made) < len(calls) and any(call.get("type") == "custom" for call in calls)
     by_id: _Awaited = {}
     for call in reversed(made):
         by_id.setdefault(call.get("id"), []).append(call)

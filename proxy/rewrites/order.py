@@ -4,12 +4,15 @@ from proxy.rewrites import constraints, decoding, ids, messages, nvext, prefill,
 from proxy.rewrites.answer_schema import answer_schema
 from proxy.rewrites.draft import Rewrite
 from proxy.rewrites.guided_calls import guided_calls
+from proxy.rewrites.media import media
 from proxy.rewrites.null_required import null_required
 from proxy.rewrites.optional_fields import refused_fields
 from proxy.rewrites.stop_strings import stop_strings
 
 # What the model and its template need, whichever engine runs them.
 _FOR_THE_MODEL: dict[str, Rewrite] = {
+    "tool_forms": lambda draft: draft.reply_forms is not None,  # made before the tools could be read
+    "media": media,
     "call_ids": messages.call_ids,
     "tool_names": messages.tool_names,
     "call_arguments": messages.call_arguments,

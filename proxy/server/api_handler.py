@@ -26,6 +26,7 @@ from proxy.server.engine_client import EngineClient, respond
 from proxy.server.exchange import RawExchange
 from proxy.server.observed_exchange import ObservedExchange
 from proxy.server.refit import Refit
+from proxy.server.refused_media import MEDIA_REFUSED, RefusedMedia
 from proxy.server.repaired_exchange import RepairedExchange
 from proxy.server.response_writer import ResponseWriter
 from proxy.wire import jsonio
@@ -59,6 +60,7 @@ class ClientRequest:
     writer: ResponseWriter | None = None  # made for the first attempt
     refit: Refit = field(default_factory=Refit)
     recovering: Recovering | None = None
+    media: RefusedMedia | None = None  # made when an attempt with media fails
 
 
 class ApiHandler:
@@ -98,6 +100,12 @@ class ApiHandler:
                 following = next_recovery(kept.recovery, plan, kept.body, asked.record)
                 if following is None:
                     return await self._conclude(asked, kept, configs.unguided)
+            elif (
+                sent.fallback
+                and not (plan.mends or outcome.engine_began or outcome.response_opened)
+                and self._leaves_media_out(asked, outcome.error, sent.prepared)
+            ):
+                following = Plan(MEDIA_REFUSED, plan.config, sent.fallback)
             else:
                 following = None if plan.mends else next_attempt(outcome, plan, sent, asked.refit, configs)
                 if following is None:
@@ -119,6 +127,14 @@ class ApiHandler:
         kept.exchange.conclude(kept.recovery.conclude())
         return kept.exchange.writer.response
 
+    def _leaves_media_out(
+        self, asked: ClientRequest, error: ApiError | None, prepared: Prepared | None
+    ) -> bool:
+        if error is None or prepared is None or not prepared.media:
+            return False
+        asked.media = asked.media or RefusedMedia()
+        return asked.media.learn(error, prepared, self._engine_client.upstream.target)
+
     async def _take_in(
         self, asked: ClientRequest, raw: bytes, config: Config
     ) -> tuple[Prepared, bytes, Reply]:
@@ -127,6 +143,8 @@ class ApiHandler:
             if len(raw) <= LARGE_BYTES:
                 parse_object(raw)  # a malformed body gets its 400 even while the engine is down
             target = await self._engine_client.discover(asked.request)
+        if asked.media:
+            target = asked.media.applied_to(target)
         arguments = (raw, asked.request.headers.get("X-Request-Id"), asked.api, target, config, asked.record)
         bodies, taken = self._engine_client.bodies, None
         if len(raw) > LARGE_BYTES:
@@ -191,7 +209,12 @@ class ApiHandler:
         sent = self._engine_request(asked, prepared, body)
         target = await self._engine_client.discover(asked.request)
         asked.record.status = 200
-        return await self._engine_client.upstream.transport.count_tokens(sent, prepared.target or target)
+        try:
+            return await self._engine_client.upstream.transport.count_tokens(sent, prepared.target or target)
+        except ApiError as error:
+            if not self._leaves_media_out(asked, error, prepared):
+                raise
+        return await self._count_tokens(asked, raw, config)
 
     async def _observe(self, asked: ClientRequest, raw: bytes, config: Config) -> web.StreamResponse:
         request, record, trace = asked.request, asked.record, asked.trace

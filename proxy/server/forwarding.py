@@ -10,6 +10,7 @@ from proxy.server import paths
 from proxy.server.bodies import json_response
 from proxy.server.engine_client import EngineClient
 from proxy.server.exchange import RawExchange
+from proxy.server.stateful_routes import StatefulExchange, advice_for
 from proxy.wire.errors import ApiError
 
 _REFUSAL = "This route is not forwarded to the engine. An operator can allow it with --forward-route."
@@ -28,9 +29,9 @@ class Forwarder:
         sent = self._engine_client.as_it_came(request, record, body)
         if self._engine_key and record.path in paths.LAUNCH_INFO:
             return await self._without_key(sent, record, self._engine_key)
-        return await self._engine_client.run(
-            request, RawExchange(self._engine_client.writer(request), record), sent
-        )
+        writer, advice = self._engine_client.writer(request), advice_for(record.path)
+        exchange = StatefulExchange(writer, record, advice) if advice else RawExchange(writer, record)
+        return await self._engine_client.run(request, exchange, sent)
 
     async def _without_key(self, sent: EngineRequest, record: Record, key: str) -> web.Response:
         """An engine may list its own key among its launch arguments, and clients were not given that key."""

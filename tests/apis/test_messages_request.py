@@ -140,7 +140,7 @@ def test_a_prefill_is_continued_outside_reasoning():
         ({"messages": [user([{"type": "text"}])]}, "messages[0].content[0].text"),
         (
             {"messages": [user([{"type": "document", "source": {"type": "base64"}}])]},
-            "messages[0].content[0].source.type",
+            "messages[0].content[0].source.media_type",
         ),
         ({"system": 5}, "system"),
         ({"stop_sequences": [""]}, "stop_sequences"),

@@ -106,7 +106,7 @@ def test_allowed_tools_narrow_the_offer():
         ({"background": True}, "background", "`stream`"),
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0]", "`store`"),
         ({"input": []}, "input", "at least one"),
-        ({"input": [user([{"type": "input_file", "file_id": "f"}])]}, "input[0].content[0].type", "its text"),
+        ({"input": [user([{"type": "input_file", "file_id": "f"}])]}, "input[0].content[0]", "its text"),
         ({"tools": [SEARCH], "tool_choice": SEARCH}, "tool_choice", "hosted"),
         ({"tools": [SEARCH], "tool_choice": "required"}, "tool_choice", "none that"),
         ({"tools": [WRITE, PATCH | {"name": "write"}]}, "tools[1].name", "another tool"),

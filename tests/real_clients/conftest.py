@@ -1,12 +1,17 @@
 """Clients run as their own processes, inside the namespace that run.sh makes."""
 
 import asyncio
+import json
 import os
+import platform
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.support import wire
+
+TEXT_ONLY = "Model only supports text input; received unsupported content type 'image_url'."
 
 
 @pytest.fixture(scope="session")
@@ -25,11 +30,14 @@ async def kimi(start_proxy):
 def script(engine):
     """Gives the engine its raw output for each turn. It comes three characters at a time."""
 
-    def play(*turns):
+    def play(*turns, text_only=False):
         outputs = iter(turns)
 
         @engine.on_chat
         async def answer(asked):
+            if text_only and '"image_url"' in json.dumps(asked.json):
+                asked.reply({"object": "error", "message": TEXT_ONLY}, 400)
+                return
             text = next(outputs)
             if asked.json.get("stream"):
                 pieces = [text[at : at + 3] for at in range(0, len(text), 3)]
@@ -47,14 +55,26 @@ def home(tmp_path):
 
 
 @pytest.fixture
-def node(home):
-    """Runs a script to its end in the home folder, and gives what it printed."""
+def program(clients):
+    """The path of a native program from npm. {} stands for the processor."""
+    processor = "x64" if platform.machine() == "x86_64" else "arm64"
+    return lambda path: clients / "node_modules" / path.format(processor)
 
-    async def run(*argv):
+
+@pytest.fixture
+def node(run_client):
+    return partial(run_client, os.environ["NODE"])
+
+
+@pytest.fixture
+def run_client(home):
+    """Runs a program to its end in the home folder, and gives what it printed."""
+
+    async def run(*argv, **variables):
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *(os.environ["NODE"], *argv),
-            env={"HOME": str(home), "PATH": "/usr/bin:/bin"},
+            *argv,
+            env={"HOME": str(home), "PATH": "/usr/bin:/bin", **variables},
             cwd=home,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=pipe,

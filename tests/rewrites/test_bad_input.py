@@ -70,6 +70,6 @@ def test_a_schema_too_deep_to_walk_is_refused():
 def test_nulls_and_forms_that_the_proxy_need_not_read_pass():
     nulls = dict.fromkeys(["tools", "tool_choice", "stream", "n", "request_id", "response_format"])
     assert prepare(nulls).rewrites == []
-    custom = {"type": "custom", "custom": {"name": "patch"}}
-    fields = {"messages": [assistant(custom)], "tools": [custom], "tool_choice": custom, "temperature": "hot"}
+    novel = {"type": "novel", "novel": {"name": "patch"}}
+    fields = {"messages": [assistant(novel)], "tools": [novel], "tool_choice": novel, "temperature": "hot"}
     assert prepare(fields).body == fields

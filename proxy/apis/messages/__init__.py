@@ -27,7 +27,9 @@ def _begin(
     translation = Translation(body, request.OWN_FIELDS)
     fill = partial(request.read, body, translation, target, counting)
     prepared = translation.prepare(fill, target, config, header_id)
-    return prepared, MessagesEncoder(prepared, record, shows_reasoning=bool(request.wants_thinking(body)))
+    thinking = request.wants_thinking(body)
+    shown = config.messages_reasoning == "always" if thinking is None else thinking
+    return prepared, MessagesEncoder(prepared, record, shows_reasoning=shown)
 
 
 _ID_HEADERS = ("x-request-id", "request-id")

@@ -3,7 +3,18 @@
 import re
 from typing import Any
 
-from proxy.apis.translation import Content, Translation, blocks_of, image_part, objects, text_part
+from proxy.apis.messages import tools
+from proxy.apis.translation import (
+    Content,
+    Translation,
+    blocks_of,
+    image_part,
+    objects,
+    text_part,
+    unknown,
+    unreadable,
+)
+from proxy.rewrites.attachments import document_text, media_type
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import optional, required
@@ -11,11 +22,17 @@ from proxy.wire.jsonio import JsonObject
 
 # Claude Code changes this line with every request, so no two prompts would share a prefix.
 _BILLING_LINE = re.compile(r"\s*x-anthropic-billing-header:[^\n]*[\r\n]*", re.IGNORECASE)
+_HISTORY_BLOCKS = ("compaction", *tools.CHANGES)
 _SAYS_ERROR = re.compile(r"\W*(tool_use_)?error\b", re.IGNORECASE)
 
 
 def read_system(system: Any, param: str, out: Translation) -> None:
-    content = _content(system, param)
+    content: Content = []
+    for block, path in blocks_of(system, param):
+        if block.get("type") in tools.CHANGES:
+            tools.read_change(block, path, out)
+        else:
+            content += _parts(block, path)
     if content and (billing := _BILLING_LINE.match(content[0].get("text", ""))):
         content[0] = text_part(content[0]["text"][billing.end() :])
     out.instruct([part for part in content if part.get("text") != ""])
@@ -39,14 +56,18 @@ def read_messages(messages: list[Any], out: Translation) -> None:
 def _read_user(blocks: Any, param: str, out: Translation) -> None:
     """Results come first, wherever they stand: nothing may separate them from their calls."""
     said: Content = []
-    has_results = False
+    has_other_blocks = False
     for block, path in blocks_of(blocks, param):
-        if block.get("type") == "tool_result":
+        kind = block.get("type")
+        if kind == "tool_result":
             out.tool_returns(required(block, "tool_use_id", str, path), _result(block, path))
-            has_results = True
+            has_other_blocks = True
+        elif kind in _HISTORY_BLOCKS:
+            _read_other(block, path, out)
+            has_other_blocks = True
         else:
             said += _parts(block, path)
-    if said or not has_results:
+    if said or not has_other_blocks:
         out.user_says(said)
 
 
@@ -77,8 +98,24 @@ def _read_assistant(blocks: Any, param: str, out: Translation) -> None:
             )
         elif kind == "redacted_thinking" or kind.endswith(("_tool_use", "_tool_result")):
             out.leave_out(f"messages.{kind}")  # from a turn that Anthropic served
-        else:
-            raise bad_field(f"{path}type", 'must be "text", "thinking" or "tool_use"')
+        elif kind in _HISTORY_BLOCKS:
+            _read_other(block, path, out)
+        elif text := out.text_of(_parts(block, path)):
+            out.assistant_says(text)
+
+
+def _read_other(block: JsonObject, path: str, out: Translation) -> None:
+    if block["type"] != "compaction":
+        tools.read_change(block, path, out)
+        return
+    if block.get("content"):  # as the user's, since it opens the history and many templates want a user first
+        out.reports(_content(block["content"], f"{path}content"))
+    else:
+        out.leave_out("messages.compaction")
+    changes = optional(block, "tool_changes", list, path) or []
+    for change, change_path in objects(changes, f"{path}tool_changes"):
+        if change.get("type") in tools.CHANGES:
+            tools.read_change(change, change_path, out)
 
 
 def _content(blocks: Any, param: str) -> Content:
@@ -90,34 +127,41 @@ def _parts(block: JsonObject, path: str) -> Content:
     if kind == "text":
         return [text_part(required(block, "text", str, path))]
     if kind == "image":
-        return [image_part(_image_url(required(block, "source", dict, path), f"{path}source."))]
+        return [_image(required(block, "source", dict, path), path)]
     if kind == "document":
         source = required(block, "source", dict, path)
-        return _labels(block, path, "title", "context") + _document(source, f"{path}source.")
+        return _labels(block, path, "title", "context") + _document(source, path)
     if kind == "search_result":
         return _labels(block, path, "title", "source") + _content(block.get("content"), f"{path}content")
     if kind == "tool_reference":  # every tool is offered from the start, so its name is enough
         return _labels(block, path, "tool_name")
-    raise bad_field(f"{path}type", 'must be "text", "image", "document" or "search_result" here')
+    return [unknown(block, path)]
 
 
 def _labels(block: JsonObject, path: str, *keys: str) -> Content:
     return [text_part(text) for key in keys if (text := optional(block, key, str, path))]
 
 
-def _image_url(source: JsonObject, path: str) -> str:
-    if source.get("type") == "url":
-        return required(source, "url", str, path)
-    if source.get("type") == "base64":
-        return (
-            f"data:{required(source, 'media_type', str, path)};base64,{required(source, 'data', str, path)}"
-        )
-    raise bad_field(f"{path}type", 'must be "base64" or "url": this server stores no files')
+def _image(source: JsonObject, block_path: str) -> JsonObject:
+    path = f"{block_path}source."
+    kind = required(source, "type", str, path)
+    if kind == "url":
+        return image_part(required(source, "url", str, path), path=block_path)
+    if kind != "base64":
+        return unreadable("stored image", block_path)
+    url = f"data:{required(source, 'media_type', str, path)};base64,{required(source, 'data', str, path)}"
+    return image_part(url, path=block_path)
 
 
-def _document(source: JsonObject, path: str) -> Content:
-    if source.get("type") == "text":
+def _document(source: JsonObject, block_path: str) -> Content:
+    path = f"{block_path}source."
+    kind = required(source, "type", str, path)
+    if kind == "text":
         return [text_part(required(source, "data", str, path))]
-    if source.get("type") == "content":
+    if kind == "content":
         return _content(source.get("content"), f"{path}content")
-    raise bad_field(f"{path}type", 'must be "text" or "content": send a PDF as its text or as page images')
+    if kind != "base64":
+        return [unreadable("application/pdf" if kind == "url" else "stored file", block_path)]
+    declared = required(source, "media_type", str, path)
+    text = document_text(required(source, "data", str, path), declared)
+    return [unreadable(media_type(declared, "file"), block_path) if text is None else text_part(text)]

@@ -1,28 +1,40 @@
 """A Messages request as a Chat one."""
 
 from proxy.apis.messages.history import read_messages, read_system
-from proxy.apis.translation import Translation, objects
+from proxy.apis.messages.tools import read_tools
+from proxy.apis.translation import Translation
 from proxy.catalog.target import Target
-from proxy.wire.errors import bad_field
+from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional, required
 from proxy.wire.jsonio import JsonObject
 
-# The first row is translated. The second concerns only Anthropic's own service.
+_LEFT_OUT = ("safeguards", "fallbacks", "resumption")
+# The first row is translated. The others concern only Anthropic's own service.
 OWN_FIELDS = frozenset(
     """
     system max_tokens stop_sequences tools tool_choice thinking output_config output_format mcp_servers
     metadata cache_control service_tier speed inference_geo container context_management diagnostics betas
+    billing_policy fallback_credit_token server_timeout_minutes user_profile_id workspace_id
+    anthropic_version anthropic_beta thread compaction
     """.split()  # noqa: SIM905
-)
+).union(_LEFT_OUT)
 _MODES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 _THINKING = {"enabled": True, "adaptive": True, "between_tools": True, "disabled": False}
 
 
 def read(body: JsonObject, out: Translation, target: Target, counting: bool) -> None:
+    _refuse_state(body, counting)
+    for key in _LEFT_OUT:
+        if body.get(key):
+            out.leave_out(key)
+    read_tools(optional(body, "tools", list) or [], out)
+    if body.get("mcp_servers"):
+        out.leave_out_hosted("mcp_servers")
     if body.get("system") is not None:
         read_system(body["system"], "system", out)
     read_messages(required(body, "messages", list), out)
-    _read_tools(body, out)
+    out.drop_withdrawn_tools()
+    _read_tool_choice(body, out)
     if counting:
         out.chat.pop("stream", None)
     else:
@@ -60,20 +72,17 @@ def wants_thinking(body: JsonObject) -> bool | None:
     return _THINKING[kind]
 
 
-def _read_tools(body: JsonObject, out: Translation) -> None:
-    for tool, path in objects(optional(body, "tools", list) or [], "tools"):
-        kind = optional(tool, "type", str, path) or "custom"
-        if kind != "custom":  # only Anthropic knows its schema
-            out.leave_out(f"tools.{kind}")
-            continue
-        out.offer(
-            required(tool, "name", str, path),
-            optional(tool, "description", str, path),
-            optional(tool, "input_schema", dict, path),
-            optional(tool, "strict", bool, path),
-        )
-    if body.get("mcp_servers"):
-        out.leave_out("mcp_servers")
+def _refuse_state(body: JsonObject, counting: bool) -> None:
+    thread = optional(body, "thread", dict)
+    if thread and thread.get("type") != "create":
+        message = "This server stores no threads: leave `thread` out, and send the whole conversation."
+        raise ApiError(400, message, param="thread", code="unsupported_parameter")
+    if body.get("compaction") and not counting:
+        message = "`compaction` is not supported: ask the model for a summary, and send that as a message."
+        raise ApiError(400, message, param="compaction", code="unsupported_parameter")
+
+
+def _read_tool_choice(body: JsonObject, out: Translation) -> None:
     if (choice := optional(body, "tool_choice", dict)) is None:
         return
     kind = required(choice, "type", str, "tool_choice.")

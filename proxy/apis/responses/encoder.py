@@ -5,7 +5,7 @@ from itertools import count
 import orjson
 
 from proxy.apis.blocks import Block, BlockEncoder, Head, named_event, new_id
-from proxy.apis.responses.items import CustomCall, FunctionCall, Item, Message, Thought
+from proxy.apis.responses.items import BuiltInCall, CustomCall, FunctionCall, Item, Message, Thought
 from proxy.apis.responses.tools import Toolbox
 from proxy.request.record import Record
 from proxy.rewrites import Prepared
@@ -69,7 +69,8 @@ class ResponsesEncoder(BlockEncoder):
         place = len(self._items), self._numbers
         if isinstance(head, CallStart):
             tool = self._toolbox.find(head.name)
-            self._items.append((CustomCall if tool.custom else FunctionCall)(*place, head.id, tool))
+            kind = BuiltInCall if tool.built_in else CustomCall if tool.custom else FunctionCall
+            self._items.append(kind(*place, head.id, tool))
         else:
             self._items.append(
                 Thought(*place, self._seals) if isinstance(head, Reasoning) else Message(*place)

@@ -2,9 +2,21 @@
 
 from typing import Any
 
+from proxy.apis.responses import actions
 from proxy.apis.responses.sealed import unseal
-from proxy.apis.responses.tools import INPUT_KEY, Toolbox, function_name
-from proxy.apis.translation import Content, Translation, blocks_of, image_part, objects, text_part
+from proxy.apis.responses.tools import Toolbox, function_name
+from proxy.apis.translation import (
+    Content,
+    Translation,
+    blocks_of,
+    image_part,
+    objects,
+    text_part,
+    unknown,
+    unreadable,
+)
+from proxy.rewrites.attachments import document_text, media_type
+from proxy.rewrites.tool_forms import INPUT_KEY
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import optional, required
@@ -13,20 +25,33 @@ from proxy.wire.jsonio import JsonObject
 _TEXT_PARTS = ("input_text", "output_text", "text")
 
 
-def read_input(items: Any, out: Translation, toolbox: Toolbox) -> None:
+def read_input(items: Any, out: Translation, toolbox: Toolbox) -> list[tuple[JsonObject, str]]:
+    """Gives the configuration_update items, each with its path."""
+    updates = []
+    call_ids: dict[str, str] = {}  # of built-in calls, by item id
     if type(items) is str:
         out.user_says([text_part(items)])
     elif type(items) is list:
         for item, path in objects(items, "input"):
-            _read_item(item, path, out, toolbox)
+            kind = optional(item, "type", str, path) or (
+                "item_reference" if item.keys() == {"id"} else "message"
+            )
+            if kind == "configuration_update":
+                updates.append((item, path))
+            elif kind == "compaction_trigger" and item is items[-1]:
+                advice = "ask the model for a summary, and send that as a message"
+                raise bad_field(path[:-1], f"asks for compaction, which this server does not do: {advice}")
+            _read_item(kind, item, path, out, toolbox, call_ids)
     elif items is not None:
         raise bad_field("input", "must be a string or an array")
     if not out.messages:
         raise bad_field("input", "must hold at least one message")
+    return updates
 
 
-def _read_item(item: JsonObject, path: str, out: Translation, toolbox: Toolbox) -> None:
-    kind = optional(item, "type", str, path) or ("item_reference" if item.keys() == {"id"} else "message")
+def _read_item(
+    kind: str, item: JsonObject, path: str, out: Translation, toolbox: Toolbox, call_ids: dict[str, str]
+) -> None:
     if kind == "message":
         _read_message(item, path, out)
     elif kind == "reasoning":
@@ -38,7 +63,20 @@ def _read_item(item: JsonObject, path: str, out: Translation, toolbox: Toolbox) 
             arguments = jsonio.dumps_text({INPUT_KEY: required(item, "input", str, path)})
         out.assistant_calls(required(item, "call_id", str, path), function_name(item, path), arguments)
     elif kind in ("function_call_output", "custom_tool_call_output"):
-        out.tool_returns(required(item, "call_id", str, path), _content(item.get("output"), f"{path}output"))
+        content = _content(item.get("output"), f"{path}output")
+        if (call_id := optional(item, "call_id", str, path)) is None:
+            out.reports(content)
+        else:
+            out.tool_returns(call_id, content)
+    elif tool := actions.CALLS.get(kind):
+        call_id = call_ids[optional(item, "id", str, path) or ""] = required(item, "call_id", str, path)
+        out.assistant_calls(call_id, tool, actions.arguments_of(tool, item, path))
+    elif tool := actions.OUTPUTS.get(kind):
+        # A local_shell result may name its call in `id`, by either of the call's ids.
+        named = required(
+            item, "id" if tool == "local_shell" and not item.get("call_id") else "call_id", str, path
+        )
+        out.tool_returns(call_ids.get(named, named), [text_part(actions.output_text(tool, item, path))])
     elif kind in ("additional_tools", "tool_search_output"):
         toolbox.add(required(item, "tools", list, path), f"{path}tools")
     elif kind.endswith(("_call", "_call_output")) or kind.startswith("mcp_"):
@@ -46,8 +84,31 @@ def _read_item(item: JsonObject, path: str, out: Translation, toolbox: Toolbox) 
     elif kind == "item_reference":
         advice = "send the item itself, as clients do when `store` is false"
         raise bad_field(path[:-1], f"refers to a stored item, but this server stores nothing: {advice}")
+    elif content := _words(item, path):
+        out.reports(content)
     else:
-        raise bad_field(f"{path}type", "must be a message, reasoning, or a function or custom call or output")
+        out.leave_out(f"input.{kind}")
+    if kind == "configuration_update" and (change := optional(item, "tools", dict, path)):
+        toolbox.update(change, f"{path}tools.")
+
+
+def _words(item: JsonObject, path: str) -> Content:
+    """What an item of any other type says, such as compaction or agent_message."""
+    content: Content = []
+    for key in ("content", "summary", "text", "current_time"):
+        value = item.get(key)
+        if value and (type(value) is str or (type(value) is list and all(map(_is_part, value)))):
+            content += _content(value, path + key)
+    if type(sealed := item.get("encrypted_content")) is str and (text := unseal(sealed)):
+        content.append(text_part(text))
+    if all(part["type"] == "unknown" for part in content):
+        return []
+    author = item.get("author")
+    return [text_part(f"{author}:"), *content] if author and type(author) is str else content
+
+
+def _is_part(value: Any) -> bool:
+    return type(value) is dict and type(value.get("type")) is str
 
 
 def _read_message(item: JsonObject, path: str, out: Translation) -> None:
@@ -59,10 +120,8 @@ def _read_message(item: JsonObject, path: str, out: Translation) -> None:
         out.user_says(content)
     elif role != "assistant":
         out.instruct(content)
-    elif any(part["type"] != "text" for part in content):
-        raise bad_field(f"{path}content", "must hold only text in an assistant message")
     else:
-        out.assistant_says("".join([part["text"] for part in content]))
+        out.assistant_says(out.text_of(content))
 
 
 def _reasoning(item: JsonObject, path: str) -> str:
@@ -84,9 +143,24 @@ def _part(part: JsonObject, path: str) -> JsonObject:
         return text_part(required(part, "text", str, path))
     if kind == "refusal":
         return text_part(required(part, "refusal", str, path))
+    if kind == "input_file":
+        return _file(part, path)
+    if kind in ("input_audio", "input_video"):
+        what = kind.removeprefix("input_")
+        return unreadable(media_type(part.get(f"{what}_url"), what), path)
     if kind != "input_image":
-        raise bad_field(f"{path}type", "must be text or an image: send a file as its text or as page images")
+        return unknown(part, path)
     if not (url := optional(part, "image_url", str, path)):
-        raise bad_field(f"{path}image_url", "is required: this server stores no files")
+        if part.get("file_id"):
+            return unreadable("stored image", path)
+        raise bad_field(f"{path}image_url", "is required")
     detail = part.get("detail")
-    return image_part(url, detail if detail in ("low", "high") else None)  # engines refuse "original"
+    return image_part(url, detail if detail in ("low", "high") else None, path)  # engines refuse "original"
+
+
+def _file(part: JsonObject, path: str) -> JsonObject:
+    data, name = optional(part, "file_data", str, path), optional(part, "filename", str, path) or ""
+    if data and (text := document_text(data)) is not None:
+        return text_part(f"{name}\n\n{text}" if name else text)
+    otherwise = "application/pdf" if name.lower().endswith(".pdf") else "file" if data else "stored file"
+    return unreadable(media_type(data, otherwise) if data and data.startswith("data:") else otherwise, path)

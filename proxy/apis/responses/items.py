@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from proxy.apis.base import PLACEHOLDER, Shortcut
 from proxy.apis.blocks import escaped, named_event, new_id, unescaped
-from proxy.apis.responses.custom_input import InputStream, whole_input
+from proxy.apis.custom_input import InputStream, whole_input
+from proxy.apis.responses.actions import item_fields
 from proxy.apis.responses.sealed import seal
 from proxy.apis.responses.tools import Tool
 from proxy.wire import jsonio
@@ -149,6 +150,45 @@ class CustomCall(Item):
         whole = self.value["input"] = whole_input("".join(self._arguments))
         rest = whole[len(text) :] if whole.startswith(text) else ""
         return (super().write(rest) if rest else b"") + self._done(input=whole)
+
+
+class BuiltInCall(Item):
+    """It goes out whole, at its end. With arguments that do not fit, it is a plain function call."""
+
+    id_prefix, stream = "fc", "function_call_arguments"
+    _ID_PREFIXES: ClassVar[dict[str, str]] = {"shell": "sh", "local_shell": "lsh", "apply_patch": "apc"}
+
+    def __init__(self, index: int, numbers: Iterator[int], call_id: str, tool: Tool) -> None:
+        super().__init__(index, numbers, {})
+        self._call_id = call_id or new_id("call")
+        self._tool = tool
+
+    @property
+    def shortcut(self) -> Shortcut:
+        return self._keep
+
+    def open(self) -> bytes:
+        return b""
+
+    def write(self, text: str) -> bytes:
+        return self._keep(escaped(text))
+
+    def close(self, cut: bool) -> bytes:
+        arguments, name = unescaped(self._escaped), self._tool.name
+        fields = None if cut else item_fields(name, arguments)
+        if fields is None:
+            call = FunctionCall(self._index, self._numbers, self._call_id, self._tool)
+            self.value = call.value
+            return call.open() + call.write(arguments) + call.close(cut)
+        header = {"id": new_id(self._ID_PREFIXES[name]), "type": f"{name}_call", "call_id": self._call_id}
+        self.value |= header | fields
+        added = self._item_event("added")
+        self.value["status"] = "completed"
+        return added + self._item_event("done")
+
+    def _keep(self, text: bytes) -> bytes:
+        self._escaped.extend(text)
+        return b""
 
 
 def _header(call_id: str, tool: Tool) -> JsonObject:

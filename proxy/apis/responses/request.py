@@ -14,13 +14,14 @@ _STATEFUL = {
     "background": "This server stores nothing: leave it out, and set `stream` to follow a long response.",
     "prompt": "This server stores no prompts: send the text in `instructions`.",
 }
-_LEFT_OUT = ("top_logprobs", "max_tool_calls", "context_management", "moderation")
+_LEFT_OUT = ("top_logprobs", "max_tool_calls", "context_management", "moderation", "multi_agent")
 # The first row is translated. The others concern only OpenAI's own service.
 OWN_FIELDS = frozenset(
     """
     input instructions max_output_tokens tools tool_choice parallel_tool_calls text reasoning include
     store metadata client_metadata truncation service_tier safety_identifier
     prompt_cache_key prompt_cache_retention prompt_cache_options
+    access_programs background_options image storage_routing betas
     """.split()  # noqa: SIM905
 ).union(_STATEFUL, _LEFT_OUT)
 
@@ -37,13 +38,24 @@ def read(body: JsonObject, out: Translation, toolbox: Toolbox) -> None:
     if instructions := optional(body, "instructions", str):
         out.instruct([text_part(instructions)])
     toolbox.add(optional(body, "tools", list) or [], "tools")
-    read_input(body.get("input"), out, toolbox)
+    _read_settings(body, "", out)
+    for update, path in read_input(body.get("input"), out, toolbox):
+        _read_settings(update, path, out)
+    out.drop_withdrawn_tools()
     toolbox.choose(body.get("tool_choice"))
     if optional(body, "parallel_tool_calls", bool) is False and out.tools:
         out.chat["parallel_tool_calls"] = False
     out.limit(optional(body, "max_output_tokens", int), "max_output_tokens")
-    if text_format := optional(optional(body, "text", dict) or {}, "format", dict, "text."):
-        out.constrain(text_format, "text.format.")
-    if effort := optional(optional(body, "reasoning", dict) or {}, "effort", str, "reasoning."):
-        out.chat["reasoning_effort"] = effort
     optional(body, "include", list)
+
+
+def _read_settings(source: JsonObject, path: str, out: Translation) -> None:
+    """Those of the request, which a configuration_update item may change."""
+    if text_format := optional(optional(source, "text", dict, path) or {}, "format", dict, f"{path}text."):
+        if path:
+            out.chat.pop("response_format", None)
+        out.constrain(text_format, f"{path}text.format.")
+    if effort := optional(
+        optional(source, "reasoning", dict, path) or {}, "effort", str, f"{path}reasoning."
+    ):
+        out.chat["reasoning_effort"] = effort

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from proxy.apis.responses.actions import DEFINITIONS
 from proxy.apis.translation import Translation, objects
+from proxy.rewrites.tool_forms import input_schema
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import optional, required
 from proxy.wire.jsonio import JsonObject
-
-INPUT_KEY = "input"  # a custom tool is a function with this one string parameter
 
 _CALLABLE = ("function", "custom")
 
@@ -18,6 +18,7 @@ class Tool(NamedTuple):
     name: str
     namespace: str | None = None
     custom: bool = False
+    built_in: bool = False  # shell, local_shell or apply_patch, whose calls have item types of their own
 
 
 def function_name(source: JsonObject, path: str, namespace: str | None = None) -> str:
@@ -49,10 +50,28 @@ class Toolbox:
             elif kind == "namespace":
                 for member, member_path in objects(required(tool, "tools", list, path), f"{path}tools"):
                     self._offer(member, member_path, required(tool, "name", str, path))
+            elif kind in DEFINITIONS and _runs_locally(tool, path):
+                self._offer_built_in(tool, path)
             else:
-                self._out.leave_out(f"tools.{kind}")
+                self._out.leave_out_hosted(f"tools.{kind}")
                 continue
             self.declared.append(tool)
+
+    def update(self, change: JsonObject, path: str) -> None:
+        """The `tools` of a configuration_update item."""
+        if change.get("replace") is not None:
+            self._out.withdrawn.update(self._tools)
+        for reference, at in objects(optional(change, "remove", list, path) or [], f"{path}remove"):
+            self._out.withdrawn.update(self._names(reference, at))
+        for key in ("replace", "add"):
+            for entry, at in objects(optional(change, key, list, path) or [], path + key):
+                definition = optional(entry, "definition", dict, at)
+                names = self._names(definition or optional(entry, "reference", dict, at) or {}, at)
+                self._out.withdrawn.difference_update(names)
+                if definition:  # it takes the place of an earlier one
+                    self._out.tools = [t for t in self._out.tools if t["function"]["name"] not in names]
+                    self._tools = {name: tool for name, tool in self._tools.items() if name not in names}
+                    self.add([definition], f"{at}definition")
 
     def choose(self, choice: Any) -> None:
         if choice is None:
@@ -63,6 +82,8 @@ class Toolbox:
             raise bad_field("tool_choice", 'must be "auto", "none", "required" or an object')
         elif choice.get("type") in _CALLABLE:
             self._out.choose("required", function_name(choice, "tool_choice."))
+        elif choice.get("type") in tuple(DEFINITIONS):
+            self._out.choose("required", choice["type"])
         elif choice.get("type") == "allowed_tools":
             self._allow(choice)
         else:
@@ -70,29 +91,60 @@ class Toolbox:
 
     def _allow(self, choice: JsonObject) -> None:
         allowed = objects(required(choice, "tools", list, "tool_choice."), "tool_choice.tools")
-        names = {function_name(tool, path) for tool, path in allowed if tool.get("type") in _CALLABLE}
+        names = {name for tool, path in allowed for name in self._names(tool, path)}
         self._out.tools = [tool for tool in self._out.tools if tool["function"]["name"] in names]
         self._out.choose("required" if choice.get("mode") == "required" else "auto")
+
+    def _names(self, tool: JsonObject, path: str) -> list[str]:
+        """The functions that a declaration or a reference stands for."""
+        kind = optional(tool, "type", str, path)
+        if kind in _CALLABLE:
+            return [function_name(tool, path)]
+        if kind != "namespace":
+            return [kind] if kind in DEFINITIONS else []
+        namespace = required(tool, "name", str, path)
+        if members := optional(tool, "tools", list, path):
+            return [function_name(member, at, namespace) for member, at in objects(members, f"{path}tools")]
+        return [name for name, known in self._tools.items() if known.namespace == namespace]
 
     def _offer(self, tool: JsonObject, path: str, namespace: str | None) -> None:
         name = function_name(tool, path, namespace)
         known = Tool(tool["name"], namespace, tool.get("type") == "custom")
-        if name in self._tools:
-            if self._tools[name] != known:
-                raise bad_field(f"{path}name", "is also the name of another tool")
+        if not self._is_new(name, known, path):
             return
-        self._tools[name] = known
-        schema = _input_schema(tool, path) if known.custom else optional(tool, "parameters", dict, path)
+        if known.custom:
+            schema: JsonObject | None = input_schema(
+                optional(tool, "format", dict, path) or {}, f"{path}format."
+            )
+        else:
+            schema = optional(tool, "parameters", dict, path)
         description, strict = optional(tool, "description", str, path), optional(tool, "strict", bool, path)
         self._out.offer(name, description, schema, strict)
 
+    def _offer_built_in(self, tool: JsonObject, path: str) -> None:
+        name = tool["type"]
+        if self._is_new(name, Tool(name, built_in=True), path):
+            definition = DEFINITIONS[name]
+            self._out.offer(name, definition.description + _skills(tool, path), definition.schema(), None)
 
-def _input_schema(tool: JsonObject, path: str) -> JsonObject:
-    """The model reads the grammar. Nothing enforces it."""
-    description = "The tool's whole input, as raw text."
-    grammar = optional(tool, "format", dict, path) or {}
-    if definition := optional(grammar, "definition", str, f"{path}format."):
-        syntax = required(grammar, "syntax", str, f"{path}format.")
-        description += f" It must follow this {syntax} grammar:\n{definition}"
-    properties = {INPUT_KEY: {"type": "string", "description": description}}
-    return {"type": "object", "properties": properties, "required": [INPUT_KEY]}
+    def _is_new(self, name: str, tool: Tool, path: str) -> bool:
+        known = self._tools.setdefault(name, tool)
+        if known != tool:
+            raise bad_field(f"{path}name", "is also the name of another tool")
+        return known is tool
+
+
+def _runs_locally(tool: JsonObject, path: str) -> bool:
+    """A shell in a container is OpenAI's to run."""
+    return (optional(tool, "environment", dict, path) or {}).get("type") in (None, "local")
+
+
+def _skills(tool: JsonObject, path: str) -> str:
+    skills = optional(tool.get("environment") or {}, "skills", list, f"{path}environment.") or []
+    lines = [
+        "\n- {}: {} ({})".format(*(required(skill, key, str, at) for key in ("name", "description", "path")))
+        for skill, at in objects(skills, f"{path}environment.skills")
+    ]
+    return (
+        " These skills are on it, each explained by SKILL.md in its folder:" + "".join(lines) if lines else ""
+    )

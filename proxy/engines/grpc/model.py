@@ -13,7 +13,7 @@ import structlog
 
 from proxy.catalog.dialects import SGLANG, SGLANG_WITHOUT_TRANSFER, Dialect
 from proxy.catalog.model_files import find_model_folder, read_object
-from proxy.catalog.target import Target
+from proxy.catalog.target import ALL_MEDIA, Target
 from proxy.config import Config
 from proxy.engines.discovery import discover
 from proxy.engines.grpc.channel import Channel, Metadata
@@ -95,6 +95,7 @@ class ModelLoader:
             target,
             dialect=_token_dialect(target.dialect),
             eos_ids=tuple(dict.fromkeys(eos_ids)),
+            unreadable_media=set(ALL_MEDIA - {"image"} if prompter.takes_images else ALL_MEDIA),
             reasons={**target.reasons, **reasons},
         )
         return _with_limits(identity, target, prompter)

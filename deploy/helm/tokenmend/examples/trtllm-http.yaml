@@ -20,6 +20,8 @@ engine:
 sidecar:
   upstream: http://127.0.0.1:30000
   settings:
+    # Otherwise a search that nothing ran is answered with the model's own words.
+    hosted-tools: refuse
     engine: trtllm
     recover: [invalid_call, empty_turn, loop]
     # This engine does not report its parsers. Make this "on" if you start it with them.

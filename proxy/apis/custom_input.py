@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.apis.responses.tools import INPUT_KEY
+from proxy.rewrites.tool_forms import INPUT_KEY
 from proxy.wire import jsonio
 
 _OPENING = re.compile(rf'\s*\{{\s*"{INPUT_KEY}"\s*:\s*"')

@@ -1,0 +1,100 @@
+"""Items that only a vendor's service writes, its own fields, and state that the proxy does not keep."""
+
+import json
+
+import pytest
+from anthropic.types.beta.message_create_params import MessageCreateParamsBase
+from openai.types.responses.response_create_params import ResponseCreateParamsBase
+
+from proxy.apis.messages import request as messages_request
+from proxy.apis.responses import request as responses_request
+from proxy.wire.errors import ApiError
+from tests.apis.asking import prepare, text, user
+from tests.apis.reading import GO, messages, responses
+from tests.support import wire
+
+
+def test_responses_items_are_read_or_skipped():
+    secret = {"type": "encrypted_content", "encrypted_content": "x"}
+    added = {"definition": {"type": "shell"}}
+    changes = {"add": [added], "remove": [{"type": "custom", "name": "patch"}]}
+    history = [
+        {"type": "compaction", "encrypted_content": "another server's"},
+        {"type": "function_call", "call_id": "a", "name": "write"},
+        {"type": "agent_message", "author": "scout", "content": [text("PING", "input_text"), secret]},
+        {"type": "function_call_output", "call_id": "a", "output": "Done."},
+        {"type": "configuration_update", "reasoning": {"effort": "low"}, "tools": changes},
+        {"type": "novelty", "content": {"a": 1}},
+    ]
+    prepared = prepare(responses, responses.ask | {"input": history})
+    assert [each["content"] for each in prepared.body["messages"]] == ["", "Done.", "scout:\n\nPING"]
+    assert (list(prepared.turn.tools), prepared.body["reasoning_effort"]) == (["write", "shell"], "low")
+    assert {"input.compaction", "input.novelty", "content.encrypted_content"} <= set(prepared.dropped)
+
+
+def test_messages_blocks_are_read_or_skipped():
+    added = {"type": "tool_definition", "definition": {"name": "read", "input_schema": {}}}
+    removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "write"}}
+    summary = {"type": "compaction", "content": "SO FAR", "tool_changes": [removal]}
+    history = [
+        {"role": "assistant", "content": [summary, {"type": "fallback"}, text("Well.")]},
+        {"role": "system", "content": [{"type": "tool_addition", "tool": added}]},
+        *GO,
+    ]
+    prepared = prepare(messages, messages.ask | {"messages": history, "safeguards": [{"path": "/home/a"}]})
+    assert prepared.body["messages"] == [user("SO FAR"), {"role": "assistant", "content": "Well."}, *GO]
+    assert (list(prepared.turn.tools), "safeguards" in prepared.body) == (["read"], False)
+    assert {"safeguards", "content.fallback"} <= set(prepared.dropped)
+
+
+def test_only_fields_that_engines_know_pass():
+    assert MessageCreateParamsBase.__annotations__.keys() - messages_request.OWN_FIELDS <= {
+        "model",
+        "messages",
+        "temperature",
+        "top_k",
+        "top_p",
+    }
+    assert ResponseCreateParamsBase.__annotations__.keys() - responses_request.OWN_FIELDS <= {
+        "model",
+        "stream_options",
+        "temperature",
+        "top_p",
+        "user",
+    }
+
+
+def test_a_thread_cannot_be_continued():
+    assert "thread" not in prepare(messages, messages.ask | {"thread": {"type": "create"}}).body
+    with pytest.raises(ApiError, match="whole conversation"):
+        prepare(messages, messages.ask | {"thread": {"type": "continue", "previous_message_id": "m"}})
+
+
+@pytest.mark.parametrize(
+    ("setting", "thinking", "shown"),
+    [("asked", None, False), ("always", None, True), ("always", {"type": "disabled"}, False)],
+)
+def test_reasoning_without_thinking(setting, thinking, shown):
+    reply = wire.completion({"reasoning_content": "Hm.", "content": "Yes."})
+    message = messages.whole(reply, request={"thinking": thinking}, messages_reasoning=setting)
+    assert (message["content"][0]["type"] == "thinking") == shown
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "advice"),
+    [
+        (404, {"detail": "Not Found"}, "whole conversation"),
+        (405, {"detail": "Method Not Allowed"}, "whole conversation"),
+        (404, {"error": {"message": "Response with id 'resp_1' not found."}}, None),
+        (200, {"id": "resp_1"}, None),
+    ],
+)
+async def test_a_route_that_needs_state(proxy, engine, status, body, advice):
+    async def answer(asked):
+        asked.reply(body, status)
+
+    engine.routes["/v1/responses/resp_1"] = answer
+    async with proxy.get("/v1/responses/resp_1") as response:
+        got = json.loads(await response.read())
+    assert response.status == status
+    assert advice in got["error"]["message"] if advice else got == body
