@@ -180,14 +180,24 @@ class Recovery:
         )
 
     def _calls_to_ask_for(self) -> list[Call]:
-        """Each invalid call, behind the earlier calls of its tool, which show which one is meant."""
+        """Each invalid call, behind the calls before it, which show which one is meant."""
         calls, invalid = self._calls.all, self._calls.invalid()
         if not second_try.has_call_grammar(self._turn.family, self._target):
             # A named `tool_choice` gives one call, and the model takes that for the tool's first.
             firsts = [call for call in invalid if next(c for c in calls if c.name == call.name) is call]
             return firsts[:1]
         last = {call.name: call.start.index for call in invalid}
-        return [call for call in calls if call.start.index <= last.get(call.name, -1)]
+        end = max(last.values(), default=-1)
+        return [
+            call
+            for call in calls
+            if call.start.index <= last.get(call.name, -1)
+            or (call.start.index < end and self._is_cheap(call))
+        ]
+
+    def _is_cheap(self, call: Call) -> bool:
+        """Whether a call of another tool is worth writing again."""
+        return call.name in self._turn.tools and len(call.arguments) <= second_try.LONGEST_PINNED
 
     def _take_second_calls(self, again: HeldCalls, reason: str | None) -> None:
         due = sum(bool(call.invalid) for call in self._asked_again)

@@ -17,7 +17,7 @@ from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
-_LONGEST_PINNED = 2000  # characters of a valid call's arguments
+LONGEST_PINNED = 2000  # characters of a valid call's arguments
 
 
 class SoFar(NamedTuple):
@@ -91,7 +91,7 @@ def _row_of(draft: Draft, calls: Sequence[WantedCall]) -> tags.Format:
 
 def _schema(draft: Draft, call: WantedCall) -> JsonObject:
     fitted = None
-    if call.valid_arguments is not None and len(call.valid_arguments) <= _LONGEST_PINNED:
+    if call.valid_arguments is not None and len(call.valid_arguments) <= LONGEST_PINNED:
         values = jsonio.loads_text(call.valid_arguments)
         properties = {key: {"const": value} for key, value in values.items()}
         closed = {"required": list(values), "additionalProperties": False}

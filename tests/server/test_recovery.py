@@ -99,6 +99,15 @@ async def test_only_the_invalid_call_is_replaced(engine, start, logs, stream):
     )
 
 
+@pytest.mark.parametrize(("note", "leads"), [("Oban", True), ("Oban " * 500, False)], ids=["short", "long"])
+async def test_a_call_of_another_tool_leads_up_to_the_invalid_one(engine, start, note, leads):
+    noted = calls({"text": note}).replace("weather", "note") + "\n"
+    in_turn(engine, says(noted + calls(WRONG)), says(noted * leads + calls(LEITH)))
+    response = await (await start()).chat(tools=[*TOOLS, wire.tool("note", text="string")])
+    assert arguments_of(response) == [{"text": note}, LEITH]
+    assert ("note" in json.dumps(engine.generations[1].json["response_format"])) == leads
+
+
 @both_ways
 @pytest.mark.parametrize(
     "second",
