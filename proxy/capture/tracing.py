@@ -3,12 +3,16 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 import structlog
 
 from proxy.capture.trace import Trace
 from proxy.config import Config
+
+if TYPE_CHECKING:
+    from proxy.capture.recorder import Recorder
 
 log = structlog.get_logger()
 
@@ -21,46 +25,65 @@ def wants_traces(config: Config) -> bool:
     return config.debug_port is not None or config.capture_file is not None
 
 
+class Keeper:
+    """Turns traces into lines, for this process's recorder or for the pipe to the one that has it."""
+
+    def __init__(self, stack: AsyncExitStack, pipe: socket.socket | None) -> None:
+        self._stack = stack  # closes what it opens
+        self._pipe = pipe
+        self._recorder: Recorder | None = None
+        self.add: Callable[[bytes], None] = lambda line: None
+        self._is_open = False
+
+    async def configure(self, config: Config) -> Callable[[Trace], None] | None:
+        """What to do with each trace from now on, which neither blocks nor raises. Raises SettingsError."""
+        if self._recorder:
+            await self._recorder.configure(config)
+        if not wants_traces(config):
+            return None
+        from proxy.capture.entries import entry_of
+        from proxy.capture.recorder import recording
+
+        if not self._is_open and self._pipe:
+            self.add = await self._stack.enter_async_context(_to_pipe(self._pipe))
+        elif not self._is_open:
+            self._recorder = await self._stack.enter_async_context(recording(config))
+            self.add = self._recorder.add
+        self._is_open = True
+
+        def keep(trace: Trace) -> None:
+            try:
+                self.add(entry_of(trace, config))
+            except Exception:
+                log.exception("trace_failed", request_id=trace.record.request_id)
+
+        return keep
+
+
 @asynccontextmanager
 async def keeping(
     config: Config, pipe: socket.socket | None
 ) -> AsyncIterator[Callable[[Trace], None] | None]:
-    """What to do with each trace. It neither blocks nor raises."""
-    if not wants_traces(config):
-        yield None
-        return
-    from proxy.capture.entries import entry_of
-
-    def keep(trace: Trace) -> None:
-        try:
-            add(entry_of(trace, config))
-        except Exception:
-            log.exception("trace_failed", request_id=trace.record.request_id)
-
-    async with _to_pipe(pipe) if pipe else _to_recorder(config) as add:
-        yield keep
+    """For settings that never change."""
+    async with AsyncExitStack() as stack:
+        yield await Keeper(stack, pipe).configure(config)
 
 
-async def record_from(pipes: Sequence[socket.socket], config: Config) -> None:
-    """Returns when the other end of every pipe is closed."""
+async def record_from(pipes: Sequence[socket.socket], config: Config, keeper: Keeper | None = None) -> None:
+    """Returns when the other end of every pipe is closed. Through `keeper`, the settings can change."""
 
-    async def drain(pipe: socket.socket) -> None:
+    async def drain(pipe: socket.socket, keeper: Keeper) -> None:
         reader, writer = await asyncio.open_connection(sock=pipe, limit=_MOST_UNSENT_BYTES * 4)
         while (line := await reader.readline()).endswith(b"\n"):
             if line.startswith(b'{"') and not line.endswith(_SPOILED):
-                add(line)
+                keeper.add(line)
         writer.close()
 
-    async with _to_recorder(config) as add:
-        await asyncio.gather(*map(drain, pipes))
-
-
-@asynccontextmanager
-async def _to_recorder(config: Config) -> AsyncIterator[Callable[[bytes], None]]:
-    from proxy.capture.recorder import recording
-
-    async with recording(config) as recorder:
-        yield recorder.add
+    async with AsyncExitStack() as stack:
+        if keeper is None:
+            keeper = Keeper(stack, None)
+            await keeper.configure(config)
+        await asyncio.gather(*(drain(pipe, keeper) for pipe in pipes))
 
 
 @asynccontextmanager

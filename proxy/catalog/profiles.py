@@ -1,9 +1,10 @@
 """The families that a run knows: the built-in ones, and those of --profile-file."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,31 @@ class Profiles:
         return not (profile and profile.base) or self.contradicts(self.families[profile.base], found)
 
 
-@cache
+_loaded: dict[tuple[Path, ...], Profiles] = {}
+_reading: ContextVar[dict[tuple[Path, ...], Profiles]] = ContextVar("profiles")
+
+
+@contextmanager
+def reading_again() -> Iterator[None]:
+    """Inside it, files are read afresh. They replace what is loaded only if it ends without an error."""
+    fresh: dict[tuple[Path, ...], Profiles] = {}
+    earlier = _reading.set(fresh)
+    try:
+        yield
+    finally:
+        _reading.reset(earlier)
+    _loaded.update(fresh)
+
+
 def load_profiles(paths: tuple[Path, ...]) -> Profiles:
     """Each file is read once, and may extend a profile of an earlier one. Raises SettingsError."""
+    loaded = _reading.get(_loaded)
+    if paths not in loaded:
+        loaded[paths] = _read(paths)
+    return loaded[paths]
+
+
+def _read(paths: tuple[Path, ...]) -> Profiles:
     profiles = Profiles(dict(families.FAMILIES), {})
     for path in dict.fromkeys(paths):
         profile = read_profile(path, profiles.families)

@@ -3,12 +3,14 @@
 import argparse
 import os
 import sys
+from pathlib import Path
 
 from proxy.catalog.model_files import read_model_files
 from proxy.cli._flags import add_flags, read_flags
 from proxy.config import Config
 from proxy.config.names import with_known_names
 from proxy.settings.schema import SettingsError
+from proxy.settings.sources import FILE_VARIABLE
 from proxy.telemetry import logs
 
 
@@ -18,14 +20,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    config = with_known_names(read_flags(arguments, Config))
+    def read() -> Config:
+        return with_known_names(read_flags(arguments, Config))
+
+    config = read()
+    settings_file = arguments.config or os.environ.get(FILE_VARIABLE)
     _check_model_dir(config)
     logs.configure(config)
     # Imported late, so that --help and mistakes are answered at once.
     from proxy.server.run import serve
 
     try:
-        return serve(config)
+        return serve(config, read, Path(settings_file).expanduser() if settings_file else None)
     except OSError as error:
         print(
             f"tokenmend: cannot listen on {config.listen}: {_reason(error)}; change --listen", file=sys.stderr

@@ -230,7 +230,7 @@ class Config(Options):
         256 << 20
     )
     max_event_bytes: Annotated[
-        int, About(_LIMITS, "The largest event in an engine's stream.", at_least=1)
+        int, About(_LIMITS, "The largest event in an engine's stream.", at_least=1, needs_restart=True)
     ] = Options.max_event_bytes
     max_concurrent_requests: Annotated[
         int, About(_LIMITS, "Requests beyond this, over all workers, get a 429.", at_least=1)

@@ -1,4 +1,4 @@
-"""Keys and certificates, read once at start. A mistake in one is a SettingsError that never quotes it."""
+"""Keys and certificates. A mistake in one is a SettingsError that never quotes it."""
 
 import ssl
 from pathlib import Path

@@ -38,6 +38,7 @@ forward-route = ["/flush_cache"]
 
 `version` is the file format's number. It is 1 when absent, and a file from a newer format is refused. Keys
 take dashes or underscores, and there are no tables. A relative path starts at the file's folder.
+A running proxy [reloads](operations.md#reloading) the file, apart from the settings that need a restart.
 """
 
 
@@ -57,6 +58,8 @@ def _row(setting: Setting) -> str:
         meaning += f" {'A list' if setting.is_list else 'One'} of {', '.join(f'`{c}`' for c in choices)}."
     elif setting.is_list:
         meaning += " A list."
+    if setting.about.needs_restart:
+        meaning += " Needs a restart."
     return f"| `{usage}` | {'required' if setting.is_required else default} | {meaning} |\n"
 
 

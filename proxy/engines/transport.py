@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from proxy.catalog.target import Target
+from proxy.config import Config
 from proxy.rewrites import Prepared
 from proxy.wire.errors import ApiError
 
@@ -57,6 +58,9 @@ class Receiver(Protocol):
 
 
 class Transport(Protocol):
+    def configure(self, config: Config, reread_model: bool) -> None:
+        """Takes reloaded settings. With `reread_model`, the next discovery reuses nothing."""
+
     async def discover(self, authorization: str | None) -> Target:
         """Raises ApiError: 503 while the engine is not up, 401 when it wants a key."""
 

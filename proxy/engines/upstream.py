@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import partial
 
 import structlog
@@ -21,15 +22,28 @@ _LONGEST_BACKOFF_SECS = 60.0  # between discoveries that stay incomplete, since 
 
 
 class Upstream:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, read_key: bool = True) -> None:
+        """Without `read_key`, `configure` brings the engine's key."""
         self.transport: Transport = _transport_for(config)
         self.target: Target | None = None
-        key = engine_key(config)
+        key = engine_key(config) if read_key else None
         self._authorization = key and f"Bearer {key}"
         self._discoveries: dict[str | None, asyncio.Task[Target]] = {}  # those that run, by their key
         self._backoff_secs = _RETRY_SECS
         self._complete_after = 0.0
         self._waiting_for: str | None = None
+        self._outdated = False  # the target was found under other settings
+        self._woken = asyncio.Event()
+
+    def configure(self, config: Config, key: str | None, rediscover: bool) -> None:
+        """Requests use the old target until a new one is found."""
+        self.transport.configure(config, rediscover)
+        self._authorization = key and f"Bearer {key}"
+        if self._waiting_for == "invalid_api_key":
+            self._waiting_for = None
+        if rediscover:
+            self._outdated = True
+            self._woken.set()
 
     async def discover(self, authorization: str | None = None) -> Target:
         """An engine that guards its info routes is asked with the key of the first request that has one."""
@@ -43,11 +57,15 @@ class Upstream:
         """Discovers the engine whenever it comes up or changes, so that no request has to wait for that."""
         try:
             while True:
-                if self.target:
+                if self._outdated:
+                    await self._discover_anew()
+                elif self.target:
                     await self._recheck()
                 elif self._waiting_for != "invalid_api_key":
                     await self._try_discovery()
-                await asyncio.sleep(_RECHECK_SECS if self.target else _RETRY_SECS)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._woken.wait(), _RECHECK_SECS if self.target else _RETRY_SECS)
+                self._woken.clear()
         finally:
             for discovery in self._discoveries.values():
                 discovery.cancel()
@@ -81,6 +99,13 @@ class Upstream:
             _announce(target)
         self.target, self._waiting_for = target, None
         return target
+
+    async def _discover_anew(self) -> None:
+        if self._discoveries:  # they began under the old settings
+            await asyncio.wait(list(self._discoveries.values()))
+        self._outdated, before = False, self.target
+        await self._try_discovery(replacing=True)
+        self._outdated |= before is not None and self.target is before
 
     async def _recheck(self) -> None:
         try:

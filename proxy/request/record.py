@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from proxy.request.options import Fault
 from proxy.wire.errors import ApiError
@@ -29,6 +29,15 @@ class Attempt:
     start_secs: float
     end_secs: float | None = None
     outcome: Literal["ok", "error", "client_left"] | Fault | None = None  # None while it runs
+
+
+class Traced(Protocol):
+    """The spans of one request."""
+
+    def begin_attempt(self, engine: str | None, model: str | None) -> dict[str, str]:
+        """Returns the headers that carry the attempt's span to the engine."""
+
+    def end(self, record: "Record") -> None: ...
 
 
 @dataclass(slots=True)
@@ -67,6 +76,7 @@ class Record:
     error: ApiError | None = None  # of the last attempt, or the proxy's own refusal
     attempts: list[Attempt] = field(default_factory=list)
     unrepaired: Counter[str] = field(default_factory=_new_counter)  # choices that are still wrong, by kind
+    spans: Traced | None = None
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started

@@ -23,13 +23,17 @@ class Activity:
         self.bodies = Bodies(config)
         self.draining = False
         self.exchanges: dict[RawExchange, int] = {}  # each with its token events at the last look
+        self._last_output: dict[RawExchange, tuple[int, float]] = {}  # its token events, and since when
+        self._requests = 0
+        self._looked_at = time.monotonic()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self.bodies.configure(config)
         self.tick_secs = min(_LONGEST_TICK_SECS, config.keep_alive_secs / 4, config.header_timeout_secs / 4)
         self._most_silent_ticks = int(config.keep_alive_secs / self.tick_secs)
         self._most_requests = config.max_concurrent_requests
         self._idle_timeout_secs = config.engine_idle_timeout_secs
-        self._last_output: dict[RawExchange, tuple[int, float]] = {}  # its token events, and since when
-        self._requests = 0
-        self._looked_at = time.monotonic()
 
     def begin(self) -> None:
         self._requests += 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -10,9 +11,7 @@ import structlog
 
 from proxy.capture.trace import Trace
 from proxy.config import Config
-from proxy.config.credentials import serving_tls
 from proxy.engines.upstream import Upstream
-from proxy.server.access import Access
 from proxy.server.activity import Activity
 from proxy.server.api_handler import ApiHandler
 from proxy.server.connections import Clients
@@ -20,7 +19,8 @@ from proxy.server.engine_client import EngineClient
 from proxy.server.forwarding import Forwarder
 from proxy.server.health import Health
 from proxy.server.listeners import BACKLOG, Listeners
-from proxy.server.router import Route, Router
+from proxy.server.reloading import Loaded, load
+from proxy.server.router import BeginSpans, Route, Router
 from proxy.server.scrape import Scrape
 from proxy.telemetry.metrics.board import Board
 from proxy.telemetry.metrics.series import LOOP_LAG
@@ -33,15 +33,35 @@ _LAST_WORDS_SECS = 1.0
 
 class App:
     def __init__(
-        self, config: Config, board: Board, worker: int, keep_trace: Callable[[Trace], None] | None
+        self,
+        config: Config,
+        board: Board,
+        worker: int,
+        keep_trace: Callable[[Trace], None] | None,
+        loaded: Loaded | None = None,
+        begin_spans: BeginSpans | None = None,
     ) -> None:
-        self._config = config
+        self._loaded = loaded or load(config)
         self._worker = worker
-        access = Access(config)
-        self._upstream = upstream = Upstream(config)
-        self._activity = activity = Activity(config, board, worker)
+        self._begin_spans = begin_spans
+        self._upstream = Upstream(config, read_key=False)
+        self._activity = Activity(config, board, worker)
+        router, scrape = self._handlers(self._loaded, keep_trace)
+        self._clients = Clients(router.handle)
+        self._scrapers = Clients(scrape.answer)
+
+    def reload(self, loaded: Loaded, keep_trace: Callable[[Trace], None] | None) -> None:
+        """New requests get new handlers. Those that run keep theirs, and with them their settings."""
+        self._activity.configure(loaded.config)
+        router, scrape = self._handlers(loaded, keep_trace)
+        self._clients.answer, self._scrapers.answer = router.handle, scrape.answer
+
+    def _handlers(self, loaded: Loaded, keep_trace: Callable[[Trace], None] | None) -> tuple[Router, Scrape]:
+        config, access, upstream, activity = loaded.config, loaded.access, self._upstream, self._activity
+        upstream.configure(config, access.engine_key, _about_model(loaded) != _about_model(self._loaded))
+        self._loaded, self._config = loaded, config
         self._health = health = Health(config, upstream, access, activity)
-        scrape = Scrape(config, upstream, access, health, board)
+        scrape = Scrape(config, upstream, access, health, activity.board)
         open_routes: dict[str, Route] = {
             "/livez": health.live,
             "/readyz": health.ready,
@@ -50,20 +70,17 @@ class App:
             "/metrics": scrape.answer,
         }
         engine_client = EngineClient(upstream, access, activity)
-        api_handler, forwarder = (
-            ApiHandler(config, engine_client),
-            Forwarder(config, engine_client, access.engine_key),
-        )
-        router = Router(open_routes, access, activity, api_handler, forwarder, keep_trace)
-        self._clients = Clients(router.handle)
-        self._scrapers = Clients(scrape.answer)
+        api_handler = ApiHandler(config, engine_client)
+        forwarder = Forwarder(config, engine_client, access.engine_key)
+        router = Router(open_routes, access, activity, api_handler, forwarder, keep_trace, self._begin_spans)
+        return router, scrape
 
     @asynccontextmanager
     async def serving(self, listeners: Listeners) -> AsyncIterator[None]:
         """On the way out, requests that still run get an error and a well-formed end."""
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._upstream.transport.close)
-            stack.callback(self._health.close)
+            stack.callback(lambda: self._health.close())
             for chore in (self._upstream.watch(), self._keep_time()):
                 stack.callback(asyncio.create_task(chore).cancel)
             stack.push_async_callback(self._hang_up)
@@ -83,11 +100,17 @@ class App:
             log.warning("drain_timed_out", requests=self._activity.board.in_flight())
 
     async def _accept(self, clients: Clients, listener: socket.socket) -> asyncio.Server:
-        tls = serving_tls(self._config) if clients is self._clients else None
+        tls = self._loaded.tls if clients is self._clients else None
+        if tls:
+            tls.sni_callback = self._use_current_certificate
         handshake_secs = self._config.header_timeout_secs if tls else None
         return await asyncio.get_running_loop().create_server(
             clients, sock=listener, backlog=BACKLOG, ssl=tls, ssl_handshake_timeout=handshake_secs
         )
+
+    def _use_current_certificate(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        if self._loaded.tls:
+            connection.context = self._loaded.tls
 
     async def _hang_up(self) -> None:
         self._activity.interrupt()
@@ -111,6 +134,11 @@ class App:
                 self._scrapers.drop_slow(self._config.header_timeout_secs)
             except Exception:
                 log.exception("tick_failed")
+
+
+def _about_model(loaded: Loaded) -> tuple[object, ...]:
+    """The settings that discovery reads, of those that a reload can change."""
+    return loaded.config.profile, loaded.config.engine_parsers, loaded.profiles
 
 
 async def _until(condition: Callable[[], bool], timeout_secs: float) -> bool:

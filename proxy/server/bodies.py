@@ -27,10 +27,13 @@ class Bodies:
     """Counts the bodies that are in memory, so that a burst of large ones is refused and kills no stream."""
 
     def __init__(self, config: Config) -> None:
-        self._config = config
         self._buffered = 0
         self._schemas = ToolSchemas()
         self._parser = ThreadPoolExecutor(1, "parser")  # one, so that only one large body is parsed at a time
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._config = config
         self.uncounted_reply_bytes = min(1 << 16, config.max_reply_bytes)
 
     async def read(self, request: web.BaseRequest, record: Record) -> bytes:

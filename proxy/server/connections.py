@@ -72,7 +72,7 @@ class ClientConnection(web.RequestHandler):
 class Clients(web.Server):
     def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
         super().__init__(self._handle, handler_cancellation=True)
-        self._handler = handler
+        self.answer = handler  # a reload replaces it
 
     def __call__(self) -> ClientConnection:
         return ClientConnection(self, self._loop)
@@ -96,6 +96,6 @@ class Clients(web.Server):
         assert isinstance(connection, ClientConnection)
         connection.busy, connection.waiting_since = True, None
         try:
-            return await self._handler(request)
+            return await self.answer(request)
         finally:
             connection.busy = False

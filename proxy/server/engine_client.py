@@ -10,7 +10,7 @@ from proxy.capture.trace import Trace, Transcript
 from proxy.catalog.target import Target
 from proxy.engines.transport import EngineRequest, Headers, Receiver
 from proxy.engines.upstream import Upstream
-from proxy.request.record import FIRST_ATTEMPT, Attempt, Record
+from proxy.request.record import FIRST_ATTEMPT, Attempt, Record, Traced
 from proxy.server import headers, paths
 from proxy.server.access import Access
 from proxy.server.activity import Activity
@@ -73,6 +73,8 @@ class EngineClient:
         receiver: Receiver = Tap(exchange, trace) if trace else exchange
         reader = exchange.whole_reader
         whole = WholeReply(receiver, reader, self.bodies, record) if reader else None
+        if record.spans:
+            self._trace_attempt(record.spans, sent)
         flow = self.upstream.transport.send(sent, whole or receiver)
         record.attempts.append(attempt)
         self._activity.exchanges[exchange] = 0
@@ -100,6 +102,11 @@ class EngineClient:
         if outcome.error and outcome.engine_status and not outcome.response_opened:
             await self._parse_again(sent)
         return outcome
+
+    def _trace_attempt(self, spans: Traced, sent: EngineRequest) -> None:
+        target = (sent.prepared and sent.prepared.target) or self.upstream.target
+        ours = spans.begin_attempt(target.dialect.name if target else None, target.model if target else None)
+        sent.headers = [*(header for header in sent.headers if header[0] not in ours), *ours.items()]
 
     async def _parse_again(self, sent: EngineRequest) -> None:
         """Only the bytes were kept, and the next attempt is planned from the fields that were refused."""

@@ -13,7 +13,7 @@ from proxy.apis.base import Api
 from proxy.apis.chat import CHAT
 from proxy.apis.routes import APIS
 from proxy.capture.trace import Trace
-from proxy.request.record import Record
+from proxy.request.record import Record, Traced
 from proxy.rewrites.ids import check_id
 from proxy.server import paths
 from proxy.server.access import Access
@@ -28,6 +28,7 @@ from proxy.wire.errors import ApiError
 log = structlog.get_logger()
 
 Route = Callable[[web.BaseRequest], Awaitable[web.Response]]
+BeginSpans = Callable[[Record, Mapping[str, str]], Traced]
 
 
 class Router:
@@ -39,6 +40,7 @@ class Router:
         api_handler: ApiHandler,
         forwarder: Forwarder,
         keep_trace: Callable[[Trace], None] | None,
+        begin_spans: BeginSpans | None = None,
     ) -> None:
         """`open_routes` need no key, count against no limit and leave no log line."""
         self._open_routes = open_routes
@@ -47,6 +49,7 @@ class Router:
         self._api_handler = api_handler
         self._forwarder = forwarder
         self._keep_trace = keep_trace
+        self._begin_spans = begin_spans
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
@@ -60,6 +63,8 @@ class Router:
         trace = None
         self._activity.begin()
         try:
+            if self._begin_spans:
+                record.spans = self._begin_spans(record, request.headers)
             self._access.check(request, path)
             self._activity.check_capacity()
             if api is None:
@@ -75,6 +80,8 @@ class Router:
             record.duration_secs = record.elapsed()
             self._activity.end(record)
             log_request(record)
+            if record.spans:
+                record.spans.end(record)
             if trace and self._keep_trace:
                 self._keep_trace(trace)
 

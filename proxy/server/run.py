@@ -1,4 +1,4 @@
-"""Starts and stops the server. SIGTERM drains it; SIGINT stops it at once."""
+"""Starts and stops the server. SIGTERM drains it; SIGINT stops it at once; SIGHUP reloads it."""
 
 import asyncio
 import gc
@@ -6,8 +6,10 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 import structlog
 import uvloop
@@ -17,12 +19,16 @@ from proxy.capture import tracing
 from proxy.config import Config, credentials
 from proxy.server.app import App
 from proxy.server.listeners import Listeners, listen
+from proxy.server.reloading import POLL_SECS, Loaded, Reloader, load
 from proxy.server.supervisor import STOP_SIGNALS, Child, Supervisor
 from proxy.settings.schema import SettingsError
-from proxy.telemetry.metrics.board import Board
+from proxy.telemetry.metrics.board import Board, Sheet
 from proxy.telemetry.metrics.series import WORKER_RESTARTS
+from proxy.telemetry.span_export import exporting
 
 log = structlog.get_logger()
+
+_Apply = Callable[[Loaded], Coroutine[Any, Any, None]]
 
 # Requests make few cycles, and by default a long history would start a collection every 700 objects.
 _GC_THRESHOLD = 100_000
@@ -30,24 +36,31 @@ _GC_THRESHOLD = 100_000
 _SWITCH_SECS = 0.0005
 
 
-def serve(config: Config) -> int:
-    """Serves until it is told to stop. Raises OSError when it cannot listen, or SettingsError."""
-    _check(config)
+def serve(
+    config: Config, read_again: Callable[[], Config] | None = None, settings_file: Path | None = None
+) -> int:
+    """Serves until it is told to stop. Raises OSError when it cannot listen, or SettingsError.
+
+    A reload takes its settings from `read_again`. Without it, only keys, certificates and profiles change.
+    """
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # until there is a handler, it would kill
+    credentials.engine_tls(config)  # mistakes show before anything is bound or forked
+    reloader = Reloader(config, read_again or (lambda: config), settings_file)
     listeners = listen(config, config.workers)
     log.info("listening", url=listeners.url, version=__version__, workers=config.workers)
     tune_interpreter()
     if config.workers > 1:
-        return _supervise(config, listeners)
-    uvloop.run(_work(config, listeners, Board(), 0, None))
+        return _supervise(reloader, listeners)
+    uvloop.run(_work(reloader, listeners, Board(2), 0, None))
     return 0
 
 
 @asynccontextmanager
 async def running(config: Config) -> AsyncIterator[str]:
-    """The proxy on the current event loop, whatever `workers` says. Yields its base URL."""
-    _check(config)
+    """The proxy on the current event loop, whatever `workers` says. Yields its base URL. It never reloads."""
+    loaded = load(config)
     async with tracing.keeping(config, None) as keep_trace:
-        app = App(config, Board(), 0, keep_trace)
+        app = App(config, Board(), 0, keep_trace, loaded)
         listeners = listen(config, workers=1)
         async with app.serving(listeners):
             yield listeners.url
@@ -59,21 +72,10 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(_SWITCH_SECS)
 
 
-def _check(config: Config) -> None:
-    """Mistakes show before anything is bound or forked."""
-    if config.observe and config.speaks_grpc:
-        raise SettingsError("observe needs an HTTP engine: over gRPC there is no unchanged reply to pass on")
-    credentials.serving_tls(config)
-    credentials.engine_tls(config)
-    credentials.admin_keys(config)
-    open_to_others = not credentials.client_keys(config) and config.listen_address[0] in ("0.0.0.0", "::")
-    if credentials.engine_key(config) and open_to_others:
-        log.warning("no_client_key", detail="Whoever reaches this port uses the engine's key. Set --api-key.")
-
-
 async def _work(
-    config: Config, listeners: Listeners, board: Board, worker: int, pipe: socket.socket | None
+    reloader: Reloader, listeners: Listeners, board: Board, worker: int, pipe: socket.socket | None
 ) -> None:
+    config = reloader.loaded.config
     draining, stopped = asyncio.Event(), asyncio.Event()
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, draining.set)
@@ -90,34 +92,81 @@ async def _work(
             await asyncio.sleep(1)
         draining.set()
 
-    async with tracing.keeping(config, pipe) as keep_trace:
-        app = App(config, board, worker, keep_trace)
+    async def apply(loaded: Loaded) -> None:
+        app.reload(loaded, await keeper.configure(loaded.config))
+
+    async with AsyncExitStack() as stack:
+        spans, keeper = stack.enter_context(exporting()), tracing.Keeper(stack, pipe)
+        keep_trace = await keeper.configure(config)
+        app = App(config, board, worker, keep_trace, reloader.loaded, spans.begin if spans else None)
         async with app.serving(listeners):
-            chores = [drain(), *([watch_supervisor(os.getppid())] if config.workers > 1 else [])]
+            chores = [drain(), _follow(reloader, apply, None if pipe else board.sheet(config.workers))]
+            chores += [watch_supervisor(os.getppid())] if pipe else []
             tasks = [asyncio.create_task(chore) for chore in chores]
             await stopped.wait()
             for task in tasks:
                 task.cancel()
 
 
-def _supervise(config: Config, listeners: Listeners) -> int:
-    board = Board(config.workers)
-    pipes = [socket.socketpair() for _ in listeners.main] if tracing.wants_traces(config) else []
+async def _record(reloader: Reloader, pipes: list[socket.socket], at_start: bool) -> None:
+    async def apply(loaded: Loaded) -> None:
+        await keeper.configure(loaded.config)
+
+    async with AsyncExitStack() as stack:
+        keeper = tracing.Keeper(stack, None)
+        try:
+            await apply(reloader.loaded)
+        except SettingsError as error:
+            if at_start:
+                raise
+            log.error("reload_failed", cause=str(error))  # a port that is taken must not end a live server
+        stack.callback(asyncio.create_task(_follow(reloader, apply, None)).cancel)
+        await tracing.record_from(pipes, reloader.loaded.config, keeper)
+
+
+async def _follow(reloader: Reloader, apply: _Apply, sheet: Sheet | None) -> None:
+    """Reloads on SIGHUP. The one process that has a sheet for it also watches the files."""
+    loop, asked = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_signal_handler(signal.SIGHUP, asked.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGHUP})
+
+    def apply_on_loop(loaded: Loaded) -> None:
+        asyncio.run_coroutine_threadsafe(apply(loaded), loop).result()
+
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asked.wait(), POLL_SECS if sheet else None)
+        was_asked = asked.is_set()
+        asked.clear()
+        # In a thread, since a file may be on a disk that hangs.
+        if was_asked or (reloader.has_files and await asyncio.to_thread(reloader.is_due)):
+            await asyncio.to_thread(reloader.reload, sheet, apply_on_loop, was_asked)
+
+
+def _supervise(reloader: Reloader, listeners: Listeners) -> int:
+    config = reloader.loaded.config
+    board = Board(config.workers + 1)
+    own_sheet = board.sheet(config.workers)
+    pipes = [socket.socketpair() for _ in listeners.main]
     shared = [listeners.metrics] if listeners.metrics else []
 
     def worker(number: int) -> Child:
-        pipe = pipes[number][0] if pipes else None
+        pipe = pipes[number][0]
 
         def died() -> None:
             sheet = board.sheet(number)
             sheet.set_in_flight(0)
             sheet.add((WORKER_RESTARTS.name,))
 
-        sockets = [listeners.main[number], *shared, *([pipe] if pipe else [])]
-        return Child(lambda: uvloop.run(_work(config, listeners, board, number, pipe)), sockets, died)
+        sockets = [listeners.main[number], *shared, pipe]
+        return Child(lambda: uvloop.run(_work(reloader, listeners, board, number, pipe)), sockets, died)
 
-    children = [worker(number) for number in range(config.workers)]
-    if ends := [end for _, end in pipes]:
-        # It keeps the stop signals blocked, and ends after the last worker.
-        children.append(Child(lambda: uvloop.run(tracing.record_from(ends, config)), ends))
-    return Supervisor(children).run()
+    def reload(asked: bool) -> bool:
+        """The supervisor reloads first, so that a worker which it starts later has the new settings."""
+        return (asked or reloader.is_due()) and reloader.reload(own_sheet, lambda loaded: None, asked)
+
+    ends = [end for _, end in pipes]
+    # It keeps the stop signals blocked, and ends after the last worker.
+    recorder = Child(lambda: uvloop.run(_record(reloader, ends, reloader.loaded.config is config)), ends)
+    recorder.is_wanted = lambda: tracing.wants_traces(reloader.loaded.config)
+    return Supervisor([*map(worker, range(config.workers)), recorder], reload).run()

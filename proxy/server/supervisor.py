@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import structlog
 
+from proxy.server.reloading import POLL_SECS
 from proxy.settings.schema import SettingsError
 
 log = structlog.get_logger()
@@ -22,15 +23,18 @@ _LEAST_SECS_BETWEEN_STARTS = 0.5
 
 @dataclass
 class Child:
-    main: Callable[[], None]  # it starts with STOP_SIGNALS blocked
+    main: Callable[[], None]  # it starts with STOP_SIGNALS and SIGHUP blocked
     sockets: Sequence[socket.socket]  # the other children's are closed in it
     died: Callable[[], None] = lambda: None
     started_at: float = 0.0
+    is_wanted: Callable[[], bool] = lambda: True  # it is started once this holds
 
 
 class Supervisor:
-    def __init__(self, children: Sequence[Child]) -> None:
-        self._children = children
+    def __init__(self, children: Sequence[Child], reload: Callable[[bool], bool] | None = None) -> None:
+        """`reload` is called about once a second, and with True on SIGHUP. If it did, so do the children."""
+        self._unstarted = list(children)
+        self._reload = reload
         self._sockets = {each for child in children for each in child.sockets}
         self._running: dict[int, Child] = {}
         self._stopping = False
@@ -38,17 +42,27 @@ class Supervisor:
 
     def run(self) -> int:
         """Passes stop signals on, and returns once every child has ended after one."""
-        awaited = {*STOP_SIGNALS, signal.SIGCHLD}
+        awaited = {*STOP_SIGNALS, signal.SIGCHLD, signal.SIGHUP, signal.SIGALRM}
         signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-        for child in self._children:
-            self._start(child)
+        signal.setitimer(signal.ITIMER_REAL, POLL_SECS, POLL_SECS)
+        self._start_wanted()
         while self._running:
             number = signal.sigwait(awaited)
             if number == signal.SIGCHLD:
                 self._reap()
-            else:
+            elif number in STOP_SIGNALS:
                 self._stop(number)
+            elif self._reload and not self._stopping and self._reload(number == signal.SIGHUP):
+                for pid in self._running:
+                    os.kill(pid, signal.SIGHUP)
+                self._start_wanted()
+        signal.setitimer(signal.ITIMER_REAL, 0)
         return self._status
+
+    def _start_wanted(self) -> None:
+        for child in [child for child in self._unstarted if child.is_wanted()]:
+            self._unstarted.remove(child)
+            self._start(child)
 
     def _start(self, child: Child) -> None:
         time.sleep(max(child.started_at + _LEAST_SECS_BETWEEN_STARTS - time.monotonic(), 0))

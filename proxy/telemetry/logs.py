@@ -20,14 +20,24 @@ from structlog.typing import EventDict
 from proxy.config import Config
 from proxy.telemetry.log_output import OUTPUT
 
+# One class for all levels, so that the loggers which exist already follow a change of level.
+_Logger = type("Logger", (structlog.make_filtering_bound_logger(logging.NOTSET),), {})
+
+
+def set_level(config: Config) -> int:
+    level = logging.getLevelNamesMapping()[config.log_level.upper()]
+    _Logger.__bases__ = (structlog.make_filtering_bound_logger(level),)
+    logging.getLogger().setLevel(max(level, logging.WARNING))
+    return level
+
 
 def configure(config: Config) -> None:
     as_json = config.log_format == "json" or (config.log_format == "auto" and not sys.stderr.isatty())
-    level = logging.getLevelNamesMapping()[config.log_level.upper()]
+    level = set_level(config)
     OUTPUT.open()
     structlog.configure(
         processors=[_json_line if as_json else _ConsoleLine(takes_colour(sys.stderr))],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
+        wrapper_class=_Logger,
         logger_factory=lambda *_: OUTPUT,
         cache_logger_on_first_use=True,
     )

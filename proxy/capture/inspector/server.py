@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.resources import files
 from typing import Any
@@ -39,9 +39,11 @@ _HEADERS = {
 
 
 @asynccontextmanager
-async def inspecting(config: Config, ring: Ring) -> AsyncIterator[str]:
-    """Yields the page's URL. Raises SettingsError when the port is taken."""
-    routes = _Routes(config, ring)
+async def inspecting(
+    config: Config, ring: Ring, current: Callable[[], Config] | None = None
+) -> AsyncIterator[str]:
+    """Yields the page's URL. `current` gives the settings after a reload. Raises SettingsError."""
+    routes = _Routes(current or (lambda: config), ring)
     app = web.Application(middlewares=[_guard])
     app.add_routes(
         [
@@ -82,13 +84,13 @@ async def _file(request: web.Request) -> web.Response:
 
 
 class _Routes:
-    def __init__(self, config: Config, ring: Ring) -> None:
-        self._config = config
+    def __init__(self, current: Callable[[], Config], ring: Ring) -> None:
+        self._current = current
         self._ring = ring
         self._summaries: dict[int, JsonObject] = {}
 
     async def settings(self, _: web.Request) -> web.Response:
-        return _json({"version": __version__, "settings": views.settings(self._config)})
+        return _json({"version": __version__, "settings": views.settings(self._current())})
 
     async def listing(self, _: web.Request) -> web.Response:
         """A line is parsed when somebody first looks, and only once."""
@@ -102,7 +104,7 @@ class _Routes:
         return _json(list(reversed(summaries.values())))
 
     async def detail(self, request: web.Request) -> web.Response:
-        return _json(await asyncio.to_thread(views.detail, self._line(request), self._config))
+        return _json(await asyncio.to_thread(views.detail, self._line(request), self._current()))
 
     async def capture(self, request: web.Request) -> web.Response:
         headers = {"Content-Disposition": 'attachment; filename="capture.jsonl"'}

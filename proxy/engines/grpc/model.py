@@ -53,11 +53,16 @@ class ModelLoader:
         self._channel = channel
         self._folders: dict[Identity, tuple[Path, str]] = {}
         self._retry_at = 0.0
+        self._is_stale = False
         self.model: Model | None = None
+
+    def configure(self, config: Config) -> None:
+        """The loaded model serves until the next `load` has replaced it."""
+        self._config, self._is_stale = config, True
 
     async def load(self, identity: Identity, metadata: Metadata) -> Model:
         """Raises ApiError."""
-        if self.model and self.model.identity == identity:
+        if self.model and self.model.identity == identity and not self._is_stale:
             return self.model
         chosen, found = self._config.engine, identity.service.http_dialect.name
         if chosen not in ("auto", "generic", found):
@@ -65,6 +70,7 @@ class ModelLoader:
         if time.monotonic() >= self._retry_at:
             try:
                 self.model = await self._load(identity, metadata)
+                self._is_stale = False
                 return self.model
             except ValueError as error:
                 log.error("tokenizer_unavailable", cause=str(error))

@@ -25,6 +25,11 @@ class GrpcTransport:
         self._loader = ModelLoader(config, self._channel)
         self._checked_epoch = -1  # of the connection on which the engine last had the loaded model
 
+    def configure(self, config: Config, reread_model: bool) -> None:
+        self._config = config
+        if reread_model:
+            self._loader.configure(config)
+
     async def discover(self, authorization: str | None) -> Target:
         metadata = metadata_from([("authorization", authorization)] if authorization else [])
         identity = await identify(self._channel, metadata)

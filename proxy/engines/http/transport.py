@@ -34,6 +34,9 @@ class HttpTransport:
         self._listed: list[list[Any]] = []  # the models at the last discovery
         self._unanswered = False
 
+    def configure(self, config: Config, reread_model: bool) -> None:
+        self._config = config
+
     def send(self, request: EngineRequest, receiver: Receiver) -> Flow:
         body = request.body
         if body is None:

@@ -41,6 +41,7 @@ TOOL_CALLS = Counter("tool_calls", "Finished tool calls, by whether they fit the
 UNREPAIRED = Counter("unrepaired", "Choices that were still wrong after repair.", ("kind",))
 GUIDED_REQUESTS = Counter("guided_requests", "Requests whose calls were due a grammar.", ("outcome",))
 ATTEMPTS = Counter("attempts", "Tries of the requests that needed more than one.", ("cause", "outcome"))
+RELOADS = Counter("reloads", "Times that the settings and their files were read again.", ("outcome",))
 WORKER_RESTARTS = Counter("worker_restarts", "Worker processes that died and were replaced.")
 LOG_LINES_DROPPED = Counter("log_lines_dropped", "Log lines that were lost because stderr did not take them.")
 FIRST_TOKEN = Histogram(
@@ -64,7 +65,7 @@ LOOP_LAG = Histogram(
 COUNTERS = (
     LOG_LINES_DROPPED,
     *(REQUESTS, TOKENS, OUTPUT_EVENTS, ENGINE_ERRORS, REPAIRS, REWRITES),
-    *(TOOL_CALLS, UNREPAIRED, GUIDED_REQUESTS, ATTEMPTS, WORKER_RESTARTS),
+    *(TOOL_CALLS, UNREPAIRED, GUIDED_REQUESTS, ATTEMPTS, RELOADS, WORKER_RESTARTS),
 )
 HISTOGRAMS = (FIRST_TOKEN, DURATION, LOOP_LAG)
 
@@ -80,6 +81,7 @@ ZERO_AT_START = (
     *((TOOL_CALLS.name, schema) for schema in ("valid", "invalid", "unchecked")),
     *((UNREPAIRED.name, kind) for kind in repairs.UNREPAIRED),
     (REPAIRS.name, "chain", "fixer_failed"),
+    *((RELOADS.name, outcome) for outcome in ("applied", "failed")),
     (OUTPUT_EVENTS.name,),
     (LOG_LINES_DROPPED.name,),
     (WORKER_RESTARTS.name,),
