@@ -118,7 +118,10 @@ def chart() -> Schema:
 def _setting(setting: Setting) -> Schema:
     """null unsets what an earlier values file set."""
     if setting.is_list:
-        return {"type": ["array", "null"], "items": _TEXT}
+        return {
+            "type": ["array", "null"],
+            "items": {"enum": [*setting.choices]} if setting.choices else _TEXT,
+        }
     if setting.choices:
         # YAML reads a bare on or off as a boolean, and the proxy accepts that.
         switches = [word == "on" for word in ("on", "off") if word in setting.choices]

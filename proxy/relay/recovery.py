@@ -37,6 +37,7 @@ class Recovery:
         self.reply = JoinedReply(encoder, record, wants_usage)
         self.fault: Fault | None = None  # of the latest attempt
         self.wanted: Fault | None = None  # the cause of the attempt that should follow it
+        self.held_arguments = False  # whether the latest output ended in a held call's arguments
         self._target, self._config, self._record = target, config, record
         self._turn = prepared.turn
         self._limit = second_try.token_limit(prepared.body)
@@ -60,6 +61,7 @@ class Recovery:
         """What the client may have of a chain's output. Without `may_release`, the result is not sent."""
         if len(events) == 1 and not self._called and not self.reply.set_aside and type(events[0]) in _TEXTS:
             return events
+        self.held_arguments = self._holds_calls and bool(events) and type(events[-1]) is CallArgs
         calls, out = self._second_calls or self._calls, list[Event]()
         for event in events:
             if isinstance(event, Finish):

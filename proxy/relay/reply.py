@@ -211,7 +211,8 @@ class Reply:
         """Markup mostly comes to nothing, and then the rest of its event need not be parsed."""
         fixed = choice.fix([piece])
         self._record.token_events += 1
-        if envelope.silent and not fixed:
+        # The arguments of a held call give the client nothing either, but may open a lane.
+        if envelope.silent and not fixed and not (self._recovery and self._recovery.held_arguments):
             choice.lane = None
             return b""
         frame = parse(event)
