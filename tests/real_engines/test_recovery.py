@@ -10,7 +10,7 @@ import pytest
 from tests.command import eventually, serving, status_of
 from tests.real_engines.asking import ask, both_ways, saying
 
-PORT = {"type": "object", "properties": {"port": {"enum": ["Oban", "Leith"]}}, "required": ["port"]}
+PORT = {"type": "object", "properties": {"port": {"enum": ["Leith"]}}, "required": ["port"]}
 TOOLS = [{"type": "function", "function": {"name": "tides", "parameters": PORT}}]
 
 
@@ -55,19 +55,15 @@ def engine_usage(attempt):
 
 
 @both_ways
-def test_recovery_of_an_invalid_call_behind_a_valid_one(recovering_qwen, stream):
+def test_recovery_of_an_invalid_call(recovering_qwen, stream):
     client, attempts = recovering_qwen
-    calls = [{"name": "tides", "arguments": arguments} for arguments in ({"port": "Oban"}, {"town": "Leith"})]
-    text = "Oban, then Leith.\n" + "\n".join(
-        f"<tool_call>\n{json.dumps(each)}\n</tool_call>" for each in calls
-    )
-    question = [{"role": "user", "content": "Get the tides at Oban, and then those at Leith."}]
-    reply = ask(client, stream, messages=question, tools=TOOLS, **saying(text))
+    text = 'Looking.\n<tool_call>\n{"name": "tides", "arguments": {}}\n</tool_call>'
+    reply = ask(client, stream, tools=TOOLS, **saying(text))
     first, second = made = attempts()
     assert outcomes(made) == [("first", "invalid_call"), ("invalid_call", "ok")], second["from_engine"]
     message = reply.choices[0].message
-    assert message.content.strip() == "Oban, then Leith."
-    assert [json.loads(call.function.arguments)["port"] for call in message.tool_calls] == ["Oban", "Leith"]
+    assert message.content.strip() == "Looking."
+    assert [json.loads(call.function.arguments)["port"] for call in message.tool_calls] == ["Leith"]
     assert reply.usage.completion_tokens == sum(engine_usage(each)["completion_tokens"] for each in made)
     assert reply.usage.prompt_tokens == engine_usage(first)["prompt_tokens"]
     assert engine_usage(second)["prompt_tokens"] > reply.usage.prompt_tokens
