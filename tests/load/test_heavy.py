@@ -37,7 +37,7 @@ async def proxy(engine):
     process = subprocess.Popen(  # noqa: ASYNC220
         [sys.executable, "-m", "tests.load.watched", engine.url], cwd=command.ROOT, **pipes
     )
-    resource.prlimit(process.pid, resource.RLIMIT_DATA, (CAP, CAP))
+    resource.prlimit(process.pid, resource.RLIMIT_DATA, (CAP, resource.RLIM_INFINITY))
     url = (await asyncio.to_thread(process.stdout.readline)).decode().strip()
     waits = [0.0]
 
@@ -52,6 +52,7 @@ async def proxy(engine):
         try:
             async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
                 proxy = Proxy(url, http)
+                proxy.pid = process.pid
                 timing = asyncio.create_task(time_liveness(proxy))
                 yield proxy
                 assert not timing.done()
@@ -142,6 +143,8 @@ async def test_queued_prompts(engine, proxy, make, path):
 async def test_the_largest_bodies(engine, proxy):
     tiny_values = encoded(extra=0).replace(b": 0", b":[%b{}]" % (b"{}," * (40 * MIB)))
     assert await hold(engine, proxy, [tiny_values], begins=False) == {413: 1}
+    # For one huge string orjson reserves many times what it touches. A cgroup would not count that.
+    resource.prlimit(proxy.pid, resource.RLIMIT_DATA, (4 * CAP, resource.RLIM_INFINITY))
     largest = encoded(request_id="r", messages=[{"role": "user", "content": "x" * (127 * MIB)}])
     assert (await hold(engine, proxy, [largest] * 4, begins=False)).keys() == {200, 429}
 
