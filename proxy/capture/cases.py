@@ -41,6 +41,7 @@ def beyond_a_case(rerun: Rerun) -> list[str]:
         "--unknown-tools": config.unknown_tools != "auto",
         "--harmony-preamble": config.harmony_preamble != "plain",
         "the prompt's end": turn.starts_in_reasoning != replace(turn, prompt_tail=None).starts_in_reasoning,
+        "what was learned from the chat template": rerun.target.learned,
         "a grammar": turn.constraint == "grammar",
         "markers spelled in ordinary tokens": SPELLED_BRACKET.encode() in rerun.reply,
     }

@@ -14,10 +14,16 @@ _HTTP_FIXTURES = {"direct", "engine_log"}
 
 
 def pytest_collection_modifyitems(config, items):
-    """test_grpc.py runs over gRPC alone. Other tests run over both, unless they need HTTP."""
+    """test_learning.py has an engine of its own, and test_grpc.py runs over gRPC alone.
+
+    Other tests run over both transports, unless they need HTTP.
+    """
     over_grpc = os.environ.get("ENGINE_URL", "").startswith("grpc")
+    on_granite = "granite" in os.environ.get("MODEL_DIR", "").rpartition("/")[2]
 
     def applies(item):
+        if (item.path.name == "test_learning.py") != on_granite:
+            return False
         if item.path.name == "test_grpc.py":
             return over_grpc
         return not over_grpc or _HTTP_FIXTURES.isdisjoint(item.fixturenames)

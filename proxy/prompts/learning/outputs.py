@@ -24,7 +24,11 @@ class Outputs:
 
     def after_reasoning(self, content: str = "", calls: Sequence[Call] = ()) -> str:
         text = self.probes.turn(self.options, content, "", calls) or ""
-        text = beyond(text, self._prompt)
+        # Without the opening tag, which may start as the turn's first marker does.
+        is_prefilled = self.tags and is_open(self._prompt, self.tags)
+        text = beyond(
+            text, self._prompt.rpartition(self.tags.open)[0] if self.tags and is_prefilled else self._prompt
+        )
         if self.tags:
             first = min((text.find(part) for part in (ANSWER, NAME, OTHER_NAME) if part in text), default=0)
             before, closed, _ = text[:first].partition(self.tags.close)

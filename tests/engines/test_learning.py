@@ -1,0 +1,142 @@
+"""Discovery with a chat template: in a folder, from /props, or behind the engine's /tokenize."""
+
+import json
+
+import pytest
+
+from proxy.library import repair
+from proxy.prompts.learning.local import LocalRender
+from proxy.prompts.learning.rendering import OPENS_REPLY
+from tests.engines.test_discovery import Engine, serving
+
+HISTORY = (
+    "{% for m in messages %}<|as|>{{ m.role }}\n"
+    "{% if m.reasoning_content %}<|mull|>{{ m.reasoning_content }}<|/mull|>{% endif %}{{ m.content }}"
+    "{% for c in m.tool_calls or [] %}CALL{% endfor %}<|over|>{% endfor %}"
+)
+PROMPT = "{% if add_generation_prompt %}<|as|>assistant\n{% if mull_over %}<|mull|>{% endif %}{% endif %}"
+ACME = HISTORY.replace("CALL", "<|do|>{{ c.function.name }}<|on|>{{ c.function.arguments | tojson }}<|od|>")
+ACME += PROMPT.replace("mull_over", "thinking")
+TOOLS = [{"type": "function", "function": {"name": "lend", "parameters": {"type": "object"}}}]
+OUTPUT = 'Check.<|/mull|><|do|>lend<|on|>{"copies": 2}<|od|><|over|>'
+
+
+def folder_with(path, template):
+    (path / "chat_template.jinja").write_text(template)
+    return path
+
+
+def rendering(template, text_key="text", defaults=None, ends_turns=True):
+    """An engine's /tokenize and /detokenize, with a token for each character."""
+    render = LocalRender({"default": template}, {})
+
+    def tokenize(body):
+        if OPENS_REPLY in body and not ends_turns:
+            return None
+        options = {**(defaults or {}), **body.get("chat_template_kwargs", {})}
+        text = render(body["messages"], body.get("tools", []), options | {OPENS_REPLY: body.get(OPENS_REPLY)})
+        return {"tokens": list(map(ord, text))} if isinstance(text, str) else None
+
+    return {"/tokenize": tokenize, "/detokenize": lambda body: {text_key: "".join(map(chr, body["tokens"]))}}
+
+
+def assert_reads_acme(target, request):
+    read = repair(OUTPUT, target.family, TOOLS, request=request)
+    assert (read.reasoning, read.content) == ("Check.", "")
+    assert [(call.name, json.loads(call.arguments)) for call in read.tool_calls] == [("lend", {"copies": 2})]
+
+
+async def test_a_name_that_the_template_contradicts_loses(tmp_path):
+    target = await serving("Qwen3-8B", "vllm").discover(
+        model_dir=folder_with(tmp_path, ACME), engine_parsers="off"
+    )
+    assert target.family.name == "derived"
+    assert target.reasons["profile"] == "derived from the chat template (qwen3 does not find a call)"
+    assert target.warnings == ()
+    assert not target.family.starts_in_reasoning(None)
+    assert_reads_acme(target, {"thinking": True})
+
+
+async def test_an_explicit_profile_wins(tmp_path):
+    engine = serving("m", "sglang", rendering(ACME))
+    target = await engine.discover(model_dir=folder_with(tmp_path, ACME), profile="qwen3")
+    assert (target.family.name, target.learned, target.reasons["profile"]) == (
+        "qwen3",
+        None,
+        "set by --profile",
+    )
+    assert "/tokenize" not in engine.asked
+
+
+@pytest.mark.parametrize(
+    ("owner", "routes"),
+    [
+        ("vllm", rendering(ACME, "prompt", {"thinking": True})),
+        ("sglang", rendering(ACME, "text", {"thinking": True}, ends_turns=False)),
+    ],
+)
+async def test_with_no_folder_the_engine_renders_and_shows_its_own_default(owner, routes):
+    target = await serving("m", owner, routes).discover(engine_parsers="off")
+    assert target.reasons["profile"] == "derived from the engine's rendering of the chat template"
+    assert_reads_acme(target, {})
+
+
+async def test_llama_cpp_reports_its_template():
+    engine = serving("m", "llamacpp", {"/props": {"chat_template": ACME, "eos_token": "<|fin|>"}})
+    target = await engine.discover(engine_parsers="off")
+    assert target.family.leaks == ("<|over|>", "<|fin|>")
+    assert_reads_acme(target, {"thinking": True})
+
+
+async def test_calls_that_nothing_reads_back_give_generic_and_say_what_failed(tmp_path):
+    lossy = ACME.replace("arguments | tojson", "arguments | tojson | replace('<', '(')")
+    target = await serving("m", "vllm").discover(model_dir=folder_with(tmp_path, lossy))
+    assert target.family.name == "generic"
+    assert "misreads the arguments of a call with awkward values" in target.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("template", "cause", "is_dangerous"),
+    [
+        ("{% if %}", "syntax error", False),
+        ("{{ raise_exception('No.') }}", "refuses a plain question (No)", False),
+        ("{% set n = messages | length + 8 %}{{ n ** (n ** n) }}", "does not finish within 3 s", True),
+        ("{{ 'x' * (messages | length * 10 ** 9) }}", "MiB of memory", True),
+        ("x" * (1 << 20), "larger than 512 KiB", True),
+    ],
+    ids=["broken", "refusing", "endless", "greedy", "huge"],
+)
+async def test_an_unusable_template_leaves_the_choice_to_the_name(tmp_path, template, cause, is_dangerous):
+    engine = serving("GLM-4.7", "sglang")
+    target = await engine.discover(model_dir=folder_with(tmp_path, template), engine_parsers="off")
+    assert target.family.name == "glm-4.7"
+    assert cause in target.warnings[0]
+    assert bool(target.template_fault) == is_dangerous
+
+
+@pytest.mark.parametrize(("owner", "thinks"), [("vllm", True), ("sglang", False), ("tensorrt_llm", False)])
+@pytest.mark.parametrize("settings", [{}, {"profile": "deepseek-v4.1"}])
+async def test_the_engine_decides_whether_deepseek_v4_thinks_unasked(owner, thinks, settings):
+    target = await serving("DeepSeek-V4-Flash", owner).discover(engine_parsers="off", **settings)
+    assert target.family.name.startswith("deepseek-v4")
+    assert [target.family.starts_in_reasoning(asked) for asked in (None, True, False)] == [
+        thinks,
+        True,
+        False,
+    ]
+
+
+async def test_each_listed_model_has_its_own_profile_and_an_adapter_its_bases():
+    cards = [
+        {"id": "kimi-k2-tuned", "root": "/adapters/a", "parent": "coder"},
+        {"id": "Kimi-K2.5", "root": "moonshotai/Kimi-K2.5"},
+        {"id": "coder", "root": "Qwen/Qwen3-Coder-30B"},
+        {"id": "helper", "root": "Qwen/Qwen3-Coder-30B"},
+        {"id": "glm-4.7-style", "root": "/adapters/b", "parent": "Kimi-K2.5"},
+    ]
+    engine = Engine({"/v1/models": {"data": [card | {"owned_by": "vllm"} for card in cards]}})
+    target = await engine.discover(engine_parsers="off")
+    for name in ("coder", "helper", "kimi-k2-tuned", "coder:adapter"):
+        assert target.for_model(name).family.name == "qwen3-coder"
+    for name in ("Kimi-K2.5", "glm-4.7-style", "unlisted", None, ["coder"]):
+        assert target.for_model(name).family.name == "kimi-k2.5"
