@@ -7,6 +7,7 @@ import pytest
 from proxy.library import repair
 from proxy.prompts.learning.local import LocalRender
 from proxy.prompts.learning.rendering import OPENS_REPLY
+from tests.capture import traffic
 from tests.engines.test_discovery import Engine, serving
 
 HISTORY = (
@@ -140,3 +141,16 @@ async def test_each_listed_model_has_its_own_profile_and_an_adapter_its_bases():
         assert target.for_model(name).family.name == "qwen3-coder"
     for name in ("Kimi-K2.5", "glm-4.7-style", "unlisted", None, ["coder"]):
         assert target.for_model(name).family.name == "kimi-k2.5"
+
+
+async def test_a_capture_of_a_derived_profile_replays_without_the_template(
+    start_proxy, engine, tokenmend, tmp_path
+):
+    path = tmp_path / "capture.jsonl"
+    proxy = await start_proxy(capture_file=path, profile="auto", model_dir=folder_with(tmp_path, ACME))
+    await traffic.exchange(proxy, engine, "one", OUTPUT, tools=TOOLS, thinking=True)
+    await traffic.until(lambda: path.exists() and path.read_text().endswith("\n"))
+    (tmp_path / "chat_template.jinja").unlink()
+    report = json.loads((await tokenmend("replay", path, "--json")).out)
+    repaired = report["choices"][0]["repaired"]
+    assert (report["profile"], repaired["reasoning"], repaired["calls"][0]["name"]) == ("derived", "Check.", "lend")
