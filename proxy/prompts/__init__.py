@@ -1,1 +1,1 @@
-"""For gRPC only: the template, tokenizer and image work of an engine's HTTP server."""
+"""For gRPC, the template, tokenizer and image work of an engine's HTTP server. `learning` serves both."""

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from proxy.library import repair
+from proxy.prompts.learning import sandbox
 from proxy.prompts.learning.local import LocalRender
 from proxy.prompts.learning.rendering import OPENS_REPLY
 from tests.capture import traffic
@@ -101,13 +102,16 @@ async def test_calls_that_nothing_reads_back_give_generic_and_say_what_failed(tm
     [
         ("{% if %}", "syntax error", False),
         ("{{ raise_exception('No.') }}", "refuses a plain question (No)", False),
-        ("{% set n = messages | length + 8 %}{{ n ** (n ** n) }}", "does not finish within 3 s", True),
+        ("{% set n = messages | length + 8 %}{{ n ** (n ** n) }}", "does not finish within 0.5 s", True),
         ("{{ 'x' * (messages | length * 10 ** 9) }}", "MiB of memory", True),
         ("x" * (1 << 20), "larger than 512 KiB", True),
     ],
     ids=["broken", "refusing", "endless", "greedy", "huge"],
 )
-async def test_an_unusable_template_leaves_the_choice_to_the_name(tmp_path, template, cause, is_dangerous):
+async def test_an_unusable_template_leaves_the_choice_to_the_name(
+    tmp_path, monkeypatch, template, cause, is_dangerous
+):
+    monkeypatch.setattr(sandbox, "CPU_SECS", 0.5)
     engine = serving("GLM-4.7", "sglang")
     target = await engine.discover(model_dir=folder_with(tmp_path, template), engine_parsers="off")
     assert target.family.name == "glm-4.7"
@@ -153,4 +157,8 @@ async def test_a_capture_of_a_derived_profile_replays_without_the_template(
     (tmp_path / "chat_template.jinja").unlink()
     report = json.loads((await tokenmend("replay", path, "--json")).out)
     repaired = report["choices"][0]["repaired"]
-    assert (report["profile"], repaired["reasoning"], repaired["calls"][0]["name"]) == ("derived", "Check.", "lend")
+    assert (report["profile"], repaired["reasoning"], repaired["calls"][0]["name"]) == (
+        "derived",
+        "Check.",
+        "lend",
+    )

@@ -1,8 +1,9 @@
-"""The sandbox's process: it limits itself, learns, and ends."""
+"""The sandbox's process: it limits itself, learns, and ends. Its argument is its CPU time in seconds."""
 
 import json
 import resource
 import signal
+import sys
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -10,7 +11,7 @@ from proxy.prompts.learning.choice import learn
 from proxy.prompts.learning.job import Job, UnusableTemplate
 from proxy.prompts.learning.local import LocalRender
 from proxy.prompts.learning.rendering import Refused
-from proxy.prompts.learning.sandbox import CPU_SECS, MEMORY_BYTES
+from proxy.prompts.learning.sandbox import MEMORY_BYTES
 from proxy.wire.jsonio import JsonObject
 
 
@@ -29,7 +30,7 @@ def main() -> None:
     with suppress(ValueError):  # a tighter limit is already set, or this system has none
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     # With no handler the signal ends the process, even inside one long operation such as 9**9**9.
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECS)
+    signal.setitimer(signal.ITIMER_PROF, float(sys.argv[1]))
     try:
         render = LocalRender(job.templates, job.tokens) if job.templates else _ask_engine
         _tell({"lesson": asdict(learn(render, job))})

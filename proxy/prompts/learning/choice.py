@@ -15,6 +15,8 @@ from proxy.prompts.learning.text import tokens_in
 from proxy.settings.schema import SettingsError
 from proxy.wire.jsonio import JsonObject
 
+_DERIVED = "a derived profile"
+
 
 def learn(render: Render, job: Job) -> Lesson:
     """Raises UnusableTemplate."""
@@ -31,31 +33,31 @@ class _Learner:
         self._shows_calls = any(sample.calls for sample in self._samples)
 
     def choose(self) -> Lesson:
-        faults = []
-        if detected := self._detected():
-            for profile in self._fitted(detected):
-                if not (fault := self._fault(profile)):
-                    return Lesson(profile, [], self._shows_calls)
-            faults.append(f"{detected.name} {fault}")
-        derived_fault = None
-        for profile in self._derived():
-            if not (fault := self._fault(profile)):
-                return Lesson(profile, faults, self._shows_calls)
-            derived_fault = derived_fault or f"a derived profile {fault}"
-        if derived_fault:
-            faults.append(derived_fault)
-        elif self._shows_calls:
-            faults.append("its calls have no shape that a profile can state")
-        else:
-            faults.append("it prints neither calls nor reasoning")
-        for family in self._profiles.families.values() if self._shows_calls else ():
-            if family is not detected and (family.calls or family.channels):
-                for profile in self._fitted(family):
-                    if not family.channels:  # its own way to build a prompt is for its own models
-                        profile["prompt"] = "template"
-                    if not self._fault(profile):
-                        return Lesson(profile, faults, self._shows_calls)
-        return Lesson(None, faults, self._shows_calls)
+        faults: dict[str, str] = {}  # the first of each kind of candidate
+        for kind, profile in self._candidates():
+            fault = self._fault(profile)
+            if fault is None:
+                faults.pop(kind, None)
+                return Lesson(profile, list(faults.values()), self._shows_calls)
+            if kind:
+                faults.setdefault(kind, f"{kind} {fault}")
+        if _DERIVED not in faults:
+            unknown_shape = "its calls have no shape that a profile can state"
+            faults[_DERIVED] = unknown_shape if self._shows_calls else "it prints neither calls nor reasoning"
+        return Lesson(None, list(faults.values()), self._shows_calls)
+
+    def _candidates(self) -> Iterator[tuple[str, JsonObject]]:
+        """Each with the name under which its fault is reported, if it is."""
+        detected = self._detected()
+        if detected:
+            yield from ((detected.name, profile) for profile in self._fitted(detected))
+        yield from ((_DERIVED, profile) for profile in self._derived())
+        printed = "".join(sample.output for sample in self._samples if sample.calls)
+        for family in self._profiles.families.values() if printed else ():
+            if family is not detected and _may_read(family, printed):
+                # A profile's own way to build a prompt is for its own models.
+                prompt = {} if family.channels or family.prompt == "template" else {"prompt": "template"}
+                yield from (("", profile | prompt) for profile in self._fitted(family))
 
     def _detected(self) -> Family | None:
         if self._job.detected:
@@ -118,3 +120,9 @@ class _Learner:
     def _engine_prompt(self) -> str | None:
         _, found, end = (self._job.engine_prompt or "").rpartition(QUESTION)
         return end if found else None
+
+
+def _may_read(family: Family, calls: str) -> bool:
+    shapes = filter(None, (family.calls, family.other_calls))
+    is_framed = family.channels is not None and family.calls is None
+    return is_framed or any(shape.bare or any(each in calls for each in shape.openers) for shape in shapes)

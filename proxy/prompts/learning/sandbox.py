@@ -41,7 +41,7 @@ def _run_once(job: str) -> Lesson:
 def _run(job: str, engine: Render | None) -> Lesson:
     environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
     child = subprocess.Popen(
-        [sys.executable, "-P", "-m", "proxy.prompts.learning"],
+        [sys.executable, "-P", "-m", "proxy.prompts.learning", str(CPU_SECS)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
