@@ -8,6 +8,7 @@ from proxy.library import repair
 from proxy.prompts.learning import probes
 from proxy.prompts.learning.outputs import Outputs
 from proxy.prompts.learning.probes import ANSWER, CALL, NAME, OTHER_CALL, OTHER_NAME, THOUGHT, TOOLS, Call
+from proxy.prompts.learning.text import between
 
 _AWKWARD_TEXT = 'A "wet" <i>ford</i> & Ann\'s {gate}, [stile]\n  D:\\maps ü 峠'
 _MILD_TEXT = "A wet <i>ford</i> & a {gate}, [stile] ü 峠"
@@ -50,7 +51,11 @@ def make_samples(outputs: Outputs) -> list[Sample]:
         ("a call after text", ANSWER, (CALL,)),
     ):
         output = outputs.with_reasoning(content, calls)
-        if NAME in output and (len(calls) == 1 or OTHER_NAME in output):
+        # Some templates print the text and the calls as two messages, which no model writes in one reply.
+        is_split = any(
+            end in between(output, ANSWER, NAME) for end in outputs.probes.end_tokens(outputs.options)
+        )
+        if NAME in output and not is_split and (len(calls) == 1 or OTHER_NAME in output):
             samples.append(Sample(about, output, calls))
     return samples
 
