@@ -2,11 +2,10 @@
 
 import json
 import random
+import re
 from dataclasses import dataclass
 
-_WORDS = (
-    "deed errand chore task job bid sign wish order mark slot field part item note hint muse brood".split()
-)
+_WORDS = re.findall(r"\w+", "deed errand chore task job bid sign wish order mark slot field part item note")
 _STYLES = (
     ("<|{}|>", "<|/{}|>"),
     ("<{}>", "</{}>"),
