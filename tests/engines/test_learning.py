@@ -162,3 +162,9 @@ async def test_a_capture_of_a_derived_profile_replays_without_the_template(
         "Check.",
         "lend",
     )
+
+
+async def test_the_doctor_says_which_profile_and_why(engine, tokenmend, tmp_path):
+    flags = ("--compare", "--model-dir", folder_with(tmp_path, ACME), "--only", "plain_answer")
+    said = (await tokenmend("doctor", engine.url, *flags)).out
+    assert said.splitlines()[1].startswith("Profile: derived (derived from the chat template")
