@@ -15,7 +15,8 @@ from proxy.formats.harmony import Harmony
 from proxy.formats.shape import CallShape, Spellings
 from proxy.formats.shapes.json import JsonCalls
 from proxy.formats.shapes.named_json import NamedJsonCalls
-from proxy.formats.shapes.python import BracedCalls, PythonCalls
+from proxy.formats.shapes.nested import NestedCalls
+from proxy.formats.shapes.python import BracedCalls, PythonCalls, PythonLineCalls
 from proxy.formats.shapes.tagged import TaggedCalls
 from proxy.formats.xtml import Xtml
 from proxy.settings.file import read_toml
@@ -26,7 +27,9 @@ SHAPES: dict[str, type[CallShape]] = {
     "json": JsonCalls,
     "named-json": NamedJsonCalls,
     "tagged": TaggedCalls,
+    "nested": NestedCalls,
     "python": PythonCalls,
+    "python-lines": PythonLineCalls,
     "braced": BracedCalls,
 }
 FRAMINGS: dict[str, type[Channels]] = {"harmony": Harmony, "xtml": Xtml}

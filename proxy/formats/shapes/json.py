@@ -27,6 +27,9 @@ class JsonCalls(CallShape):
     arguments_key: str = "arguments"
     padding: str = ""
     listed: bool = False  # one opener, then one array of all the calls
+    name_key: str = "name"
+    id_key: str = ""  # holds an id of the model's own
+    name_as_key: bool = False  # {"NAME": {…}}
 
     @property
     def first_characters(self) -> tuple[str, ...]:
@@ -93,11 +96,16 @@ class JsonCalls(CallShape):
                 break
             delimiter = ","
             key = yield from self._read_key(tape)
-            if key == "name" and name is None:
+            if self.name_as_key and name is None and key != self.name_key:
+                name, well_formed = read_name(key, tape.context.tools, framed)
+                if name is None or (yield from tape.peek()) != "{":
+                    raise Mismatch
+                key = self.arguments_key
+            if key == self.name_key and name is None:
                 name, well_formed = read_name((yield from self._read_text(tape)), tape.context.tools, framed)
                 if name is None:
                     raise Mismatch
-            elif key in _IDLE_KEYS:
+            elif key in _IDLE_KEYS or (self.id_key and key == self.id_key):
                 yield from tape.json()
             elif key not in (*_ARGUMENT_KEYS, self.arguments_key) or started or arguments:
                 raise Mismatch

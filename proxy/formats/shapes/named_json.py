@@ -20,6 +20,7 @@ class NamedJsonCalls(CallShape):
     name_prefix: str = ""
     numbered: bool = False  # the header is Kimi's call id, functions.NAME:N
     id_open: str = ""  # may follow the name, with an id of the model's own
+    id_close: str = ""  # ends such an id, where it comes before the name
 
     @property
     def ends_reasoning(self) -> Spellings:
@@ -46,6 +47,9 @@ class NamedJsonCalls(CallShape):
         opened = marker in self._arguments_open
         if opened:
             tape.take(marker)
+            is_mention = not self.control_tokens and (yield from tape.after_space()) not in ("{", "")
+            if is_mention and (yield from tape.ahead(self.markers)) not in self.call_close:
+                raise Mismatch
         elif marker != "{" and marker not in self.call_close:
             raise Mismatch
         name, well_formed = self._name(header.strip(), tape.context.tools, opened and place.wraps(self))
@@ -66,6 +70,7 @@ class NamedJsonCalls(CallShape):
     def _name(self, header: str, tools: Collection[str], framed: bool) -> tuple[str | None, bool]:
         """The tool that the header names, and whether the call is well formed."""
         if not self.numbered:
+            header = header.rpartition(self.id_close)[2] if self.id_close else header
             header = header.partition(self.id_open)[0] if self.id_open else header
             framed = framed and header.startswith(self.name_prefix)
             return read_name(header.removeprefix(self.name_prefix), tools, framed)

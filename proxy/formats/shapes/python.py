@@ -7,10 +7,12 @@ A short call is held to its end, so that code which only looks like one stays te
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from proxy.formats.literals import LiteralReader
 from proxy.formats.names import read_name, same_tool
 from proxy.formats.shape import CallShape, Place
+from proxy.formats.shapes.json import JsonCalls
 from proxy.formats.tape import Mismatch, Reading, Tape
 
 _NAME = re.compile(r"[\w.:/-]*")
@@ -24,12 +26,23 @@ class PythonCalls(CallShape):
 
     call_open: tuple[str, ...] = ("[",)
     control_tokens: bool = False
+    takes_json: bool = False  # inside its section, the list may hold JSON calls instead
 
     @property
     def structure(self) -> tuple[str, ...]:
         return self.section_open + self.closers
 
+    @cached_property
+    def _json_calls(self) -> JsonCalls:
+        return JsonCalls(call_open=self.section_open, call_close=self.section_close)
+
     def read(self, tape: Tape, place: Place) -> Reading[None]:
+        if self.takes_json and place.in_section and (yield from tape.peek()) == "{":
+            yield from self._json_calls.read(tape, place)
+            if (yield from tape.peek()) == "]":
+                tape.skip("]")
+                tape.drop()
+            return
         calls = _Calls(tape, "")
         all_offered = True
         following = ","
@@ -56,6 +69,24 @@ class PythonCalls(CallShape):
         calls.send()
         if space.strip():
             tape.say(space)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonLineCalls(CallShape):
+    """Calls with keyword arguments, a line each, between one opener and one closer."""
+
+    def read(self, tape: Tape, place: Place) -> Reading[None]:
+        while True:
+            calls = _Calls(tape, "")
+            written = yield from tape.span(_NAME)
+            name, well_formed = read_name(written, tape.context.tools, place.wraps(self))
+            if name is None:
+                raise Mismatch
+            yield from calls.read(name, "(", "=", well_formed, sure=True)
+            calls.send()
+            following = yield from tape.after_space()
+            if not following.isalnum() and following != "_":
+                return
 
 
 @dataclass(frozen=True, kw_only=True)

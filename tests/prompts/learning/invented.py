@@ -166,7 +166,7 @@ class Invented:
 
     def _python(self):
         opener, closer = self._pair()
-        forms = [(f"{opener}[", f"]{closer}", ", "), (opener, closer, "\n"), (opener, closer, ", ")]
+        forms = [(f"{opener}[", f"]{closer}", ", "), (opener, closer, "\n")]
         self.opening, self.closing, self.separator = self._random.choice(forms)
         return [NAME, "(", Each([KEY, "=", LITERAL], ", "), ")"]
 
