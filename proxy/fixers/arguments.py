@@ -143,7 +143,9 @@ class _CallText:
         takes_code = tool not in turn.tools and family.has_built_in(tool)
         self._doubts: Doubts | None = None
         if on.call_shape and not takes_code:
-            self._doubts = Doubts(context.buffer(), context.config.max_held_chars, schema.declares)
+            # Without a schema, nothing could show that a key is a wrapper.
+            is_declared = schema.declares if tool in turn.tools else bool
+            self._doubts = Doubts(context.buffer(), context.config.max_held_chars, is_declared)
         self._broken = context.buffer()
         coerced = schema if on.coercion else Schema.of_tool(None)
         self._coercer = Coercer(coerced, context.buffer(), context.counter("coercion"))

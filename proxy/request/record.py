@@ -52,7 +52,6 @@ class Record:
     traceparent: str | None = None
     stream: bool = False
     buffered_bytes: int = 0  # of its body, while that is in memory
-    echoed_bytes: int = 0  # of the parts that its reply repeats, which stay in memory to the end
 
     received_at: float = field(default_factory=time.time)
     started: float = field(default_factory=time.monotonic)
@@ -76,6 +75,7 @@ class Record:
     error: ApiError | None = None  # of the last attempt, or the proxy's own refusal
     attempts: list[Attempt] = field(default_factory=list)
     unrepaired: Counter[str] = field(default_factory=_new_counter)  # choices that are still wrong, by kind
+    echoed_bytes: int = 0  # of the parts that its reply repeats, which stay in memory to the end
     spans: Traced | None = None
 
     def elapsed(self) -> float:

@@ -92,5 +92,5 @@ def _obstacle(draft: Draft, offered: list[Any], has_answer: bool) -> Outcome | N
     is_other_choice = turn.tool_choice == "auto" and type(body.get("tool_choice")) is dict
     if is_other_choice or (turn.forces_call and (target.parses_calls or not draft.fixers_read_calls)):
         return "left_to_engine"
-    # The grammar would make a custom or hosted tool impossible to call.
+    # The grammar would make a hosted tool impossible to call.
     return None if all(tool.get("function") for tool in offered) else "unsupported_schema"

@@ -17,6 +17,7 @@ class LogOutput:
     def __init__(self) -> None:
         self._descriptor: int | None = None  # None for a file, which has no reader to wait for
         self._writable = select.poll()
+        self._dropped = 0
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -78,7 +79,7 @@ class LogOutput:
         self._lock = threading.RLock()
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes: int = 0
-        self._dropped: int = 0
+        self._dropped = 0
 
 
 OUTPUT = LogOutput()

@@ -46,7 +46,7 @@ def test_arguments_that_are_no_object_are_kept_as_text(arguments):
         assert message.content[0].input == {"raw_arguments": arguments}
 
 
-@pytest.mark.parametrize("arguments", ['{"text": "a', '{"size": NaN}', "{} {}"])
+@pytest.mark.parametrize("arguments", ['{"text": "a', '{"size": NaN}', "{} []"])
 def test_a_whole_reply_keeps_broken_arguments(arguments):
     message = messages.whole(wire.completion(call(0, arguments, "write"), "length"))
     assert message["content"][0]["input"] == {"raw_arguments": arguments}

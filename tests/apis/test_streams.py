@@ -64,8 +64,8 @@ SHAPES = {
         Seen([("write", "{}"), ("write", '{"size": 1}')], "stop"),
     ),
     "a late tail of a closed call": (
-        said(call(0, "{}", "write"), call(1, "{}", "write"), call(0, " oops")),
-        Seen([("write", "{}"), ("write", "{}"), ("text", " oops")], "stop"),
+        said(call(0, "{}", "write"), call(1, "{}", "write"), call(0, "oops")),
+        Seen([("write", "{}"), ("write", "{}"), ("text", "oops")], "stop"),
     ),
     "a call cut by length": (
         said("One", call(0, '{"text": "a', "write"), finish="length"),

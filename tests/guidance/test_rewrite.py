@@ -31,14 +31,14 @@ OFF, ALWAYS = ({"settings": {"guided_calls": mode}} for mode in ("off", "always"
         (asking(structured_outputs={"json": "{"}), {"engine": "vllm"}, "caller_constraint"),
         (asking(continue_final_message=True), {}, "caller_constraint"),
         (asking(tool_choice="required"), {"parses_calls": True}, "left_to_engine"),
-        (asking(tool_choice={"type": "allowed_tools"}), {}, "left_to_engine"),
+        (asking(tool_choice={"type": "web_search"}), {}, "left_to_engine"),
         (asking(), {"profile": "llama4"}, "unsupported_profile"),
         (asking(), {"profile": "glm-4.5", "engine": "trtllm"}, "unsupported_engine"),
         (asking(), {"profile": "generic"}, "unsupported_profile"),
         (asking(), {"engine": "generic"}, "unsupported_engine"),
         (asking(FOREIGN, LOOSE), {}, "unsupported_schema"),
         (asking(tool(), FOREIGN, tool_choice="required"), {"engine": "vllm"}, "unsupported_schema"),
-        (asking(tool(), {"type": "custom", "custom": {"name": "patch"}}), {}, "unsupported_schema"),
+        (asking(tool(), {"type": "web_search"}), {}, "unsupported_schema"),
     ],
 )
 def test_without_a_grammar_the_request_is_as_with_guidance_off(body, facts, outcome):

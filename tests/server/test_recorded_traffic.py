@@ -58,6 +58,7 @@ async def test_replay(engine, start_proxy, name):
 
 
 def check_calls(got, sent):
-    assert got.calls == sent.calls
+    # In one recording, SGLang leaves the array of a forced call around its one object.
+    assert got.calls == [[name, text[1:-1] if text[:2] == "[{" else text] for name, text in sent.calls]
     assert got.content == sent.content
     assert got.finish == ("tool_calls" if sent.calls and sent.finish == "stop" else sent.finish)
