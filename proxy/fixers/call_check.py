@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
-from proxy.schemas.validation import Verdict, is_json, judge
+from proxy.schemas.validation import Verdict, is_json, judge_for_metrics
 from proxy.wire.events import CallArgs, CallStart, Event, Finish, Lane
 
 _MOST_KEPT_CHARS = 1 << 20  # of one choice's arguments
@@ -55,4 +55,6 @@ class CallCheck(Fixer):
         turn = self._context.turn
         if call.tool not in turn.tools:
             return "invalid" if turn.tools and not turn.family.has_built_in(call.tool) else "unchecked"
-        return "unchecked" if call.pieces is None else judge("".join(call.pieces), turn.tools[call.tool])
+        if call.pieces is None:
+            return "unchecked"
+        return judge_for_metrics("".join(call.pieces), turn.tools[call.tool])

@@ -19,6 +19,7 @@ _MOST_REFERENCES = 500
 _MOST_LAYERS = 16  # of schemas that apply to one value, each through the one before
 _MOST_UNEVALUATED = 4
 _MOST_PATTERN_SIZE = 20_000
+_MOST_FOLDED_CLASSES = 8  # to ignore case, the compiler visits each character of a class: up to 10 ms
 
 # Keywords whose schemas apply to the value itself, and to its parts. A map holds schemas by name.
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
@@ -30,6 +31,8 @@ _PARTS = (
 )
 _PARTS_MAPS = ("properties", "patternProperties")
 _REPEAT = re.compile(r"(\)?)\{(?:[0-9]*,)?([0-9]{1,9}),?\}")
+_IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
+_WIDE_CLASS = re.compile(r"\\[pPSWD]|\[:?\^|-(?:\\[uUx]|[^\x00-\x7f])")
 
 
 class UnusableSchema(Exception):
@@ -42,16 +45,20 @@ class Cost(NamedTuple):
     per_value: int
     per_character: int
     patterns: int = 0  # how many there are to compile
+    parts: int = 0
 
 
 def survey(root: JsonObject) -> Cost:
     """Raises UnusableSchema."""
     nodes = _Walk(root).nodes()
     references = sum("$ref" in node for node in nodes)
-    patterns = sum(_pattern_size(pattern) for node in nodes for pattern in _patterns(node))
+    sources = [pattern for node in nodes for pattern in _patterns(node)]
+    patterns = sum(map(_pattern_size, sources))
+    folded = sum(len(_WIDE_CLASS.findall(each)) for each in sources if _IGNORES_CASE.search(each))
     if (
         references > _MOST_REFERENCES
         or patterns > _MOST_PATTERN_SIZE
+        or folded > _MOST_FOLDED_CLASSES
         or sum(key in node for node in nodes for key in _UNEVALUATED) > _MOST_UNEVALUATED
         or any("$dynamicRef" in node or "$recursiveRef" in node for node in nodes)
         # An inner id changes what the references below it mean.
@@ -59,7 +66,7 @@ def survey(root: JsonObject) -> Cost:
     ):
         raise UnusableSchema
     choices = sum(len(node["enum"]) for node in nodes if isinstance(node.get("enum"), list))
-    return Cost(len(nodes) + choices, patterns, sum(len(_patterns(node)) for node in nodes))
+    return Cost(len(nodes) + choices, patterns, len(sources), len(nodes))
 
 
 def resolve(reference: Any, root: JsonObject) -> Any:

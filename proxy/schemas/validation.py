@@ -23,7 +23,9 @@ _MOST_PATTERN_BYTES = 1 << 20
 _MOST_BYTES_OF_PATTERNS = 4 << 20  # in one schema
 _PATTERN_COPIES = 4  # a pattern is compiled forwards and backwards, and each has a cache
 _SOURCE_COPIES = 20
-_QUICK_SOURCE_BYTES = 8 << 10  # with no pattern, such a schema is always compiled
+# A schema within both of these is always compiled.
+_SMALL_PARTS = 1000
+_SMALL_BYTES_OF_PATTERNS = 1 << 20
 
 _Compiled = tuple[Callable[[Any], bool], Cost]
 _CACHE: SizedCache[_Compiled | None] = SizedCache(96 << 20)
@@ -49,7 +51,13 @@ _ALLOWANCE = _Allowance()
 
 
 def judge(arguments: str, schema: JsonObject) -> Verdict:
+    """It depends on nothing but its arguments, so a repair may rest on it."""
     return _judge(arguments, schema, must_be_object=True)
+
+
+def judge_for_metrics(arguments: str, schema: JsonObject) -> Verdict:
+    """As `judge`, but a large schema goes unchecked while compiling has had its share of the time."""
+    return _judge(arguments, schema, must_be_object=True, only_small=_ALLOWANCE.is_spent())
 
 
 def judge_value(text: str, schema: JsonObject) -> Verdict:
@@ -57,7 +65,7 @@ def judge_value(text: str, schema: JsonObject) -> Verdict:
     return _judge(text, schema, must_be_object=False)
 
 
-def _judge(text: str, schema: JsonObject, must_be_object: bool) -> Verdict:
+def _judge(text: str, schema: JsonObject, must_be_object: bool, only_small: bool = False) -> Verdict:
     try:
         value = orjson.loads(text)
     except orjson.JSONDecodeError:
@@ -65,7 +73,7 @@ def _judge(text: str, schema: JsonObject, must_be_object: bool) -> Verdict:
     if must_be_object and type(value) is not dict:
         return "invalid"
     source = jsonio.dumps(schema)
-    compiled = _compiled(source) if len(source) <= MOST_BYTES else None
+    compiled = _compiled(source, only_small) if len(source) <= MOST_BYTES else None
     if compiled is None:
         return "unchecked"
     accepts, cost = compiled
@@ -89,7 +97,7 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError
 
 
-def _compiled(source: bytes) -> _Compiled | None:
+def _compiled(source: bytes, only_small: bool) -> _Compiled | None:
     try:
         return _CACHE[source]
     except KeyError:
@@ -99,14 +107,14 @@ def _compiled(source: bytes) -> _Compiled | None:
     began = time.thread_time()
     try:
         schema = orjson.loads(source)
-        if _ALLOWANCE.is_spent() and len(source) > _QUICK_SOURCE_BYTES:
-            return None
         cost = survey(schema)
-        if _ALLOWANCE.is_spent() and cost.patterns:
+        if only_small and cost.parts > _SMALL_PARTS:
             return None
-        accepts, pattern_bytes = _validator(schema, cost.patterns)
+        room = _SMALL_BYTES_OF_PATTERNS if only_small else _MOST_BYTES_OF_PATTERNS
+        accepts, pattern_bytes = _validator(schema, cost.patterns, room)
     except (UnusableSchema, ValueError, jsonschema_rs.ReferencingError):
-        _CACHE.put(source, None, 0)
+        if not only_small:  # or it may just have lacked room
+            _CACHE.put(source, None, 0)
         return None
     finally:
         _ALLOWANCE.spend(time.thread_time() - began)
@@ -114,7 +122,7 @@ def _compiled(source: bytes) -> _Compiled | None:
     return accepts, cost
 
 
-def _validator(schema: JsonObject, patterns: int) -> tuple[Callable[[Any], bool], int]:
+def _validator(schema: JsonObject, patterns: int, room: int) -> tuple[Callable[[Any], bool], int]:
     """The check, and the most bytes that its patterns can have taken."""
     import jsonschema_rs
 
@@ -125,7 +133,7 @@ def _validator(schema: JsonObject, patterns: int) -> tuple[Callable[[Any], bool]
         )
         return made.is_valid, size * patterns
 
-    most = min(_MOST_PATTERN_BYTES, _MOST_BYTES_OF_PATTERNS // max(patterns, 1))
+    most = min(_MOST_PATTERN_BYTES, room // max(patterns, 1))
     if patterns and most > _PLAIN_PATTERN_BYTES:
         with suppress(ValueError):
             return within(_PLAIN_PATTERN_BYTES)

@@ -23,9 +23,31 @@ def test_the_least_recently_used_make_room():
         (r"^\p{L}{1,16}$", 1, "invalid"),
         (r"^\p{L}{1,16}$", 400, "unchecked"),
         ("^[a-z]{1,16}$", 400, "invalid"),
+        (r"(?i)^\p{L}$", 2, "invalid"),
+        (r"(?i)^\p{Any}$", 9, "unchecked"),
+        (r"(?i)^[\s\S]$", 9, "unchecked"),
+        ("(?i)^[a-z]$", 100, "invalid"),
     ],
 )
-def test_the_patterns_of_a_schema_share_one_limit(monkeypatch, pattern, fields, verdict):
-    monkeypatch.setattr(validation, "_ALLOWANCE", validation._Allowance())
+def test_the_patterns_of_a_schema_share_one_limit(pattern, fields, verdict):
     schema = {"properties": {f"f{each}": {"pattern": f"{pattern}|^-{each}$"} for each in range(fields)}}
     assert validation.judge('{"f0": "1"}', schema) == verdict
+
+
+@pytest.mark.parametrize(
+    ("field", "fields", "counted"),
+    [
+        ({"pattern": "^[a-z]+$"}, 20, "invalid"),
+        ({"pattern": r"^\p{L}{1,16}-$"}, 1, "invalid"),
+        ({"type": "null", "description": "word " * 100}, 100, "invalid"),
+        ({"pattern": r"^\p{L}{1,16}-$"}, 4, "unchecked"),
+        ({"type": "null"}, 1001, "unchecked"),
+    ],
+)
+def test_load_changes_only_how_a_large_schema_is_counted(monkeypatch, field, fields, counted):
+    monkeypatch.setattr(validation, "_CACHE", SizedCache(1 << 30))
+    monkeypatch.setattr(validation, "_ALLOWANCE", validation._Allowance())
+    validation._ALLOWANCE.spend(3600)
+    schema = {"properties": {f"f{each}": field for each in range(fields)}}
+    assert validation.judge_for_metrics('{"f0": "1"}', schema) == counted
+    assert validation.judge('{"f0": "1"}', schema) == "invalid"
