@@ -162,7 +162,6 @@ class ApiHandler:
         bodies.count_taken(asked.record, size * _TRACED_COPIES if asked.trace else size, taken[0].turn.tools)
         if asked.trace:
             # A copy, because the transport empties the one that it is given.
-            # A copy, because the transport empties the one that it is given.
             asked.trace.target, asked.trace.prepared = taken[0].target or target, replace(taken[0])
         return taken
 

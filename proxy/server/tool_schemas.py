@@ -31,13 +31,12 @@ class ToolSchemas:
 
     def keep(self, record: Record, tools: dict[str, JsonObject], request_bytes: int) -> None:
         """Until `release`, a schema in `tools` may be replaced by an equal one, which must not be changed."""
-        self.release(record)  # those of an earlier attempt
+        if id(record) in self._unshared:  # --recover still holds those of the earlier attempt
+            self._share_all(id(record))
         self._unshared[id(record)] = tools, request_bytes
         self._unshared_bytes += request_bytes
         while self._unshared_bytes > _MOST_UNSHARED_BYTES:
-            owner, (oldest, size) = self._unshared.popitem(last=False)
-            self._unshared_bytes -= size
-            self._used[owner] = [self._share(oldest, name) for name in oldest]
+            self._share_all(next(iter(self._unshared)))
 
     def release(self, record: Record) -> None:
         if own := self._unshared.pop(id(record), None):
@@ -48,6 +47,11 @@ class ToolSchemas:
             if not shared.users:
                 self.size -= shared.size
                 del self._shared[shared.source]
+
+    def _share_all(self, owner: int) -> None:
+        tools, request_bytes = self._unshared.pop(owner)
+        self._unshared_bytes -= request_bytes
+        self._used.setdefault(owner, []).extend([self._share(tools, name) for name in tools])
 
     def _share(self, tools: dict[str, JsonObject], name: str) -> _Shared:
         source = jsonio.dumps(tools[name])

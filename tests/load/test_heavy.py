@@ -6,6 +6,7 @@ Each load prints its peak and the longest wait for /livez; only memory is assert
 
 import asyncio
 import contextlib
+import itertools
 import json
 import re
 import resource
@@ -26,16 +27,22 @@ from tests.support.metrics import scrape
 MIB = 1 << 20
 CAP, WITH_ROOM_TO_SPARE = 2048 * MIB, 1400 * MIB
 CHAT = "/v1/chat/completions"
+FAULTS = ("invalid_call", "empty_turn", "loop")
 
 pytestmark = pytest.mark.timeout(600)
 
 
+@pytest.fixture(params=[(), FAULTS], ids=["defaults", "recover"])
+def recover(request):
+    return request.param
+
+
 @pytest.fixture
-async def proxy(engine):
+async def proxy(engine, recover):
     """Nobody reads its log."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     process = subprocess.Popen(  # noqa: ASYNC220
-        [sys.executable, "-m", "tests.load.watched", engine.url], cwd=command.ROOT, **pipes
+        [sys.executable, "-m", "tests.load.watched", engine.url, *recover], cwd=command.ROOT, **pipes
     )
     resource.prlimit(process.pid, resource.RLIMIT_DATA, (CAP, resource.RLIM_INFINITY))
     url = (await asyncio.to_thread(process.stdout.readline)).decode().strip()
@@ -89,12 +96,16 @@ def with_tools(offered, **fields):
     return encoded(tools=[{"type": "function", "function": each} for each in offered], **fields)
 
 
-async def hold(engine, proxy, bodies, path=CHAT, begins=True):
+async def hold(engine, proxy, bodies, path=CHAT, begins=True, fails_first=False, meanwhile=None):
     """Sends each body once the one before is at the engine or refused. A held one counts as 200."""
     arrived, statuses = asyncio.Queue(), Counter()
+    attempts = itertools.count()
 
     async def keep(asked):
         asked.body = b""
+        if fails_first and next(attempts) % 2 == 0:
+            await asked.stream(wire.stream("Hm</think>"))
+            return
         if begins:
             asked.begin()
             await asked.send(wire.chunk({"content": "word"}))
@@ -114,6 +125,8 @@ async def hold(engine, proxy, bodies, path=CHAT, begins=True):
     for body in bodies:
         asking.append(asyncio.create_task(ask(body)))
         statuses[await arrived.get()] += 1
+    if meanwhile:
+        await meanwhile()
     for task in asking:
         task.cancel()
     await asyncio.wait(asking)
@@ -140,6 +153,17 @@ async def test_queued_prompts(engine, proxy, make, path):
     assert statuses[200] > 80
 
 
+async def test_running_streams_count_their_prompts_only_if_they_keep_them(engine, proxy, recover):
+    statuses = await hold(engine, proxy, [prompt(4 * MIB)] * 110)
+    assert statuses.keys() == ({200, 429} if recover else {200})
+
+
+@pytest.mark.parametrize("recover", [FAULTS], ids=["recover"])
+async def test_second_attempts_with_the_same_tools(engine, proxy):
+    body = with_tools(functions(500))
+    assert await hold(engine, proxy, [body] * 600, fails_first=True) == {200: 600}
+
+
 async def test_the_largest_bodies(engine, proxy):
     tiny_values = encoded(extra=0).replace(b": 0", b":[%b{}]" % (b"{}," * (40 * MIB)))
     assert await hold(engine, proxy, [tiny_values], begins=False) == {413: 1}
@@ -147,6 +171,12 @@ async def test_the_largest_bodies(engine, proxy):
     resource.prlimit(proxy.pid, resource.RLIMIT_DATA, (4 * CAP, resource.RLIM_INFINITY))
     largest = encoded(request_id="r", messages=[{"role": "user", "content": "x" * (127 * MIB)}])
     assert (await hold(engine, proxy, [largest] * 4, begins=False)).keys() == {200, 429}
+
+
+async def test_the_largest_body_with_an_emoji(engine, proxy):
+    """Parsed, each of its characters takes four bytes."""
+    resource.prlimit(proxy.pid, resource.RLIMIT_DATA, (4 * CAP, resource.RLIM_INFINITY))
+    assert await hold(engine, proxy, [prompt(127 * MIB)] * 2, begins=False) == {200: 1, 429: 1}
 
 
 async def test_schemas_that_are_costly_to_compile(engine, proxy):
@@ -160,19 +190,31 @@ async def test_schemas_that_are_costly_to_compile(engine, proxy):
             assert b'"tool_calls"' in await response.read()
 
 
-async def test_whole_replies_with_logprobs(engine, proxy):
+def answer_with_logprobs(engine, tokens):
     top = {"token": " word", "bytes": [32, 119, 111, 114, 100], "logprob": -1.2345678806304932}
     entry = json.dumps(top | {"top_logprobs": [top] * 20}).encode()
-    logprobs = b'{"content":[%b]}' % b",".join([entry] * 32_768)
+    logprobs = b'{"content":[%b]}' % b",".join([entry] * tokens)
     message = b'{"role":"assistant","content":"Hm</think>Six"}'
-    reply = b'{"choices":[{"index":0,"message":%b,"logprobs":%b,"finish_reason":"stop"}]}' % (
-        message,
-        logprobs,
-    )
+    choice = b'{"index":0,"message":%b,"logprobs":%b,"finish_reason":"stop"}' % (message, logprobs)
+    reply = b'{"choices":[%b]}' % choice
 
     @engine.on_chat
     async def answer(asked):
         asked.reply(reply)
+
+    return logprobs
+
+
+async def test_the_largest_reply_beside_queued_prompts(engine, proxy):
+    async def ask():
+        assert 240 * MIB < len(answer_with_logprobs(engine, 142_000)) < 256 * MIB
+        assert (await proxy.chat(logprobs=True)).status == 200
+
+    assert await hold(engine, proxy, [prompt(4 * MIB)] * 63, begins=False, meanwhile=ask) == {200: 63}
+
+
+async def test_whole_replies_with_logprobs(engine, proxy):
+    logprobs = answer_with_logprobs(engine, 32_768)
 
     async def ask():
         response = await proxy.chat(logprobs=True)

@@ -1,4 +1,7 @@
-"""The proxy in its own process. For each line on stdin, it prints what it holds."""
+"""The proxy in its own process. For each line on stdin, it prints what it holds.
+
+The arguments are the engine's URL, then any faults to recover from.
+"""
 
 import asyncio
 import gc
@@ -12,9 +15,9 @@ from proxy.config import Config
 from proxy.telemetry import logs
 
 
-async def main(upstream):
+async def main(upstream, *recover):
     known = {"engine": "sglang", "profile": "kimi-k2.5", "engine_parsers": "off"}
-    config = Config(upstream=upstream, listen="127.0.0.1:0", **known)
+    config = Config(upstream=upstream, listen="127.0.0.1:0", recover=recover, **known)
     logs.configure(config)
     from proxy.server.run import running, tune_interpreter
 
@@ -31,4 +34,4 @@ async def main(upstream):
             )
 
 
-uvloop.run(main(sys.argv[1]))
+uvloop.run(main(*sys.argv[1:]))

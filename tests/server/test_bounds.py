@@ -42,6 +42,17 @@ def test_equal_schemas_are_kept_and_counted_once(monkeypatch):
     assert schemas.size == 0
 
 
+def test_the_schemas_of_an_earlier_attempt_are_shared_and_counted():
+    schemas, record = tool_schemas.ToolSchemas(), Record("chat", "/", "id")
+    attempts = [{"f": {"title": "x" * 9000}} for _ in range(3)]
+    for tools in attempts:
+        schemas.keep(record, tools, 1)
+    assert attempts[0]["f"] is attempts[1]["f"]
+    assert schemas.size > 9000
+    schemas.release(record)
+    assert schemas.size == 0
+
+
 async def test_slow_schemas_are_fitted_in_a_thread(engine, start_proxy, monkeypatch):
     monkeypatch.setattr(api_handler, "_LOOP_SECS", -1)
     tool = wire.tool("f", fitted_in_a_thread="integer")
