@@ -67,9 +67,10 @@ format: $(TOOLS) ## Format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-docs: $(TOOLS) ## Write docs/settings.md, the table of repairs and the charts' generated files from the code
+docs: $(TOOLS) ## Write docs/settings.md, the tables of repairs and profiles and the charts' generated files from the code
 	$(BIN)/python -m proxy.config.manual docs/settings.md
 	$(BIN)/python -m proxy.fixers.manual docs/fixers.md
+	$(BIN)/python -m proxy.catalog.manual docs/models.md
 	$(BIN)/python -m deploy.generate
 
 # Its data and its checker need none of its dependencies, which are every vendor's SDK.

@@ -44,6 +44,7 @@ class Family:
     # How the proxy renders the prompt for an engine that takes token ids.
     prompt: Literal["template", "kimi-k2.5", "kimi-k3", "deepseek-v3.2", "harmony"] = "template"
     tokenizer: Literal["json", "tiktoken"] = "json"  # the file to read, where a checkpoint has both
+    guided: bool = True  # its markers spell a call exactly enough to hold the model to a grammar of them
 
     @cached_property
     def addressed(self) -> AddressedChannels | None:

@@ -12,6 +12,8 @@ from proxy.catalog.detection import Patterns, Signs
 from proxy.catalog.family import Family, Span
 from proxy.formats.channels import Channels
 from proxy.formats.harmony import Harmony
+from proxy.formats.messages import Messages
+from proxy.formats.recipients import Recipients
 from proxy.formats.shape import CallShape, Spellings
 from proxy.formats.shapes.json import JsonCalls
 from proxy.formats.shapes.named_json import NamedJsonCalls
@@ -32,7 +34,12 @@ SHAPES: dict[str, type[CallShape]] = {
     "python-lines": PythonLineCalls,
     "braced": BracedCalls,
 }
-FRAMINGS: dict[str, type[Channels]] = {"harmony": Harmony, "xtml": Xtml}
+FRAMINGS: dict[str, type[Channels]] = {
+    "harmony": Harmony,
+    "xtml": Xtml,
+    "messages": Messages,
+    "recipients": Recipients,
+}
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,63}")
 _FILE_KEYS = {
@@ -57,6 +64,13 @@ class Declared:
 class _BadKey(Exception):
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(f"{key.replace('_', '-')}: {problem}")
+
+
+def kinds_of(family: Family) -> list[str]:
+    """What a file names the family's shapes; with none, the framing that reads its calls."""
+    names: dict[type, str] = {kind: name for name, kind in [*SHAPES.items(), *FRAMINGS.items()]}
+    parts = (family.calls or family.channels, family.other_calls)
+    return list(dict.fromkeys(names[type(part)] for part in parts if part))
 
 
 def read_profile(path: Path, known: Mapping[str, Family]) -> Declared:
@@ -123,19 +137,21 @@ def _read_part(
     name: str, choice: str, kinds: Mapping[str, Any], table: dict[str, Any], inherited: Any
 ) -> Any:
     """A table whose key `choice` picks a class. What it inherits counts only if that is of the same one."""
+    kind: Any
     if choice in table:
         kind = kinds[_choice(f"{name}.{choice}", table[choice], kinds)]
     elif inherited is None:
         raise _BadKey(f"{name}.{choice}", f"it is required; choose from {', '.join(kinds)}")
     else:
-        kind = type(inherited)
+        kind = inherited.__class__
     given = _read_table(table, {choice: str} | _keys(kind), f"{name}.")
     given.pop(choice, None)
     if type(inherited) is kind:
         given = {key: getattr(inherited, key) for key in _keys(kind)} | given
     for field in fields(kind):
         is_required = field.default is MISSING or field.name == "call_open"
-        is_required |= choice == "framing" and bool(field.default)
+        if choice == "framing":
+            is_required = bool(field.default)  # it has no default, or one that must not be emptied
         if is_required and given.get(field.name, field.default) in (MISSING, "", ()):
             raise _BadKey(f"{name}.{field.name}", f"this {choice} requires it")
     return kind(**given)

@@ -43,7 +43,9 @@ class Profiles:
 
     def contradicts(self, chosen: Family, found: Family) -> bool:
         """Whether a model of the family that was found would be misread as the chosen one."""
-        as_read = replace(chosen, name=found.name, prompt=found.prompt, tokenizer=found.tokenizer)
+        as_read = replace(
+            chosen, name=found.name, prompt=found.prompt, tokenizer=found.tokenizer, guided=found.guided
+        )
         if chosen is families.GENERIC or as_read == found:
             return False
         profile = self.declared.get(chosen.name)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from proxy.catalog.family import Family
-from proxy.catalog.profile_file import SHAPES
+from proxy.catalog.profile_file import kinds_of
 from proxy.catalog.profiles import Profiles, load_profiles
 from proxy.cli._derive import derived_profile
 from proxy.config import Config
@@ -13,7 +13,6 @@ from proxy.settings.schema import SettingsError
 from proxy.settings.sources import load
 
 _HEADINGS = ("PROFILE", "REASONS", "STARTS IN", "CALLS", "CALL MARKER", "SOURCE")
-_SHAPE_NAMES = {shape: name for name, shape in SHAPES.items()}
 _VARIABLE = "TOKENMEND_PROFILE_FILE"
 
 
@@ -63,7 +62,4 @@ def _reasons(family: Family) -> str:
 
 
 def _calls(family: Family) -> tuple[str, str]:
-    if family.calls is None:
-        return "harmony" if family.channels else "-", "-"
-    shapes = [_SHAPE_NAMES[type(shape)] for shape in (family.calls, family.other_calls) if shape]
-    return ", ".join(shapes), family.calls.openers[0]
+    return ", ".join(kinds_of(family)) or "-", family.calls.openers[0] if family.calls else "-"

@@ -50,7 +50,7 @@ class ChannelSplit(Fixer):
             "reasoning" if thinking else "content",
             self._engine_parsed,
             constrained=bool(turn.constraint) or turn.forces_call,
-            reads_calls=self._reads_calls and (turn.allows_calls or not turn.family.calls),
+            reads_calls=self._reads_calls and (turn.allows_calls or turn.family.addressed is not None),
             marks_preambles=config.harmony_preamble == "marked",
         )
         tape = Tape(self._context.for_parser(self._count_repair))

@@ -14,6 +14,7 @@ class Markers:
         self._whole = re.compile("|".join(map(re.escape, sorted(markers, key=len))) or "(?!)")
         self._prefixes = {marker[:size] for marker in markers for size in range(1, len(marker))}
         self.longest = max(map(len, markers), default=0)
+        self._nests = any(inner in outer[1:-1] for outer in markers for inner in markers)
 
     def find(self, text: str, at: int = 0) -> tuple[int, str]:
         """The first marker from `at` on, and where it starts.
@@ -23,12 +24,15 @@ class Markers:
         stop = self._stop.search(text, at)
         if stop is None:
             return len(text), ""
-        if whole := self._whole.search(text, stop.start()):
+        whole = self._whole.search(text, stop.start())
+        if whole and not self._nests:
             return whole.start(), whole[0]
-        for tail in self._stop.finditer(text, max(stop.start(), len(text) - self.longest)):
+        # A marker inside an unfinished one waits for that, or the answer would depend on the cut.
+        end = whole.start() if whole else len(text)
+        for tail in self._stop.finditer(text, max(stop.start(), len(text) - self.longest), end):
             if text[tail.start() :] in self._prefixes:
                 return tail.start(), ""
-        return len(text), ""
+        return end, whole[0] if whole else ""
 
     def match(self, text: str, at: int) -> str | None:
         """The marker that starts at `at`: empty if none does, and None if that takes more text to tell."""

@@ -49,11 +49,15 @@ class Calls(NamedTuple):
 
 def covers(family: Family, xgrammar: Version | None = None) -> bool:
     """Whether a grammar can hold the family's calls to their schemas, in that version of xgrammar."""
+    if not family.guided or not isinstance(family.channels, Harmony | Xtml | None):
+        return False
     if style := style_of(family.calls):
         return xgrammar is None or xgrammar >= style.since
     if family.channels:
         return isinstance(family.channels, Harmony)
-    return isinstance(family.calls, _JsonShape)
+    if isinstance(family.calls, JsonCalls):
+        return family.calls.name_key == "name" and not (family.calls.name_as_key or family.calls.id_key)
+    return isinstance(family.calls, NamedJsonCalls) and not family.calls.id_close
 
 
 def reply_format(family: Family, calls: Calls) -> Format:

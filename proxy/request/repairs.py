@@ -10,9 +10,9 @@ KINDS: dict[str, dict[str, str]] = {
     "reasoning": {
         "split": "Reasoning in the content moves to the reasoning field. A tool section ends it.",
         "misfiled": "The engine filed the answer or a call as reasoning. It moves to the content.",
-        "framing": "Harmony's messages and Kimi K3's elements go to their channels, without their markers.",
-        "malformed_header": "A malformed Harmony header is read by its known parts.",
-        "cut_header": "The output ended inside a Harmony header.",
+        "framing": "Framed messages and Kimi K3's elements go to their channels, without their markers.",
+        "malformed_header": "A message's malformed header is read by its known parts.",
+        "cut_header": "The output ended inside a message's header.",
         "unparsed_text": "Text outside any Harmony message goes out as content.",
         "label": "The engine left Gemma's `thought` line at the start of the reasoning. It is dropped.",
         "later_thought": "A thought that Gemma opens in the answer, or with a doubled token, is reasoning.",

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.catalog.families import detect
+from proxy.catalog.families import BUILT_IN, detect, identify
 
 SECTION = "<|tool_calls_section_begin|>"
 GENERATE = "{% if add_generation_prompt %}"
@@ -18,7 +18,7 @@ QWEN_XML = "<tool_call>\\n<function="
         "qwen3": "Qwen/Qwen3-8B Qwen3-0.6B qwen3_30b_a3b Hermes-3-Llama-3.1-8B",
         "qwen3-thinking": "Qwen3-235B-A22B-Thinking-2507 Qwen3-VL-8B-Thinking Qwen/QwQ-32B",
         "qwen3-instruct": "Qwen3-4B-Instruct-2507 Qwen2.5-Coder-7B-Instruct",
-        "qwen3-coder": "Qwen3-Coder-480B-A35B-Instruct Qwen3-Coder-Next",
+        "qwen3-coder": "Qwen3-Coder-480B-A35B-Instruct Qwen3-Coder-Next Qwen4-Coder Qwen4-9B-Instruct",
         "qwen3.5": "Qwen3.5-27B Qwen3.5-122B-A10B qwen3_5-4b Qwen3.6-35B-A3B",
         "qwen3.5-small": "Qwen3.5-0.8B Qwen3.5-2B",
         "deepseek-v3": "deepseek-ai/DeepSeek-V3 DeepSeek-V3-0324",
@@ -36,6 +36,19 @@ QWEN_XML = "<tool_call>\\n<function="
         "llama4": "Llama-4-Scout-17B-16E-Instruct",
         "mistral": "Mistral-Small-3.2 Mixtral-8x7B Ministral-8B Magistral-Small /Devstral-2/snapshots/1a2b",
         "gemma4": "google/gemma-4-31B-it",
+        "minimax-m3": "MiniMaxAI/MiniMax-M3",
+        "nemotron-3": "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
+        "nemotron-v2": "NVIDIA-Nemotron-Nano-9B-v2",
+        "qwen4": "Qwen4-9B",
+        "hunyuan-v3": "tencent/Hy3",
+        "hunyuan-v3-preview": "tencent/Hy3-preview",
+        "granite-4": "granite-4.0-350m",
+        "inkling": "Inkling-2-Small Inkling-3",
+        "ling-3": "Ling-3.0-flash",
+        "cohere": "c4ai-command-r7b-12-2024 c4ai-command-a-03-2025",
+        "command-r": "c4ai-command-r-plus",
+        "olmo3-think": "Olmo-3-32B-Think",
+        "phi4-mini": "Phi-4-mini-instruct llama-3-firefunction-v2",
     }.items(),
 )
 def test_by_name(profile, names):
@@ -88,7 +101,31 @@ def test_by_the_checkpoints_files(name, model_type, template, profile):
 
 @pytest.mark.parametrize(
     "name",
-    ["Kimi-VL-A3B-Thinking", "acme-7b", "Llama-2-7b", "gemma-3-4b", "GLM-4-9B", "Qwen4-9B", "MiniMax-M3"],
+    [
+        "Kimi-VL-A3B-Thinking",
+        "acme-7b",
+        "Llama-2-7b",
+        "gemma-3-4b",
+        "GLM-4-9B",
+        "qwen-4b",
+        "Starling-3",
+        "SmolLM-360M",
+        "museum-guide",
+        "Hy3D-2",
+    ],
 )
 def test_other_models_are_unknown(name):
     assert detect([name], "llama", "<think>") is None
+
+
+def test_no_two_profiles_own_a_model_type():
+    owned = [kind for each in BUILT_IN.values() if each.signs for kind in each.signs.model_types]
+    assert len(owned) == len(set(owned))
+
+
+@pytest.mark.parametrize("template", [None, SECTION, QWEN_XML, "<arg_key>", "<tool_call>", "｜DSML｜"])
+def test_the_order_of_the_profiles_plays_no_part(template):
+    backwards = dict(reversed(BUILT_IN.items()))
+    for names in (["prod"], ["qwen3", "Qwen3-Coder"], ["GLM-5.3"]):
+        for kind in (None, "deepseek_v3", "qwen3"):
+            assert identify(names, kind, template, backwards) == identify(names, kind, template)

@@ -1,12 +1,15 @@
 import re
 import textwrap
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
-from proxy.catalog.profile_file import SHAPES
+from proxy.catalog.detection import Signs
+from proxy.catalog.families import BUILT_IN, FAMILIES
+from proxy.catalog.family import Family
+from proxy.catalog.manual import with_table
+from proxy.catalog.profile_file import FRAMINGS, SHAPES
 from proxy.catalog.profiles import load_profiles
 from proxy.cli import main
 from proxy.config import Config
@@ -39,8 +42,17 @@ def test_the_manuals_examples_work(files):
 
 
 def test_the_manual_has_every_profile_and_key():
-    keys = {field.name.replace("_", "-") for shape in SHAPES.values() for field in fields(shape)}
-    assert [name for name in [*FAMILIES, *SHAPES, *keys] if f"`{name}`" not in MANUAL] == []
+    kinds = [Family, Signs, *SHAPES.values(), FRAMINGS["messages"]]
+    keys = {field.name.replace("_", "-") for kind in kinds for field in fields(kind)}
+    assert [name for name in [*SHAPES, *FRAMINGS, *keys] if f"`{name}`" not in MANUAL] == []
+    assert with_table(MANUAL) == MANUAL, "run `make docs`"
+
+
+def test_a_copy_of_a_built_in_file_is_a_users_file(files):
+    texts = [each.path.read_text().replace('\nname = "', '\nname = "my-', 1) for each in BUILT_IN.values()]
+    profiles = load_profiles(files(*texts))
+    assert {n: replace(profiles.families[f"my-{n}"], name=n) for n in FAMILIES} == FAMILIES
+    assert profiles.detect(["GLM-5.3"], None, None)[0].name == "my-glm-5.3"
 
 
 @pytest.mark.parametrize(
@@ -76,6 +88,10 @@ def test_a_file_may_extend_an_earlier_one(files):
         ('name = "a"\nthinks = 3', "thinks: '3' is not a choice"),
         ('name = "a"\nreasoning = ["<a>"]', "reasoning: write the two tags"),
         ('name = "a"\nleaks = [""]', "leaks: write a string or an array"),
+        ('name = "a"\n[detect]\nnames = "a("', "detect.names: 'a(' is not a regular expression"),
+        ('name = "a"\nefforts = { low = 1 }', "efforts.low: write a string"),
+        ('name = "a"\n[channels]\nframing = "messages"', "channels.start: this framing requires it"),
+        ('name = "a"\n[other-calls]\nshape = "python"', "other-calls: it needs [calls]"),
         ('name = "a"\ncalls = "json"', "calls: write a table"),
         ('name = "a"\n[calls]\ncall-open = "<a>"', "calls.shape: it is required"),
         ('name = "a"\n[calls]\nshape = "json"', "calls.call-open: this shape requires it"),

@@ -12,7 +12,7 @@ from proxy.wire.events import CallFragment, Finish, Reasoning, Text
 from tests.fixers import laws
 from tests.fixers.harness import cut, play
 from tests.formats.test_round_trip import TOOLS, some_call
-from tests.formats.writers import FORMATS
+from tests.formats.writers import FORMATS, reasons, rounds
 
 ROUNDS = 25
 PART = re.compile(r"<[^<>]{1,30}>|\[[A-Z_/]+\]|\w+|.", re.DOTALL)
@@ -61,14 +61,16 @@ def some_round(rng, profile, *written):
 @pytest.mark.parametrize("written", FORMATS, ids=[each[0] for each in FORMATS])
 def test_mangled_markup_keeps_the_laws(written):
     rng = random.Random(written[0])
-    for _ in range(ROUNDS):
+    for _ in range(rounds(written[0], ROUNDS)):
         case = some_round(rng, *written)
         for law in laws.ALL:
             law(rng, *case)
 
 
 @pytest.mark.parametrize(
-    "written", [each for each in FORMATS if FAMILIES[each[0]].channels], ids=lambda f: f[0]
+    "written",
+    [each for each in FORMATS if FAMILIES[each[0]].channels and reasons(each[1])],
+    ids=lambda f: f[0],
 )
 def test_a_spelled_marker_is_text_in_every_channel(written):
     profile, layout, write, stop = written

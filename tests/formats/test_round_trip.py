@@ -6,10 +6,12 @@ import random
 import pytest
 
 from proxy.catalog.families import FAMILIES
+from proxy.formats.shapes.nested import NestedCalls
 from proxy.request.turn import Turn
+from proxy.schemas.types import type_of
 from proxy.wire.events import CallArgs, Finish, Reasoning, Text
 from tests.fixers.harness import chain_for, cut, play
-from tests.formats.writers import FORMATS, PLAIN
+from tests.formats.writers import FORMATS, reasons, rounds
 
 each_format = pytest.mark.parametrize(
     ("profile", "layout", "write", "stop"), FORMATS, ids=[f[0] for f in FORMATS]
@@ -52,6 +54,12 @@ def some_call(rng):
     return [rng.choice(list(TOOLS)), {key: some_value(rng, TYPES[key]) for key in keys}]
 
 
+def schema_of(value):
+    if isinstance(value, dict):
+        return {"type": "object", "properties": {key: schema_of(each) for key, each in value.items()}}
+    return {"type": type_of(value), "prefixItems": list(map(schema_of, value if type(value) is list else []))}
+
+
 def some_prose(rng):
     return "x{}x.".format(
         "".join(rng.choices([word for word in WORDS if word != "```"], k=rng.randint(0, 8)))
@@ -65,12 +73,16 @@ def test_every_profile_is_covered():
 @each_format
 def test_a_reply_is_read_back(profile, layout, write, stop):
     rng = random.Random(profile)
-    for _ in range(25):
-        thought, answer = "" if layout == PLAIN else some_prose(rng), rng.choice(["", some_prose(rng)])
+    for _ in range(rounds(profile, 25)):
+        thought, answer = some_prose(rng) if reasons(layout) else "", rng.choice(["", some_prose(rng)])
         calls = [some_call(rng) for _ in range(rng.randint(0, 3))]
+        tools = TOOLS
+        if isinstance(FAMILIES[profile].calls, NestedCalls):  # only the schema types its inner values
+            calls = list(dict(calls).items())
+            tools, calls = TOOLS | {name: schema_of(args) for name, args in calls}, list(map(list, calls))
         text = layout.format(thought, answer, write(calls) if calls else "") + rng.choice(["", stop])
         events = cut([Text(text or stop), Finish("stop")], [rng.randint(1, 12) for _ in range(5)])
-        reply = play(Turn(FAMILIES[profile], TOOLS, thinking=True), events)
+        reply = play(Turn(FAMILIES[profile], tools, thinking=True), events)
         assert (reply.reasoning, reply.content) == (thought, answer), text
         assert [[name, json.loads(arguments)] for name, arguments in reply.calls] == calls, text
         assert reply.finish == ("tool_calls" if calls else "stop")
@@ -80,7 +92,7 @@ def test_a_reply_is_read_back(profile, layout, write, stop):
 def test_a_cut_call_is_never_made_whole(profile, layout, write, stop):
     arguments = {"s": "rm -r /tmp/x", "n": 125, "l": ["a", 1]}
     text = layout.format("Hm.", "", write([["run", arguments]]))
-    for size in range(1, len(text)):
+    for size in range(1, len(text), 4 // rounds(profile, 4)):
         reply = play(Turn(FAMILIES[profile], TOOLS, thinking=True), [Text(text[:size]), Finish("length")])
         assert reply.finish == "length"
         for _, written in reply.calls:

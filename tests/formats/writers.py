@@ -1,14 +1,9 @@
-"""What each family's model writes for a reply, spelled out here apart from the catalogue."""
+"""What each family's model writes for a reply, spelled out here or taken from its profile."""
 
-import json
+from proxy.catalog.families import FAMILIES
+from tests.formats.profile_writer import PLAIN, braced, dumps, format_of, python_calls, raw
 
-
-def dumps(value):
-    return json.dumps(value, ensure_ascii=False)
-
-
-def raw(value):
-    return value if isinstance(value, str) else dumps(value)
+GEMMA_QUOTE = '<|"|>'
 
 
 def kimi(calls):
@@ -82,8 +77,7 @@ def llama_json(calls):
 
 
 def python(calls):
-    written = (f"{name}({', '.join(f'{k}={v!r}' for k, v in args.items())})" for name, args in calls)
-    return f"[{', '.join(written)}]"
+    return f"[{', '.join(python_calls(calls))}]"
 
 
 def wrapped_python(calls):
@@ -98,16 +92,8 @@ def mistral_array(calls):
     return "[TOOL_CALLS] " + dumps([{"name": name, "arguments": args} for name, args in calls])
 
 
-def gemma_value(value):
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{gemma_value(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{','.join(map(gemma_value, value))}]"
-    return f'<|"|>{value}<|"|>' if isinstance(value, str) else dumps(value)
-
-
 def gemma(calls):
-    return "".join(f"<|tool_call>call:{name}{gemma_value(args)}<tool_call|>" for name, args in calls)
+    return "".join(f"<|tool_call>call:{name}{braced(args, GEMMA_QUOTE)}<tool_call|>" for name, args in calls)
 
 
 qwen_xml = tagged(
@@ -122,11 +108,11 @@ minimax = tagged(
 )
 fenced = deepseek("function<｜tool▁sep｜>{}\n```json\n{}\n```", "\n")
 
-PLAIN, OPENED, PREFILLED = "{1}{2}", "<think>\n{}</think>\n\n{}{}", "{}</think>{}{}"
+OPENED, PREFILLED = "<think>\n{}</think>\n\n{}{}", "{}</think>{}{}"
 QWEN_END, DEEPSEEK_END = "<|im_end|>", "<｜end▁of▁sentence｜>"
 
 # With thinking on: the profile, a format for (reasoning, answer, calls), the calls' writer, the stop token.
-FORMATS = [
+SPELLED_OUT = [
     ("kimi-k2", PLAIN, kimi, "<|im_end|>"),
     ("kimi-k2.5", PREFILLED, kimi, "<|im_end|>"),
     ("kimi-k2-thinking", "<think>" + PREFILLED, kimi, "[EOS]"),
@@ -169,3 +155,14 @@ FORMATS = [
     ("gemma4", "<|channel>thought\n{}<channel|>{}{}", gemma, "<|tool_response>"),
     ("gemma4-prefilled", "<|channel>thought\n{}<channel|>{}{}", gemma, "<turn|>"),
 ]
+_OTHERS = FAMILIES.keys() - {"generic", *(each[0] for each in SPELLED_OUT)}
+FORMATS = [*SPELLED_OUT, *((name, *format_of(FAMILIES[name])) for name in sorted(_OTHERS))]
+
+
+def rounds(profile, full):
+    """The others share their readers with the profiles that are spelled out, unless one is new."""
+    return max(1, full // 4) if profile in _OTHERS - {"minimax-m3", "muse", "inkling"} else full
+
+
+def reasons(layout):
+    return not layout.endswith(PLAIN)

@@ -12,7 +12,7 @@ from proxy.apis.routes import APIS
 from proxy.catalog.families import FAMILIES
 from proxy.relay.fast_lane import FastLane
 from proxy.wire.events import CallArgs, Reasoning, Text
-from tests.formats.writers import FORMATS, PLAIN
+from tests.formats.writers import FORMATS, reasons, rounds
 from tests.relay.test_laws import contents, cut, events, parsed_call
 from tests.support import wire
 from tests.support.offline import new_reply
@@ -113,11 +113,17 @@ def test_every_family_has_a_writer():
     assert {profile for profile, *_ in WRITERS} == set(FAMILIES)
 
 
-@pytest.mark.parametrize("api", GENERATING, ids=lambda api: api.name)
-@pytest.mark.parametrize(("profile", "layout", "write", "stop"), WRITERS, ids=[w[0] for w in WRITERS])
+@pytest.mark.parametrize(
+    ("api", "profile", "layout", "write", "stop"),
+    [
+        pytest.param(api, *written, id=f"{written[0]}-{api.name}")
+        for written in WRITERS
+        for api in GENERATING[: rounds(written[0], len(GENERATING))]
+    ],
+)
 def test_the_fast_lane_equals_the_general_path(api, profile, layout, write, stop, lane_use):
     rng = random.Random(f"{profile} {api.name}")
-    thinks = {Reasoning} if layout != PLAIN and api.repaired else set()
+    thinks = {Reasoning} if reasons(layout) and api.repaired else set()
     lanes = {"answer": {Text, *thinks}, "calls": thinks, "damaged": set()}
     if api.repaired:
         lanes["parsed"] = {Text, CallArgs, *thinks}

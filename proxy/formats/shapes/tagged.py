@@ -17,6 +17,7 @@ from proxy.formats.values import RawValue
 from proxy.schemas.types import ANYTHING, Schema
 
 _ATTRIBUTE = re.compile(r"""(?<![\w-])([\w-]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']*[^\s"'/]))""")
+_CDATA_OPEN, _CDATA_CLOSE = "<![CDATA[", "]]>"
 _TEXT = frozenset({"string"})
 _NOT_TEXT = ANYTHING.types - _TEXT
 
@@ -38,6 +39,8 @@ class TaggedCalls(CallShape):
     # The attribute that types a value, and what it says for text. Without one, the tool's schema decides.
     type_attribute: str = ""
     text_type: str = "string"
+    doubles_name: bool = False  # a tool with no namespace may be called as NAME.NAME
+    cdata: bool = False  # a value may be an XML CDATA section
 
     @cached_property
     def _tags(self) -> Markers:
@@ -62,6 +65,9 @@ class TaggedCalls(CallShape):
             raise Mismatch
         framed = place.wraps(self)
         written = self._attributes(header).get(self.name_attribute, "") if self.name_attribute else header
+        if self.doubles_name and written not in tape.context.tools:
+            half = written[: len(written) // 2]
+            written = half if written == f"{half}.{half}" else written
         name, well_formed = read_name(written, tape.context.tools, framed)
         if name is None:
             raise Mismatch
@@ -112,7 +118,7 @@ class TaggedCalls(CallShape):
                     tape.context.count("malformed_markup")
                 tape.take(marker)
                 label = f"{', ' if keys else '{'}{quoted(key)}: "
-                value = RawValue(tape, types, self._value_tags.in_value.stops, label)
+                value = RawValue(tape, types, self._value_tags.in_value.stops + "]" * self.cdata, label)
                 if not (yield from self._read_value(tape, value, ends)):
                     return
                 if value.is_open:
@@ -150,13 +156,27 @@ class TaggedCalls(CallShape):
         if self.value_padding:
             tape.take((yield from tape.ahead(markers_of(self.value_padding))))
         tape.drop()
-        if not (yield from ends.read(value)):
+        is_cdata = self.cdata and tape.take((yield from tape.ahead(markers_of(_CDATA_OPEN))))
+        if not (yield from (self._read_cdata(tape, value) if is_cdata else ends.read(value))):
             value.leave_unfinished()
             return False
         value.end()
         yield from take_gap(tape)
         tape.drop()
         return True
+
+    def _read_cdata(self, tape: Tape, value: RawValue) -> Reading[bool]:
+        """It ends where the value's closer follows its own. False if the output ends first."""
+        tape.drop()
+        value.open()
+        while tape.take((yield from tape.copy(markers_of(_CDATA_CLOSE), value.add, value.lane))):
+            yield from tape.span()
+            if closer := (yield from tape.ahead(markers_of(*self.value_close))):
+                tape.skip(closer)
+                tape.drop()
+                return True
+            tape.release(value.add)
+        return False
 
     def _attributes(self, header: str) -> dict[str, str]:
         found = {key: "".join(values) for key, *values in _ATTRIBUTE.findall(header)}

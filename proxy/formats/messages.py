@@ -1,0 +1,170 @@
+"""A reply as a row of messages, as Muse, Inkling and Solar write it. Calls are left for the call shape.
+
+    START [RECIPIENT] OPENER body END
+
+The prompt may have written the first START. A message is reasoning by its opener or by its recipient.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxy.formats.channels import Opening
+from proxy.formats.markers import Markers
+from proxy.formats.shape import Spellings
+from proxy.formats.tape import Reading, Tape
+from proxy.wire.events import Lane, Reasoning, Text
+
+_WORD = re.compile(r"[\w.:/=-]*", re.ASCII)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Messages:
+    start: str
+    text_open: Spellings
+    end: Spellings
+    reasoning_open: Spellings = ()
+    call_open: Spellings = ()  # it is the call shape's opener too, and so is passed on
+    recipient_prefix: str = ""
+    reasoning_recipients: Spellings = ()
+    text_recipients: Spellings = ()  # a message to anyone else is a call
+    call_close: Spellings = ()  # before it, an END inside a call may be data
+
+    @property
+    def closers(self) -> tuple[str, ...]:
+        return self.end
+
+    @cached_property
+    def openers(self) -> Markers:
+        return Markers((*self.text_open, *self.reasoning_open, *self.call_open))
+
+    @cached_property
+    def header_ends(self) -> Markers:
+        return Markers((*self.text_open, *self.reasoning_open, *self.call_open, self.start, *self.end))
+
+    @cached_property
+    def body_ends(self) -> Markers:
+        return Markers((self.start, *self.end))
+
+    @cached_property
+    def call_ends(self) -> Markers:
+        return Markers((self.start, *self.end, *self.call_close))
+
+    def read(self, tape: Tape, opening: Opening) -> Reading[None]:
+        return _Reader(self, tape, opening).read()
+
+
+class _Reader:
+    def __init__(self, marks: Messages, tape: Tape, opening: Opening) -> None:
+        self._marks = marks
+        self._tape = tape
+        self._opening = opening
+        self._output: type[Text] | type[Reasoning] = Reasoning if opening.channel == "reasoning" else Text
+        self._framed = False  # a marker has been read
+        self._in_message = False
+        self._in_call = False  # before the call's closer
+        self._is_prose = True  # the message is no call
+        self._used: set[type] = set()  # the outputs that have had prose
+        self._owed = ""  # goes before the message's first text
+
+    def read(self) -> Reading[None]:
+        tape, marks = self._tape, self._marks
+        yield from self._between_messages()
+        while marker := (yield from tape.copy(self._ends(), self._write, self._lane)):
+            tape.take(marker)
+            if marker == marks.start:
+                yield from self._read_header()
+            elif marker in marks.end and (yield from self._ends_message()):
+                self._drop_framing()
+                self._in_message = False
+                self._begin(Text)
+                yield from self._between_messages()
+            else:
+                self._in_call = self._in_call and marker not in marks.call_close
+                tape.release(self._write)
+
+    def _ends(self) -> Markers:
+        return self._marks.call_ends if self._in_call else self._marks.body_ends
+
+    def _ends_message(self) -> Reading[bool]:
+        """In a call, or in text with no header, an END is data unless framing or nothing follows it."""
+        if self._in_message and not self._in_call:
+            return True
+        tape = self._tape
+        return not (yield from tape.after_space()) or bool((yield from tape.ahead(self._marks.header_ends)))
+
+    def _between_messages(self) -> Reading[None]:
+        """Here a header may come without its START."""
+        tape, marks = self._tape, self._marks
+        following = yield from tape.after_space()
+        if (yield from tape.ahead(marks.body_ends)) or (self._framed and not following):
+            return
+        word = yield from tape.span(_WORD)
+        opener = yield from tape.ahead(marks.openers)
+        is_addressed = bool(marks.recipient_prefix) and word.startswith(marks.recipient_prefix)
+        if opener and (not word or is_addressed or opener in marks.call_open):
+            yield from self._open_message(word, opener)
+        elif is_addressed and self._is_cut(word):
+            self._drop_cut_header()
+        else:
+            tape.give_back(len(word))
+            tape.release(self._write)
+            yield from tape.copy_json_answer(marks.body_ends, self._write, self._lane)
+
+    def _read_header(self) -> Reading[None]:
+        """Behind a START. With no opener it is only a mention."""
+        tape, marks = self._tape, self._marks
+        header, marker = yield from tape.header(marks.header_ends)
+        word, _, rest = header.strip().partition(" ")
+        if marker and marker != marks.start and marker not in marks.end and "\n" not in header.strip():
+            if rest or not (_WORD.fullmatch(word) or word in tape.context.tools):
+                tape.context.count("malformed_header")
+            yield from self._open_message(word, marker)
+        elif not marker and tape.cut and self._is_cut(header.strip()):
+            self._drop_cut_header()
+        else:
+            tape.release(self._write)
+
+    def _is_cut(self, header: str) -> bool:
+        """Whether the output was cut inside a header that began with this text."""
+        tape = self._tape
+        is_last = tape.cut and tape.ends_within(self._marks.openers)
+        return is_last and _WORD.fullmatch(header.partition("<")[0]) is not None
+
+    def _drop_cut_header(self) -> None:
+        self._tape.take_unread()
+        self._tape.context.count("cut_header")
+        self._drop_framing()
+
+    def _open_message(self, word: str, opener: str) -> Reading[None]:
+        tape, marks = self._tape, self._marks
+        recipient = word.removeprefix(marks.recipient_prefix)
+        thinks = opener in marks.reasoning_open or recipient in marks.reasoning_recipients
+        is_to_tool = bool(recipient and marks.recipient_prefix) and recipient not in marks.text_recipients
+        tape.skip(opener)
+        self._drop_framing()
+        self._in_message = True
+        self._begin(Reasoning if thinks else Text, not thinks and (is_to_tool or opener in marks.call_open))
+        if opener in marks.call_open:
+            self._write(opener)
+        if not thinks:
+            yield from tape.copy_json_answer(marks.body_ends, self._write, self._lane)
+
+    def _drop_framing(self) -> None:
+        self._framed = True
+        self._tape.context.count("framing")
+        self._tape.drop()
+
+    def _begin(self, output: type[Text] | type[Reasoning], is_call: bool = False) -> None:
+        self._output, self._is_prose = output, not is_call
+        self._in_call = is_call and bool(self._marks.call_close)
+        self._owed = "\n" if output in self._used and not is_call else ""
+
+    def _write(self, text: str) -> None:
+        if self._is_prose:
+            self._used.add(self._output)
+        self._tape.events.append(self._output(self._owed + text))
+        self._owed = ""
+
+    def _lane(self) -> Lane | None:
+        return None if self._owed else Lane(self._output, self._marks.call_ends.stops)
