@@ -11,6 +11,8 @@ import pytest
 
 from tests.support import wire
 
+# A framework can spend minutes on its imports when the machine is busy.
+CLIENT_SECONDS = 300
 TEXT_ONLY = "Model only supports text input; received unsupported content type 'image_url'."
 
 
@@ -67,25 +69,29 @@ def node(run_client):
 
 
 @pytest.fixture
-def run_client(home):
+def run_client(home, tmp_path):
     """Runs a program to its end in the home folder, and gives what it printed."""
 
     async def run(*argv, **variables):
-        pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            *argv,
-            env={"HOME": str(home), "PATH": "/usr/bin:/bin", **variables},
-            cwd=home,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=pipe,
-            stderr=pipe,
-        )
+        # Files keep what a client printed before it ran out of time.
+        out, errors = tmp_path / "stdout", tmp_path / "stderr"
+        with out.open("wb") as stdout, errors.open("wb") as stderr:
+            process = await asyncio.create_subprocess_exec(
+                *argv,
+                env={"HOME": str(home), "PATH": "/usr/bin:/bin", **variables},
+                cwd=home,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+            )
         try:
-            out, errors = await asyncio.wait_for(process.communicate(), 90)
+            status = await asyncio.wait_for(process.wait(), CLIENT_SECONDS)
+        except TimeoutError:
+            status = f"still running after {CLIENT_SECONDS} s"
         finally:
             if process.returncode is None:
                 process.terminate()
-        assert process.returncode == 0, (out + errors).decode()
-        return out.decode()
+        assert status == 0, f"{status}\n{out.read_text()}{errors.read_text()}"
+        return out.read_text()
 
     return run

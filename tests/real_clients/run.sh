@@ -25,5 +25,6 @@ if ! cmp -s "$here/frameworks.txt" "$CLIENTS/installed.txt"; then
 fi
 cp "$here/ai_sdk.js" "$CLIENTS/" # Node looks for packages beside the script
 
-exec "$here/../isolated.sh" \
-  env -i CLIENTS="$CLIENTS" NODE="$(node -p process.execPath)" "$(command -v pytest)" -v "$here" "$@"
+# The timeout is above CLIENT_SECONDS in conftest.py, which shows a stuck client's output.
+exec "$here/../isolated.sh" env -i CLIENTS="$CLIENTS" NODE="$(node -p process.execPath)" \
+  "$(command -v pytest)" -v --timeout 360 "$here" "$@"

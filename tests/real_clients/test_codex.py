@@ -7,6 +7,7 @@ from tests.support.wire import kimi_call
 CONFIG = """
 model = "{model}"
 model_provider = "tokenmend"
+model_context_window = 262144
 web_search = "disabled"
 check_for_update_on_startup = false
 
