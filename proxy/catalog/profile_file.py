@@ -143,11 +143,12 @@ def _read_part(
     elif inherited is None:
         raise _BadKey(f"{name}.{choice}", f"it is required; choose from {', '.join(kinds)}")
     else:
-        kind = inherited.__class__
-    given = _read_table(table, {choice: str} | _keys(kind), f"{name}.")
+        kind = type(inherited)
+    keys = _keys(kind)
+    given = _read_table(table, {choice: str} | keys, f"{name}.")
     given.pop(choice, None)
     if type(inherited) is kind:
-        given = {key: getattr(inherited, key) for key in _keys(kind)} | given
+        given = {key: getattr(inherited, key) for key in keys} | given
     for field in fields(kind):
         is_required = field.default is MISSING or field.name == "call_open"
         if choice == "framing":

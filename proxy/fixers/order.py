@@ -24,6 +24,7 @@ from proxy.fixers.leaks import Leaks
 from proxy.fixers.markup import MarkupCalls
 from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
 from proxy.fixers.stop_strings import StopStrings
+from proxy.fixers.unasked_reasoning import UnaskedReasoning
 from proxy.fixers.written_text import WrittenText
 from proxy.formats.channels import Channels
 from proxy.formats.parser import Markup
@@ -67,6 +68,7 @@ def table(disabled: tuple[str, ...]) -> Table:
         ),
         Row("reasoning", _may_think_again, LaterThoughts),
         Row("leaks", lambda turn: turn.family.leaks or turn.family.reasoning, lambda c: Leaks(c, reasoning)),
+        Row("reasoning", _was_told_not_to_think, UnaskedReasoning),
         Row(None, lambda turn: turn.marks_spelled_brackets, SpelledBrackets),
         Row("calls", lambda turn: turn.forces_call, ForcedCalls),
         Row("json_answer", lambda turn: turn.constraint == "json", JsonAnswer),
@@ -105,6 +107,10 @@ def build(rows: tuple[Row, ...], context: Context) -> list[Fixer]:
 def _may_call_in_reasoning(turn: Turn) -> bool:
     markup = turn.family.markup if turn.allows_calls and turn.family.reasoning else None
     return markup is not None and bool(markup.ordinary_openers.stops)
+
+
+def _was_told_not_to_think(turn: Turn) -> bool:
+    return turn.thinking is False and turn.thinking_off and not turn.reasoning_inline
 
 
 def _may_think_again(turn: Turn) -> bool:

@@ -121,6 +121,13 @@ def test_an_opener_that_no_call_follows_ends_nothing(profile, mention):
         assert (reply.reasoning, reply.content, reply.calls) == (reasoning, "No.", [])
 
 
+def test_with_thinking_off_a_block_that_is_the_whole_reply_is_the_answer():
+    off = {"chat_template_kwargs": {"thinking": False}}
+    alone, followed = (reply_to(off, "kimi-k2.5", f"<think>Six.</think>{rest}") for rest in ("\n", "\nYes."))
+    assert (alone.reasoning, alone.content) == ("", "Six.\n")
+    assert (followed.reasoning, followed.content) == ("Six.", "\nYes.")
+
+
 def test_a_call_without_its_section_still_ends_the_reasoning():
     call = '<｜DSML｜invoke name="read">\n</｜DSML｜invoke>'
     reply = reply_to({"tools": [tool()]}, "deepseek-v4", f"Hm.{call}")
