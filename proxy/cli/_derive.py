@@ -28,7 +28,9 @@ def derived_profile(folder: Path, name: str | None) -> str:
         faults = "; ".join(lesson.faults)
         raise SettingsError(f"--derive: no profile reads back the chat template in {folder}: {faults}")
     proof = "It reads back the calls that the template prints" if lesson.shows_calls else "It prints no call"
-    return f"# Derived from a chat template. {proof}.\n{_toml({'name': name, **lesson.profile})}"
+    return (
+        f"# Derived from a chat template. {proof}.\n{_toml({'version': 1, 'name': name, **lesson.profile})}"
+    )
 
 
 def _learn(folder: Path) -> Lesson:
