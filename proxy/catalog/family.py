@@ -18,6 +18,24 @@ class Span(NamedTuple):
 
 THINK_TAGS = Span("<think>", "</think>")
 
+# What a template may refuse, drop or misprint. docs/rewrites.md says what is done about each.
+HISTORY_SHAPES = (
+    "system",
+    "late-system",
+    "no-user",
+    "assistant-first",
+    "repeated-role",
+    "calls",
+    "results",
+    "lone-result",
+    "split-results",
+    "user-after-result",
+    "list-content",
+    "list-result",
+    "undescribed-tool",
+    "null-required",
+)
+
 
 @dataclass(frozen=True)
 class Family:
@@ -33,6 +51,8 @@ class Family:
     switch: str = "thinking"
     lacks_switch: str = ""  # a pattern for the names of its models that refuse that field
     efforts: Mapping[str, str] = field(default_factory=dict, hash=False)  # a refused effort, and the nearest
+    efforts_for: str = ""  # a pattern for the names of the models that refuse them, if not all do
+    mishandles: tuple[str, ...] = field(default=(), compare=False)  # from HISTORY_SHAPES
 
     channels: Channels | None = None  # frames the whole reply
     calls: CallShape | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from proxy.catalog.detection import Patterns, Signs
-from proxy.catalog.family import Family, Span
+from proxy.catalog.family import HISTORY_SHAPES, Family, Span
 from proxy.formats.channels import Channels
 from proxy.formats.harmony import Harmony
 from proxy.formats.messages import Messages
@@ -124,6 +124,9 @@ def _read_family(given: dict[str, Any], base: Family) -> Family:
     if family.other_calls and not family.calls:
         raise _BadKey("other_calls", "it needs [calls]")
     _pattern("lacks_switch", family.lacks_switch)
+    _pattern("efforts_for", family.efforts_for)
+    for shape in family.mishandles:
+        _choice("mishandles", shape, HISTORY_SHAPES)
     return family
 
 

@@ -100,7 +100,9 @@ def _by_lesson(config: Config, guess: Choice, lesson: Lesson, job: Job) -> Choic
     faults = "; ".join(lesson.faults)
     if lesson.profile is None:
         warning = f"No profile reads back {source} ({faults}), {_UNPARSED}"
-        return Choice(GENERIC, f"no profile reads back {source}: {faults}", (warning,))
+        learned = {"extends": GENERIC.name, **lesson.history} if lesson.history else None
+        family = load_profiles(config.profile_file).learned(learned) if learned else GENERIC
+        return Choice(family, f"no profile reads back {source}: {faults}", (warning,), learned)
     family = load_profiles(config.profile_file).learned(lesson.profile)
     if family.name == job.detected:
         proof = "it reads back" if lesson.shows_calls else "output starts as in"

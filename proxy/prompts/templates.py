@@ -45,6 +45,9 @@ class ChatTemplate:
         }
         self._takes_argument_text = self._prefers_argument_text(source)
 
+    def takes_parts(self, role: str) -> bool:
+        return role in self._roles_with_parts
+
     def render(self, conversation: Conversation, variables: JsonObject) -> str:
         messages = [self._fit(message) for message in conversation.messages]
         if conversation.continues:

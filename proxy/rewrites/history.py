@@ -12,6 +12,7 @@ from proxy.wire.fields import optional, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
 _HASH_DIGITS = 12
+INSTRUCTION_ROLES = ("system", "developer")
 
 # For each id, the calls of the latest turn that used it, last first. Results take them in order.
 _Awaited = dict[str | None, list[JsonObject]]
@@ -28,11 +29,16 @@ class History:
     part_lists: list[list[Any]] = field(default_factory=list)  # each content that is an array
     declared_tools: list[tuple[str, list[Any]]] = field(default_factory=list)  # a message's own, by path
     other_forms: bool = False  # it has legacy function messages or custom calls
+    with_empty_calls: list[JsonObject] = field(default_factory=list)
+    has_late_system: bool = False  # a system or developer message that is not the first
+    has_unnamed_results: bool = False  # without a call's id
+    has_stray_results: bool = False  # not in the run of results behind a call, or one too many there
 
 
 def read_history(messages: list[Any]) -> History:
     history = History()
     awaited: _Awaited = {}
+    room = 0  # for results, behind the latest calls
     for index, message in enumerate(messages):
         if type(message) is not dict:
             raise wrong_type(f"messages[{index}]", dict)
@@ -48,12 +54,23 @@ def read_history(messages: list[Any]) -> History:
                 raise wrong_type(f"messages[{index}].tool_call_id", str)
             if calls := awaited.get(call_id):
                 history.results.append((message, calls.pop() if len(calls) > 1 else calls[0]))
-        elif role == "assistant":
+            elif not call_id:
+                history.has_unnamed_results = True
+            if room:
+                room -= 1
+            else:
+                history.has_stray_results = True
+            continue
+        room = 0
+        if role == "assistant":
             if "reasoning_content" in message or "reasoning" in message:
                 history.with_reasoning.append(message)
             if (calls := message.get("tool_calls")) is not None:
                 _read_calls(calls, index, history, awaited)
-                if content is None and calls:
+                room = len(calls)
+                if not room:
+                    history.with_empty_calls.append(message)
+                elif content is None:
                     history.without_content.append(message)
             elif message.get("function_call"):
                 history.other_forms = True
@@ -63,6 +80,8 @@ def read_history(messages: list[Any]) -> History:
             raise wrong_type(f"messages[{index}].role", str)
         elif "tools" in message and (tools := optional(message, "tools", list, f"messages[{index}].")):
             history.declared_tools.append((f"messages[{index}].tools", tools))
+        elif index and role in INSTRUCTION_ROLES:
+            history.has_late_system = True
     return history
 
 

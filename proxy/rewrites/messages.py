@@ -7,13 +7,13 @@ from typing import Any
 import orjson
 
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.history import INSTRUCTION_ROLES
 from proxy.wire import jsonio
 from proxy.wire.fields import assign
 from proxy.wire.jsonio import JsonObject
 
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _RAW_ARGUMENTS_KEY = "raw_arguments"
-_INSTRUCTION_ROLES = ("system", "developer")
 
 
 def call_ids(draft: Draft) -> bool:
@@ -122,19 +122,19 @@ def system_messages(draft: Draft) -> bool:
     messages = draft.body["messages"]
     count = 0
     for message in messages:
-        if message["role"] not in _INSTRUCTION_ROLES or message.get("tools"):
+        if message["role"] not in INSTRUCTION_ROLES or message.get("tools"):
             break
         count += 1
     if count == 0:
         return False
     if count == 1:
         return assign(messages[0], "role", "system")
-    content = _join_contents([message["content"] for message in messages[:count] if message.get("content")])
+    content = join_contents([message["content"] for message in messages[:count] if message.get("content")])
     messages[:count] = [messages[0] | {"role": "system", "content": content}]
     return True
 
 
-def _join_contents(contents: list[Any]) -> str | list[Any]:
+def join_contents(contents: list[Any]) -> str | list[Any]:
     if all(isinstance(content, str) for content in contents):
         return "\n\n".join(contents)
     parts: list[Any] = []

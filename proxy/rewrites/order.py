@@ -1,6 +1,17 @@
 """Every rewrite, by the name that --disable-rewrite takes, in the order in which they run."""
 
-from proxy.rewrites import constraints, decoding, ids, messages, nvext, prefill, strict, thinking, tools
+from proxy.rewrites import (
+    constraints,
+    decoding,
+    fitting,
+    ids,
+    messages,
+    nvext,
+    prefill,
+    strict,
+    thinking,
+    tools,
+)
 from proxy.rewrites.answer_schema import answer_schema
 from proxy.rewrites.draft import Rewrite
 from proxy.rewrites.guided_calls import guided_calls
@@ -13,13 +24,26 @@ from proxy.rewrites.stop_strings import stop_strings
 _FOR_THE_MODEL: dict[str, Rewrite] = {
     "tool_forms": lambda draft: draft.reply_forms is not None,  # made before the tools could be read
     "media": media,
+    "empty_tools": tools.empty_tools,
+    "tool_descriptions": tools.tool_descriptions,
+    "empty_calls": fitting.empty_calls,
+    "empty_reply": fitting.empty_reply,
+    "result_ids": fitting.result_ids,
     "call_ids": messages.call_ids,
     "tool_names": messages.tool_names,
     "call_arguments": messages.call_arguments,
     "null_content": messages.null_content,
     "preambles": messages.preambles,
     "image_urls": messages.image_urls,
+    "text_parts": fitting.text_parts,
     "system_messages": messages.system_messages,
+    "late_system": fitting.late_system,
+    "split_results": fitting.split_results,
+    "past_calls": fitting.past_calls,
+    "lone_results": fitting.lone_results,
+    "user_after_result": fitting.user_after_result,
+    "first_user": fitting.first_user,
+    "repeated_roles": fitting.repeated_roles,
     "thinking": thinking.thinking,
     "answer_schema": answer_schema,
     "eos_ids": decoding.eos_ids,

@@ -1,5 +1,6 @@
 """The many ways to ask for reasoning, and the two switches that templates read."""
 
+import re
 from typing import Any
 
 from proxy.catalog.detection import matching
@@ -148,9 +149,12 @@ def reasoning_effort(draft: Draft) -> bool:
     asked = draft.body.get("reasoning_effort")
     if asked is None:
         return False
-    for_model = draft.target.family.efforts.get(asked, asked)
+    family = draft.target.family
+    applies = not family.efforts_for or re.search(family.efforts_for, (draft.target.model or "").lower())
+    refused = family.efforts if applies else {}
+    for_model = refused.get(asked, asked)
     effort = draft.target.dialect.efforts.get(for_model, for_model)
-    if effort is None or _lacks_switch(draft):
+    if effort is None or (effort != for_model and effort in refused) or _lacks_switch(draft):
         return remove(draft.body, "reasoning_effort")
     return assign(draft.body, "reasoning_effort", effort)
 

@@ -5,7 +5,7 @@ from typing import Any
 from proxy.request.turn import Turn
 from proxy.rewrites.draft import Draft
 from proxy.wire.errors import ApiError, bad_field
-from proxy.wire.fields import assign, optional, required, wrong_type
+from proxy.wire.fields import assign, optional, remove, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
 _SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
@@ -53,6 +53,29 @@ def read_tool_choice(body: JsonObject, turn: Turn) -> None:
         raise bad_field("tool_choice", 'cannot be "required" without `tools`')
     else:
         turn.tool_choice = choice
+
+
+def empty_tools(draft: Draft) -> bool:
+    """vLLM refuses an empty list, and it and TensorRT-LLM refuse a choice among no tools."""
+    body, dialect = draft.body, draft.target.dialect
+    if draft.turn.tools or body.get("tools"):
+        return False
+    changed = body.get("tools") == [] and remove(body, "tools")
+    is_refused = dialect.tools_need_parser or dialect.accepted is not None
+    if (changed or is_refused) and body.get("tool_choice") in ("auto", "none"):
+        return remove(body, "tool_choice")
+    return changed
+
+
+def tool_descriptions(draft: Draft) -> bool:
+    """A tool without a description gets an empty one, for a template that demands a string."""
+    if "undescribed-tool" not in draft.target.family.mishandles:
+        return False
+    changed = False
+    for tool in draft.body.get("tools") or ():
+        if (function := tool.get("function")) and function.get("description") is None:
+            function["description"], changed = "", True
+    return changed
 
 
 def tool_choice(draft: Draft) -> bool:

@@ -1,10 +1,12 @@
 """The first profile that reads back what the template prints: the detected one, a derived one, any other."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from proxy.catalog.family import Family
 from proxy.catalog.profiles import load_profiles
 from proxy.prompts.learning.calls import call_tables
+from proxy.prompts.learning.histories import history_keys
 from proxy.prompts.learning.job import Job, Lesson
 from proxy.prompts.learning.outputs import Outputs
 from proxy.prompts.learning.probes import ANSWER, Probes
@@ -20,7 +22,12 @@ _DERIVED = "a derived profile"
 
 def learn(render: Render, job: Job) -> Lesson:
     """Raises UnusableTemplate."""
-    return _Learner(Probes(render), job).choose()
+    lesson = _Learner(Probes(render), job).choose()
+    family = load_profiles(()).learned(lesson.profile or {})
+    keys = history_keys(render, family, lesson.shows_calls)
+    if lesson.profile is None:
+        return replace(lesson, history=keys)
+    return replace(lesson, profile=lesson.profile | keys)
 
 
 class _Learner:

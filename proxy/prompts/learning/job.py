@@ -21,6 +21,7 @@ class Lesson:
     profile: JsonObject | None  # with a profile file's keys, but no name; None if nothing reads back
     faults: list[str] = field(default_factory=list)  # why each profile that was tried first failed
     shows_calls: bool = False  # the template prints calls, so the profile was proved on them
+    history: JsonObject = field(default_factory=dict)  # with no profile, the keys that fit histories
 
 
 class UnusableTemplate(Exception):

@@ -28,6 +28,10 @@ class LocalRender:
         except (RecursionError, SyntaxError):  # Jinja compiles to Python, which limits nesting
             raise UnusableTemplate("the chat template is nested too deeply") from None
 
+    def takes_parts(self, role: str) -> bool:
+        """Whether content that is a list comes out as its text."""
+        return all(template.takes_parts(role) for template in self._templates.values())
+
     def __call__(
         self, messages: list[JsonObject], tools: list[JsonObject], options: JsonObject
     ) -> str | Refused:

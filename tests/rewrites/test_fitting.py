@@ -1,0 +1,129 @@
+"""Histories fitted to what was learned from a template, with the template as the judge."""
+
+import json
+import random
+from dataclasses import replace
+
+import pytest
+
+from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import load_profiles
+from proxy.formats.writing import PastCall, can_write, write_calls
+from proxy.library import repair
+from proxy.prompts.learning.choice import learn
+from proxy.prompts.learning.job import Job
+from proxy.prompts.learning.local import LocalRender
+from tests.rewrites.builders import USER, assistant, call, history, result, sent, tool
+
+CALLS = """{% for c in m.tool_calls or [] %}<tool_call>
+{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}
+</tool_call>{% endfor %}"""
+BEFORE = "(messages[loop.index0 - 1] if loop.index0 else {})"
+LATE = "m.role == 'system' and not loop.first"
+STRAY = f"m.role == 'tool' and {BEFORE}.role != 'tool' and not {BEFORE}.tool_calls"
+OUT_OF_TURN = (
+    f"(m.role == 'user' and {BEFORE}.role in ['user', 'tool'])"
+    f" or (m.role == 'assistant' and {BEFORE}.role not in ['user', 'tool', 'assistant'])"
+)
+
+
+def template(refuses="false", skips="false", calls=CALLS):
+    return (
+        "{% for m in messages %}{% if " + refuses + " %}{{ raise_exception('no') }}{% endif %}"
+        "{% if not (" + skips + ") %}<|im_start|>{{ m.role }}\n{{ m.content }}" + calls + "<|im_end|>\n"
+        "{% endif %}{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+
+
+TEMPLATES = {
+    "takes all": template(),
+    "no late system": template(refuses=LATE),
+    "drops system": template(skips="m.role == 'system'"),
+    "needs a user": template(refuses="'user' not in messages | map(attribute='role')"),
+    "strict results": template(refuses=STRAY),
+    "alternates": template(refuses=f"({LATE}) or ({STRAY}) or {OUT_OF_TURN}"),
+    "drops calls": template(calls=""),
+    "drops calls and results": template(refuses=OUT_OF_TURN, skips="m.role == 'tool'", calls=""),
+}
+
+
+def learned(source):
+    render = LocalRender({"default": source}, {})
+    lesson = learn(render, Job({"default": source}, detected="qwen3-instruct"))
+    return render, load_profiles(()).learned(lesson.profile)
+
+
+def requests(rng):
+    """The history at each point where a client asks for a reply, and the texts in it."""
+    messages, texts = [], []
+
+    def text():
+        texts.append(f"w{len(texts)}w")
+        return texts[-1]
+
+    def aside():
+        return {"role": rng.choice(["user", "user", "system"]), "content": text()}
+
+    if rng.random() < 0.5:
+        messages.append({"role": "system", "content": text()})
+    if rng.random() < 0.7:
+        messages.append({"role": "user", "content": text()})
+    for turn in range(4):
+        ids = [f"c{turn}{each}" for each in range(rng.randrange(3))]
+        calls = [call(each, arguments=json.dumps({"path": text()})) for each in ids]
+        messages.append(assistant(*calls, content=text()))
+        following = [result(each) | {"content": text()} for each in ids]
+        for _ in range(rng.randrange(not ids, 3)):
+            following.insert(rng.randint(0, len(following)), aside())
+        if rng.random() < 0.2:
+            following.append(result("gone") | {"content": text()})
+        messages += following
+        yield list(messages), list(texts)
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_every_text_is_printed_once_and_the_prefix_stays(name):
+    render, family = learned(TEMPLATES[name])
+    for seed in range(25):
+        earlier = []
+        for messages, texts in requests(random.Random(seed)):
+            fitted = history(messages, family=family)
+            prompt = render(fitted, [], {})
+            assert isinstance(prompt, str), (seed, fitted)
+            assert [prompt.count(text) for text in texts] == [1] * len(texts), (seed, prompt)
+            assert fitted[: len(earlier)] == earlier, seed
+            earlier = fitted
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_plain_history_is_not_fitted(family):
+    messages = [{"role": "system", "content": "Be brief."}, USER, assistant(call("a")), result("a")]
+    plain = replace(FAMILIES[family], mishandles=())
+    assert history(messages, family=family) == history(messages, family=plain)
+
+
+def test_a_template_that_takes_every_order_changes_none():
+    messages = [result("gone"), assistant(call("a")), USER, USER, {"role": "system", "content": "Hm."}]
+    assert history(messages, family=learned(template())[1]) == messages
+
+
+def test_refused_efforts_are_learned():
+    refuses = "reasoning_effort is defined and reasoning_effort not in ['low', 'medium', 'xhigh']"
+    family = learned(template(refuses=refuses))[1]
+    for asked, taken in {"minimal": "low", "medium": "medium", "high": "xhigh", "max": "xhigh"}.items():
+        assert sent({"reasoning_effort": asked}, "vllm", family)["reasoning_effort"] == taken
+    assert "reasoning_effort" not in sent({"reasoning_effort": "high"}, "trtllm", family)
+
+
+@pytest.mark.parametrize("family", [name for name, each in FAMILIES.items() if can_write(each.calls)])
+def test_written_calls_are_read_back(family):
+    arguments = {"path": 'a "b" <i> ü\n c', "code": "015", "size": 3, "deep": {"on": [True, None, "x"]}}
+    kinds = {"path": "string", "code": "string", "size": "integer", "deep": "object"}
+    tools = [tool(properties={key: {"type": kind} for key, kind in kinds.items()}), tool("stop")]
+    calls = [PastCall("read", arguments, 0), PastCall("stop", {}, 1)]
+    quiet = replace(FAMILIES[family], prefilled=False)
+    read = repair(write_calls(quiet.calls, calls), quiet, tools)
+    assert [(each.name, json.loads(each.arguments)) for each in read.tool_calls] == [
+        (each.name, each.arguments) for each in calls
+    ]
+    assert not read.content.strip()
