@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from proxy.formats.shape import CallShape, Spellings
 from proxy.formats.shapes.json import JsonCalls
 from proxy.formats.shapes.named_json import NamedJsonCalls
+from proxy.formats.shapes.nested import NestedCalls
 from proxy.formats.shapes.python import BracedCalls, PythonCalls, PythonLineCalls
 from proxy.formats.shapes.tagged import TaggedCalls
 
@@ -18,14 +19,8 @@ class PastCall(NamedTuple):
     number: int  # of the calls before it in the conversation
 
 
-def can_write(shape: CallShape | None) -> bool:
-    return isinstance(
-        shape, JsonCalls | NamedJsonCalls | TaggedCalls | BracedCalls | PythonCalls | PythonLineCalls
-    )
-
-
 def write_calls(shape: CallShape, calls: Sequence[PastCall]) -> str:
-    """One turn's calls, in a shape that `can_write` takes."""
+    """One turn's calls, which the shape's reader reads back."""
     bodies = [_body(shape, call) for call in calls]
     if isinstance(shape, JsonCalls):
         bodies = [f"[{', '.join(bodies)}]"] if shape.listed else bodies
@@ -64,6 +59,8 @@ def _body(shape: CallShape, call: PastCall) -> str:
         return (
             _tag_text(shape, shape.name_attribute, name) + shape.name_close + shape.value_padding + parameters
         )
+    if isinstance(shape, NestedCalls):
+        return f'name="{name}">{_elements(shape, arguments)}'
     if isinstance(shape, BracedCalls):
         return shape.name_prefix + name + _braced(arguments, shape.quote)
     return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
@@ -90,6 +87,14 @@ def _type_name(shape: TaggedCalls, value: Any) -> str:
         return "false"
     names = {bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
     return names.get(type(value), "null")
+
+
+def _elements(shape: NestedCalls, value: Any) -> str:
+    if not isinstance(value, dict | list):
+        return value if isinstance(value, str) else _json(value)
+    members = value.items() if isinstance(value, dict) else [(shape.item, each) for each in value]
+    tag = shape.tag_prefix
+    return "".join(f"{tag}<{key}>{_elements(shape, each)}{tag}</{key}>" for key, each in members)
 
 
 def _braced(value: Any, quote: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proxy.formats.writing import PastCall, can_write, write_calls
+from proxy.formats.writing import PastCall, write_calls
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.history import INSTRUCTION_ROLES
 from proxy.rewrites.messages import join_contents
@@ -24,11 +24,14 @@ def empty_calls(draft: Draft) -> bool:
 def empty_reply(draft: Draft) -> bool:
     """Servers take a last assistant message for a prefill, and refuse an empty one."""
     messages = draft.body["messages"]
-    if len(messages) < 2 or messages[-1]["role"] != "assistant" or any(map(messages[-1].get, _SAID)):
+    end = len(messages)
+    while end > 1 and messages[end - 1]["role"] == "assistant" and not any(map(messages[end - 1].get, _SAID)):
+        end -= 1
+    if end == len(messages):
         return False
     if draft.body.get("continue_final_message") or draft.body.get("add_generation_prompt") is False:
         return False
-    return _replace(draft, messages[:-1])
+    return _replace(draft, messages[:end])
 
 
 def result_ids(draft: Draft) -> bool:
@@ -107,7 +110,7 @@ def split_results(draft: Draft) -> bool:
 def past_calls(draft: Draft) -> bool:
     """Calls that the template would not print become text, or the model would make them again."""
     shape = draft.target.family.calls
-    if "calls" not in draft.target.family.mishandles or shape is None or not can_write(shape):
+    if "calls" not in draft.target.family.mishandles or shape is None:
         return False
     number = 0
     for message in draft.body["messages"]:

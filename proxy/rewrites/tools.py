@@ -56,13 +56,12 @@ def read_tool_choice(body: JsonObject, turn: Turn) -> None:
 
 
 def empty_tools(draft: Draft) -> bool:
-    """vLLM refuses an empty list, and it and TensorRT-LLM refuse a choice among no tools."""
+    """vLLM refuses an empty list, and a choice among no tools. `strict_fields` sees to TensorRT-LLM."""
     body, dialect = draft.body, draft.target.dialect
-    if draft.turn.tools or body.get("tools"):
+    if draft.turn.tools or body.get("tools") or dialect.accepted:
         return False
     changed = body.get("tools") == [] and remove(body, "tools")
-    is_refused = dialect.tools_need_parser or dialect.accepted is not None
-    if (changed or is_refused) and body.get("tool_choice") in ("auto", "none"):
+    if (changed or dialect.tools_need_parser) and body.get("tool_choice") in ("auto", "none"):
         return remove(body, "tool_choice")
     return changed
 

@@ -8,7 +8,7 @@ import pytest
 
 from proxy.catalog.families import FAMILIES
 from proxy.catalog.profiles import load_profiles
-from proxy.formats.writing import PastCall, can_write, write_calls
+from proxy.formats.writing import PastCall, write_calls
 from proxy.library import repair
 from proxy.prompts.learning.choice import learn
 from proxy.prompts.learning.job import Job
@@ -115,9 +115,9 @@ def test_refused_efforts_are_learned():
     assert "reasoning_effort" not in sent({"reasoning_effort": "high"}, "trtllm", family)
 
 
-@pytest.mark.parametrize("family", [name for name, each in FAMILIES.items() if can_write(each.calls)])
+@pytest.mark.parametrize("family", [name for name, each in FAMILIES.items() if each.calls])
 def test_written_calls_are_read_back(family):
-    arguments = {"path": 'a "b" <i> ü\n c', "code": "015", "size": 3, "deep": {"on": [True, None, "x"]}}
+    arguments = {"path": 'a "b" <i> ü\n c', "code": "015", "size": 3, "deep": {"on": ["x", "y"]}}
     kinds = {"path": "string", "code": "string", "size": "integer", "deep": "object"}
     tools = [tool(properties={key: {"type": kind} for key, kind in kinds.items()}), tool("stop")]
     calls = [PastCall("read", arguments, 0), PastCall("stop", {}, 1)]

@@ -73,8 +73,8 @@ def test_arguments_become_the_text_of_an_object(arguments, expected):
 
 
 def test_null_content_is_filled_only_beside_calls():
-    messages = history([assistant(call("a"), content=None), {"role": "assistant", "content": None}])
-    assert [message["content"] for message in messages] == ["", None]
+    messages = history([assistant(call("a"), content=None), {"role": "assistant", "content": None}, USER])
+    assert [message["content"] for message in messages[:2]] == ["", None]
 
 
 def test_leading_instructions_become_one_system_message():

@@ -68,7 +68,8 @@ class _Histories:
         if not takes_system:
             yield "system"
         if self._prints(ASKED, _ANSWERED, _AGAIN):
-            if not self._prints(ASKED, _ANSWERED, _SYSTEM, _AGAIN):
+            before_question = self._prints(ASKED, _ANSWERED, _SYSTEM, _AGAIN)
+            if not (before_question and self._prints(ASKED, _SYSTEM, _ANSWERED, _AGAIN)):
                 yield "late-system"
             if not self._prints(ASKED, _AGAIN):
                 yield "repeated-role"
