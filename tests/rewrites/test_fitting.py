@@ -95,7 +95,9 @@ def test_every_text_is_printed_once_and_the_prefix_stays(name):
             earlier = fitted
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "family", [name for name, each in FAMILIES.items() if "calls" not in each.mishandles]
+)
 def test_a_plain_history_is_not_fitted(family):
     messages = [{"role": "system", "content": "Be brief."}, USER, assistant(call("a")), result("a")]
     plain = replace(FAMILIES[family], mishandles=())
@@ -127,3 +129,9 @@ def test_written_calls_are_read_back(family):
         (each.name, each.arguments) for each in calls
     ]
     assert not read.content.strip()
+
+
+def test_smollm3_gets_its_past_calls_as_text_with_no_template():
+    messages = history([USER, assistant(call("a"), content="On it."), result("a")], family="smollm3")
+    written = 'On it.\n<tool_call>\n{"name": "read", "arguments": {}}\n</tool_call>'
+    assert messages[1:] == [{"role": "assistant", "content": written}, result("a")]
