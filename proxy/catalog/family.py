@@ -51,8 +51,6 @@ class Family:
     switch: str = "thinking"
     lacks_switch: str = ""  # a pattern for the names of its models that refuse that field
     efforts: Mapping[str, str] = field(default_factory=dict, hash=False)  # a refused effort, and the nearest
-    efforts_for: str = ""  # a pattern for the names of the models that refuse them, if not all do
-    mishandles: tuple[str, ...] = field(default=(), compare=False)  # from HISTORY_SHAPES
 
     channels: Channels | None = None  # frames the whole reply
     calls: CallShape | None = None
@@ -65,6 +63,9 @@ class Family:
     prompt: Literal["template", "kimi-k2.5", "kimi-k3", "deepseek-v3.2", "harmony"] = "template"
     tokenizer: Literal["json", "tiktoken"] = "json"  # the file to read, where a checkpoint has both
     guided: bool = True  # its markers spell a call exactly enough to hold the model to a grammar of them
+    mishandles: tuple[str, ...] = field(default=(), compare=False)  # from HISTORY_SHAPES
+    # By a pattern for the names of its models that refuse them. It counts only if `efforts` is empty.
+    model_efforts: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def addressed(self) -> AddressedChannels | None:

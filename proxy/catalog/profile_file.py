@@ -124,7 +124,8 @@ def _read_family(given: dict[str, Any], base: Family) -> Family:
     if family.other_calls and not family.calls:
         raise _BadKey("other_calls", "it needs [calls]")
     _pattern("lacks_switch", family.lacks_switch)
-    _pattern("efforts_for", family.efforts_for)
+    for pattern in family.model_efforts:
+        _pattern("model_efforts", pattern)
     for shape in family.mishandles:
         _choice("mishandles", shape, HISTORY_SHAPES)
     return family

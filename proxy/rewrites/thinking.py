@@ -150,8 +150,9 @@ def reasoning_effort(draft: Draft) -> bool:
     if asked is None:
         return False
     family = draft.target.family
-    applies = not family.efforts_for or re.search(family.efforts_for, (draft.target.model or "").lower())
-    refused = family.efforts if applies else {}
+    model = (draft.target.model or "").lower()
+    by_name = (efforts for pattern, efforts in family.model_efforts.items() if re.search(pattern, model))
+    refused = family.efforts or next(by_name, {})
     for_model = refused.get(asked, asked)
     effort = draft.target.dialect.efforts.get(for_model, for_model)
     if effort is None or (effort != for_model and effort in refused) or _lacks_switch(draft):

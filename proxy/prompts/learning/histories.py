@@ -36,9 +36,7 @@ def history_keys(render: Render, family: Family, shows_calls: bool) -> JsonObjec
     if found != set(family.mishandles):
         keys["mishandles"] = [shape for shape in HISTORY_SHAPES if shape in found]
     if efforts := _refused_efforts(render):
-        keys["efforts"] = efforts if family.efforts_for else {**family.efforts, **efforts}
-        if family.efforts_for:
-            keys["efforts-for"] = ""
+        keys["efforts"] = {**family.efforts, **efforts}
     return keys
 
 
