@@ -42,7 +42,8 @@ class ReplyReader:
         """The rest of the client's bytes. Raises ApiError when a held body is an error or unreadable."""
         if self.held is None or error:
             return self._reply.close(error)
-        body = b"".join(self.held)
+        body, doc = b"".join(self.held), self._doc
+        self.held, self._doc = [], None  # a slow client keeps this reader alive
         if self._status != 200:
             raise engine_errors.from_body(self._status, body)
-        return self._reply.whole_as_stream(body) if self._stream else self._reply.whole(body, self._doc)
+        return self._reply.whole_as_stream(body) if self._stream else self._reply.whole(body, doc)

@@ -7,6 +7,7 @@ from aiohttp import HttpVersion11, web
 
 from proxy.capture.trace import Transcript
 from proxy.engines.transport import Headers
+from proxy.wire.large_json import LARGE_BYTES
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _NO_BODY = (204, 304)
@@ -83,7 +84,10 @@ class ResponseWriter:
         if self._chunked:
             data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + (b"0\r\n\r\n" if last else b"")
         head, self._head = self._head, b""
-        self._socket.write(head + data)
+        if len(data) > LARGE_BYTES:  # joining would copy it
+            self._socket.writelines((head, data))
+        else:
+            self._socket.write(head + data)
 
     def write(self, data: bytes) -> None:
         """A quicker `send`, for data that is not empty and not the first or the last."""

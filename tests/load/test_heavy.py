@@ -1,6 +1,7 @@
 """The heaviest loads that the default limits accept, with the proxy's memory capped at the chart's limit.
 
-The cap is RLIMIT_DATA, which needs no privilege. It also counts memory that is only reserved.
+Like a cgroup's, the cap is on resident memory, and passing it kills the proxy. An rlimit would also count
+what is only reserved, and orjson reserves up to 16 times the size of a long string that it writes.
 Each load prints its peak and the longest wait for /livez; only memory is asserted.
 """
 
@@ -9,14 +10,15 @@ import contextlib
 import itertools
 import json
 import re
-import resource
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from pathlib import Path
 
 import aiohttp
+import psutil
 import pytest
 
 from tests import command
@@ -32,6 +34,14 @@ FAULTS = ("invalid_call", "empty_turn", "loop")
 pytestmark = pytest.mark.timeout(600)
 
 
+def kill_beyond_cap(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        watched = psutil.Process(process.pid)
+        while watched.memory_info().rss < CAP:
+            time.sleep(0.02)
+        process.kill()
+
+
 @pytest.fixture(params=[(), FAULTS], ids=["defaults", "recover"])
 def recover(request):
     return request.param
@@ -44,7 +54,7 @@ async def proxy(engine, recover):
     process = subprocess.Popen(  # noqa: ASYNC220
         [sys.executable, "-m", "tests.load.watched", engine.url, *recover], cwd=command.ROOT, **pipes
     )
-    resource.prlimit(process.pid, resource.RLIMIT_DATA, (CAP, resource.RLIM_INFINITY))
+    threading.Thread(target=kill_beyond_cap, args=[process], daemon=True).start()
     url = (await asyncio.to_thread(process.stdout.readline)).decode().strip()
     waits = [0.0]
 
@@ -59,7 +69,6 @@ async def proxy(engine, recover):
         try:
             async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
                 proxy = Proxy(url, http)
-                proxy.pid = process.pid
                 timing = asyncio.create_task(time_liveness(proxy))
                 yield proxy
                 assert not timing.done()
@@ -135,10 +144,12 @@ async def hold(engine, proxy, bodies, path=CHAT, begins=True, fails_first=False,
 
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/responses"])
-async def test_streams_with_the_same_tools(engine, proxy, path):
+async def test_streams_with_the_same_tools(engine, proxy, path, recover):
     flat = [{"type": "function", **each} for each in functions(500)]
     body = with_tools(functions(500)) if path == CHAT else encoded(messages=None, input="Hi", tools=flat)
-    assert await hold(engine, proxy, [body] * 600, path) == {200: 600}
+    # Under --recover, a Responses stream keeps both its body and the tools that its reply repeats.
+    streams = 450 if recover and path != CHAT else 600
+    assert await hold(engine, proxy, [body] * streams, path) == {200: streams}
 
 
 async def test_streams_with_tools_of_their_own(engine, proxy):
@@ -167,15 +178,12 @@ async def test_second_attempts_with_the_same_tools(engine, proxy):
 async def test_the_largest_bodies(engine, proxy):
     tiny_values = encoded(extra=0).replace(b": 0", b":[%b{}]" % (b"{}," * (40 * MIB)))
     assert await hold(engine, proxy, [tiny_values], begins=False) == {413: 1}
-    # For one huge string orjson reserves many times what it touches. A cgroup would not count that.
-    resource.prlimit(proxy.pid, resource.RLIMIT_DATA, (4 * CAP, resource.RLIM_INFINITY))
     largest = encoded(request_id="r", messages=[{"role": "user", "content": "x" * (127 * MIB)}])
     assert (await hold(engine, proxy, [largest] * 4, begins=False)).keys() == {200, 429}
 
 
 async def test_the_largest_body_with_an_emoji(engine, proxy):
     """Parsed, each of its characters takes four bytes."""
-    resource.prlimit(proxy.pid, resource.RLIMIT_DATA, (4 * CAP, resource.RLIM_INFINITY))
     assert await hold(engine, proxy, [prompt(127 * MIB)] * 2, begins=False) == {200: 1, 429: 1}
 
 
