@@ -13,7 +13,7 @@ from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.stop_strings import StopStrings
 from proxy.request.options import Options
 from proxy.request.turn import Turn
-from proxy.wire import engine_errors, frames, jsonio, sse
+from proxy.wire import engine_errors, frames, jsonio, large_json, sse
 from proxy.wire.events import Event, Finish
 from proxy.wire.frames import Part
 from proxy.wire.jsonio import JsonObject
@@ -132,8 +132,10 @@ def _mark(choice: JsonObject, matched: str) -> JsonObject:
 
 
 def _chunk(data: bytes | None) -> JsonObject | None:
+    if not data:
+        return None
     try:
-        doc = jsonio.loads(data) if data else None
+        doc = large_json.loads_reply(data) if len(data) > large_json.LARGE_BYTES else jsonio.loads(data)
     except ValueError:
         return None
     return doc if type(doc) is dict and not engine_errors.is_error(doc) else None

@@ -1,9 +1,11 @@
 """Reads the response to a request whose stop strings the proxy applies."""
 
+from contextlib import suppress
+
 from proxy.relay.early_stop import EarlyStop
 from proxy.relay.reader import ReplyReader
 from proxy.relay.reply import Reply, is_complete
-from proxy.wire import engine_errors, sse
+from proxy.wire import engine_errors, large_json, sse
 from proxy.wire.assembly import Assembly
 from proxy.wire.errors import ApiError
 
@@ -16,13 +18,14 @@ def open_reader(reply: Reply, stream: bool) -> ReplyReader:
 class StoppingReader(ReplyReader):
     """The engine may have been asked for a stream although the client was not."""
 
-    __slots__ = ("_assembly", "_splitter", "_stopper")
+    __slots__ = ("_assembly", "_has_body", "_splitter", "_stopper")
 
     def __init__(self, reply: Reply, stream: bool, stopper: EarlyStop) -> None:
         super().__init__(reply, stream)
         self._stopper = stopper
         self._splitter = sse.Splitter()
         self._assembly: Assembly | None = None
+        self._has_body = False
 
     @property
     def has_enough(self) -> bool:
@@ -44,18 +47,29 @@ class StoppingReader(ReplyReader):
         return self._pass_on(self._splitter.feed(data))
 
     def parse_ahead(self) -> None:
-        """Nothing can be parsed ahead, since `end` changes the body."""
+        if not (self._overflowed or self._splitter.partial):
+            with suppress(ApiError):  # `end` reports it
+                self._complete_body()
 
     def end(self, error: ApiError | None = None) -> bytes:
         if self._overflowed:
             return super().end(engine_errors.broken_reply("has an event that is too large"))
         last = self._splitter.flush()
         out = self._pass_on([last + b"\n\n"]) if is_complete(last) else b""
-        if self._assembly and not error:
-            self.held = [self._assembly.body(self._stopper.expected_choices)]
-        elif self.held:
-            self.held = [self._stopper.whole(b"".join(self.held))]
+        if not (error or self._has_body):
+            self._complete_body()
         return out + super().end(error)
+
+    def _complete_body(self) -> None:
+        if self._assembly:
+            self.held = [self._assembly.body(self._stopper.expected_choices)]
+            self._assembly = None
+        elif self.held:
+            self.held = [b"".join(self.held)]  # frees the pieces
+            self.held = [self._stopper.whole(self.held[0])]
+        self._has_body = True
+        if self.held and len(self.held[0]) > large_json.LARGE_BYTES:
+            super().parse_ahead()  # which leaves the logprobs as bytes
 
     def _pass_on(self, events: list[bytes]) -> bytes:
         data = b"".join(map(self._stopper.event, events))

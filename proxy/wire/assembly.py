@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import orjson
+
 from proxy.wire import engine_errors, frames, jsonio, sse
 from proxy.wire.jsonio import JsonObject
 
@@ -45,9 +47,18 @@ class Assembly:
                 if (text := part.message.pop(key, None)) and type(text) is str:
                     self._texts.setdefault((part.index, key), []).append(text)
             part.choice.pop("delta", None)
+            _pack_entries(part.choice.get("logprobs"))
             _merge(choice, {**part.choice, "message": part.message})
         doc.pop("choices", None)
         _merge(self._doc, doc)
+
+
+def _pack_entries(logprobs: object) -> None:
+    """Each token's entry is kept as bytes, since parsed it takes several times the memory."""
+    for entries in logprobs.values() if type(logprobs) is dict else ():
+        if type(entries) is list:
+            # Copied, because orjson's bytes have room to spare.
+            entries[:] = [orjson.Fragment(bytes(memoryview(jsonio.dumps(each)))) for each in entries]
 
 
 def _merge(whole: JsonObject, more: JsonObject) -> None:

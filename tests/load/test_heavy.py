@@ -30,6 +30,8 @@ MIB = 1 << 20
 CAP, WITH_ROOM_TO_SPARE = 2048 * MIB, 1400 * MIB
 CHAT = "/v1/chat/completions"
 FAULTS = ("invalid_call", "empty_turn", "loop")
+TOP = {"token": " word", "bytes": [32, 119, 111, 114, 100], "logprob": -1.2345678806304932}
+TOKEN = TOP | {"top_logprobs": [TOP] * 20}
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -199,8 +201,7 @@ async def test_schemas_that_are_costly_to_compile(engine, proxy):
 
 
 def answer_with_logprobs(engine, tokens):
-    top = {"token": " word", "bytes": [32, 119, 111, 114, 100], "logprob": -1.2345678806304932}
-    entry = json.dumps(top | {"top_logprobs": [top] * 20}).encode()
+    entry = json.dumps(TOKEN).encode()
     logprobs = b'{"content":[%b]}' % b",".join([entry] * tokens)
     message = b'{"role":"assistant","content":"Hm</think>Six"}'
     choice = b'{"index":0,"message":%b,"logprobs":%b,"finish_reason":"stop"}' % (message, logprobs)
@@ -219,6 +220,18 @@ async def test_the_largest_reply_beside_queued_prompts(engine, proxy):
         assert (await proxy.chat(logprobs=True)).status == 200
 
     assert await hold(engine, proxy, [prompt(4 * MIB)] * 63, begins=False, meanwhile=ask) == {200: 63}
+
+
+@pytest.mark.parametrize("engine_streams", [False, True])
+async def test_the_largest_reply_with_stop_strings(engine, proxy, engine_streams):
+    if engine_streams:
+        choice = {"index": 0, "delta": {"content": "word "}, "logprobs": {"content": [TOKEN] * 20}}
+        engine.streams([wire.event({"choices": [choice]})] * 7000 + wire.stream("</think>Six"))
+    else:
+        answer_with_logprobs(engine, 140_000)
+    response = await proxy.chat(logprobs=True, stop="x")
+    assert b'"content":"Si"' in response.data
+    assert response.data.count(b"top_logprobs") == 140_000
 
 
 async def test_whole_replies_with_logprobs(engine, proxy):

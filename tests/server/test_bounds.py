@@ -132,3 +132,19 @@ async def test_waiting_requests_share_one_discovery(engine, start_proxy):
     proxy = await start_proxy(profile="auto")
     assert {each.status for each in await asyncio.gather(*(proxy.chat() for _ in range(8)))} == {503}
     assert len(engine.asked) < 4
+
+
+@pytest.mark.parametrize("shape", ["whole", "stream", "stream_stopped_early"])
+async def test_a_large_reply_with_stop_strings_keeps_its_logprobs(engine, start_proxy, shape):
+    logprobs = {"content": [{"token": "]" * 1000}] * 750}
+    if shape == "whole":
+        reply = wire.completion("Hm</think>Six")
+        reply["choices"][0]["logprobs"] = {"content": logprobs["content"] * 2}
+        engine.routes["/v1/chat/completions"] = reply
+    else:
+        piece = wire.event({"choices": [{"index": 0, "delta": {"content": "Hm"}, "logprobs": logprobs}]})
+        engine.streams([piece, piece, *wire.stream("</think>Si" if shape == "stream" else "</think>Six")])
+    response = await (await start_proxy(profile="kimi-k2.5")).chat(stop="x", logprobs=True)
+    (choice,) = json.loads(response.data)["choices"]
+    assert choice["message"]["content"] == "Si"
+    assert choice["logprobs"] == {"content": logprobs["content"] * 2}
