@@ -32,7 +32,8 @@ def _event(finish: str | None = None, **fields: str) -> bytes:
 
 
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-_END = _event("stop") + _chunk(b"data: [DONE]\n\n") + _chunk(b"")
+_DONE = _chunk(b"data: [DONE]\n\n") + _chunk(b"")
+_END = _event("stop") + _DONE
 _STEPS = {name: [*(_event(content=token) for token in tokens), _END] for name, tokens in SCRIPTS.items()}
 
 
@@ -41,6 +42,22 @@ class Engine:
         self.step_secs = STEP_SECS
         self.sent_at: dict[int, list[float]] = defaultdict(list)  # each stream's tokens
         self.streams: dict[asyncio.Transport, tuple[Iterator[bytes], list[float]]] = {}
+        self.last_request = b""  # the body
+        self._reply: list[bytes] = []
+
+    def answer_with(self, events: list[bytes]) -> None:
+        """Sets the reply to requests that name no script. With no events, it is the short script."""
+        self._reply = [_chunk(event) for event in events]
+        if events:
+            self._reply[-1] += _DONE
+
+    def answer(self, socket: asyncio.Transport) -> None:
+        if not self._reply:
+            self.play(socket, "short", 0)
+            return
+        steps = iter(self._reply)
+        socket.write(_HEAD + next(steps))
+        self.streams[socket] = steps, []
 
     async def start(self) -> str:
         loop = asyncio.get_running_loop()
@@ -65,7 +82,7 @@ class Engine:
             for socket, (steps, sent_at) in list(self.streams.items()):
                 socket.write(step := next(steps))
                 sent_at.append(time.monotonic())
-                if step is _END:
+                if step.endswith(_DONE):
                     del self.streams[socket]
 
 
@@ -74,6 +91,7 @@ class _Connection(asyncio.Protocol):
         self._engine = engine
         self._parser = httptools.HttpRequestParser(self)
         self._play: re.Match[bytes] | None = None
+        self._body: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
@@ -86,11 +104,16 @@ class _Connection(asyncio.Protocol):
 
     def on_body(self, data: bytes) -> None:
         self._play = self._play or _PLAY.search(data)
+        self._body.append(data)
 
     def on_message_complete(self) -> None:
         play, self._play = self._play, None
+        body, self._body = b"".join(self._body), []
         if play:
             self._engine.play(self._socket, play[1].decode(), int(play[2]))
+        elif b'"stream"' in body:
+            self._engine.last_request = body
+            self._engine.answer(self._socket)
         else:
             head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
             self._socket.write(head % len(_ABOUT) + _ABOUT)

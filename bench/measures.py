@@ -16,21 +16,14 @@ _ARRIVAL_SECS = 1.0  # over which the streams of the latency suite start
 
 
 async def cost(peer: Peer, engine: Engine) -> Figures:
-    figures = {
-        "CPU per event, clean (µs)": await per_event(peer, "clean"),
-        "CPU per event, raw (µs)": await per_event(peer, "raw"),
+    return {
+        "`clean`, per event (µs)": await per_event(peer, "clean"),
+        "`raw`, per event (µs)": await per_event(peer, "raw"),
         "Memory after 256 streams (MB)": peer.memory_mb(),
-        "CPU per small request (µs)": await _per_request(peer, turns=0, clients=8, each=200),
-        "CPU per 400 kB request (µs)": await _per_request(peer, turns=100, clients=4, each=25),
+        "Small request (µs)": await _per_request(peer, turns=0, clients=8, each=200),
+        "400 kB request (µs)": await _per_request(peer, turns=100, clients=4, each=25),
         "Start to ready (s)": peer.start_secs,
     }
-    if peer.name == "tokenmend":
-        for api in ("messages", "responses"):
-            figures[f"CPU per event, raw, as {api.title()} (µs)"] = await per_event(peer, "raw", api=api)
-    engine.step_secs = 0
-    figures["Peak events per second per core"] = 1e6 / await per_event(peer, "long", streams=64)
-    engine.step_secs = STEP_SECS
-    return figures
 
 
 async def latency(peer: Peer, engine: Engine) -> Figures:
@@ -40,11 +33,14 @@ async def latency(peer: Peer, engine: Engine) -> Figures:
 
 async def scale(peer: Peer, engine: Engine) -> Figures:
     """At 1.0, ten times the work costs ten times as much."""
+    engine.step_secs = 0
+    figures = {"Peak events per second per core": 1e6 / await per_event(peer, "long", streams=64)}
+    engine.step_secs = STEP_SECS
     if peer.name != "tokenmend":
-        return {}
+        return figures
     usual = await per_event(peer, "raw")
     engine.step_secs = 10 * STEP_SECS  # the same events per second
-    figures = {"Cost per event at 10x the streams": await per_event(peer, "raw", 10 * STREAMS) / usual}
+    figures["Cost per event at 10x the streams"] = await per_event(peer, "raw", 10 * STREAMS) / usual
     engine.step_secs = 0
     usual = await per_event(peer, "argument", streams=16)
     figures["Cost per event at 10x the argument"] = await per_event(peer, "argument_x10", streams=16) / usual
@@ -61,14 +57,14 @@ async def scale(peer: Peer, engine: Engine) -> Figures:
 async def over_grpc(peer: Peer) -> Figures:
     """Here smg detokenizes and parses too. More streams would outrun the Python engine."""
     return {
-        "CPU per event, raw, over gRPC (µs)": await per_event(peer, "raw", streams=64),
+        "`raw` over gRPC, per event (µs)": await per_event(peer, "raw", streams=64),
         "Memory over gRPC, with a tiny tokenizer (MB)": peer.memory_mb(),
     }
 
 
-async def per_event(peer: Peer, script: str, streams: int = STREAMS, api: str = "chat") -> float:
-    asking = [Client().ask(peer.port, request(script, number, api)) for number in range(streams)]
-    micros, clients = await _cpu_micros(peer, asking)
+async def per_event(peer: Peer, script: str, streams: int = STREAMS) -> float:
+    asking = [Client().ask(peer.port, request(script, number)) for number in range(streams)]
+    micros, clients = await cpu_micros(peer, asking)
     repairs = peer.name == "tokenmend" and "</think>" in SCRIPTS[script]
     if repairs and any(b"<|tool_call" in each.reply or b'"write"' not in each.reply for each in clients):
         raise RuntimeError("a stream was not repaired, so its cost does not count")
@@ -77,11 +73,11 @@ async def per_event(peer: Peer, script: str, streams: int = STREAMS, api: str = 
 
 async def _per_request(peer: Peer, turns: int, clients: int, each: int) -> float:
     data = request("short", turns=turns)
-    micros, _ = await _cpu_micros(peer, [Client().ask(peer.port, data, each) for _ in range(clients)])
+    micros, _ = await cpu_micros(peer, [Client().ask(peer.port, data, each) for _ in range(clients)])
     return micros / clients / each
 
 
-async def _cpu_micros(peer: Peer, asking: Iterable[Awaitable[Client]]) -> tuple[float, list[Client]]:
+async def cpu_micros(peer: Peer, asking: Iterable[Awaitable[Client]]) -> tuple[float, list[Client]]:
     before = peer.cpu_secs()
     clients = await asyncio.gather(*asking)
     return (peer.cpu_secs() - before) * 1e6, clients

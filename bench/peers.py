@@ -16,6 +16,17 @@ import psutil
 _START_SECS = 90
 
 
+@dataclass(frozen=True)
+class Setup:
+    """How tokenmend is started. Every other setting has its default."""
+
+    engine: str = "sglang"
+    profile: str = "kimi-k2.5"
+    parsers: str = "off"
+    debug: bool = False
+    recover: bool = False
+
+
 @dataclass
 class Peer:
     name: str
@@ -33,10 +44,14 @@ class Peer:
 
 
 @contextmanager
-def started(name: str, upstream: str, folder: Path) -> Iterator[Peer]:
+def started(name: str, upstream: str, folder: Path, setup: Setup) -> Iterator[Peer]:
     """Over gRPC, `folder` holds the model's files."""
-    port, log = _free_port(), folder / f"{name}.log"
-    argv = {"tokenmend": _tokenmend, "smg": _smg, "nginx": _nginx}[name](port, upstream, folder)
+    port = _free_port()
+    log = folder / f"{name}-{port}.log"
+    if name == "tokenmend":
+        argv = _tokenmend(port, upstream, folder, setup)
+    else:
+        argv = {"smg": _smg, "nginx": _nginx}[name](port, upstream, folder)
     if not shutil.which(argv[0]):
         raise SystemExit(f"{name} is not installed: install it, or leave it out of --peers")
     ready = f"http://127.0.0.1:{port}/{'readiness' if name == 'smg' else 'health'}"
@@ -52,8 +67,13 @@ def started(name: str, upstream: str, folder: Path) -> Iterator[Peer]:
             process.kill()
 
 
-def _tokenmend(port: int, upstream: str, folder: Path) -> list[str]:
-    flags = f"--listen {port} --upstream {upstream} --engine sglang --profile kimi-k2.5 --engine-parsers off"
+def _tokenmend(port: int, upstream: str, folder: Path, setup: Setup) -> list[str]:
+    flags = f"--listen {port} --upstream {upstream} --engine {setup.engine} --profile {setup.profile}"
+    flags += f" --engine-parsers {setup.parsers}"
+    if setup.debug:
+        flags += f" --debug-port {_free_port()}"
+    if setup.recover:
+        flags += " --recover invalid_call,empty_turn,loop"
     model = ["--model-dir", str(folder)] if upstream.startswith("grpc") else []
     return [sys.executable, "-m", "proxy", "serve", *flags.split(), *model]
 

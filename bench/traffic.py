@@ -4,13 +4,15 @@ import json
 from itertools import cycle, islice
 from typing import Any
 
+Json = dict[str, Any]
+
 MODEL = "moonshotai/Kimi-K2.5"
 STEP_SECS = 0.025  # between two tokens of a stream
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
 
 _PROSE = [" The", " test", " fails", " because", " the", " 缓存", " is", " stale", ",", " so", ".\n"]
 _CODE = ["if", " size", " <", " limit", ":\\n", "   ", " return", " None", "\\n", "\\n"]
-_SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 _TOOL_OUTPUT = "a line of some source file\n" * 145
 
 
@@ -39,26 +41,36 @@ SCRIPTS = {
 }
 
 
-def request(script: str, number: int = 0, api: str = "chat", turns: int = 0) -> bytes:
+def request(script: str, number: int = 0, turns: int = 0) -> bytes:
     """The prompt names the script and the stream, for the engine. A turn of history is 4 kB."""
     messages: list[dict[str, Any]] = [{"role": "user", "content": f"play:{script}:{number}"}]
     for turn in range(turns):
         call = {"id": f"call_{turn}", "type": "function", "function": {"name": "write", "arguments": "{}"}}
         messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": f"call_{turn}", "content": _TOOL_OUTPUT})
-    function = {"name": "write", "parameters": _SCHEMA}
-    body: dict[str, Any] = {
-        "model": MODEL,
-        "stream": True,
-        "input" if api == "responses" else "messages": messages,
-    }
-    if "</think>" not in SCRIPTS[script]:
-        body["chat_template_kwargs"] = {"thinking": False}
-    elif api == "messages":
-        body["tools"] = [{"name": "write", "input_schema": _SCHEMA}]
-        body |= {"max_tokens": 4096, "thinking": {"type": "enabled", "budget_tokens": 1024}}
+    body: Json = {"model": MODEL, "stream": True, "messages": messages}
+    if "</think>" in SCRIPTS[script]:
+        body["tools"] = [tool("chat", "write", SCHEMA)]
     else:
-        body["tools"] = [{"type": "function", **(function if api == "responses" else {"function": function})}]
-    data = json.dumps(body).encode()
+        body["chat_template_kwargs"] = {"thinking": False}
+    return post("chat", json.dumps(body))
+
+
+def compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def tool(api: str, name: str, schema: Json, description: str = "", strict: bool = False) -> Json:
+    named: Json = {"name": name, "description": description}
+    if strict:
+        named["strict"] = True
+    if api == "messages":
+        return named | {"input_schema": schema}
+    named["parameters"] = schema
+    return {"type": "function", "function": named} if api == "chat" else {"type": "function", **named}
+
+
+def post(api: str, body: str) -> bytes:
+    data = body.encode()
     head = f"POST {PATHS[api]} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
     return f"{head}content-length: {len(data)}\r\n\r\n".encode() + data
