@@ -67,7 +67,7 @@ format: $(TOOLS) ## Format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-docs: $(TOOLS) ## Write docs/settings.md, the tables of repairs and profiles and the charts' generated files from the code
+docs: $(TOOLS) ## Write the docs' and the charts' generated parts from the code (helm)
 	$(BIN)/python -m proxy.config.manual docs/settings.md
 	$(BIN)/python -m proxy.fixers.manual docs/fixers.md
 	$(BIN)/python -m proxy.catalog.manual docs/models.md
@@ -79,14 +79,17 @@ $(BFCL): | $(BIN)/pip
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tokenmend needs Python 3.11 or later: make PYTHON=python3.11 ...")'
-	$(PYTHON) -m venv .venv
+	@echo 'Making .venv.'
+	@$(PYTHON) -m venv .venv
 
 $(RUNTIME): setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@echo 'Installing tokenmend in .venv. This can take a minute or two.'
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
 # xgrammar's dependencies include torch, which the tests do not need.
 $(TOOLS): setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps xgrammar==0.2.9
+	@echo 'Installing tokenmend and the development tools in .venv. This can take a few minutes.'
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps xgrammar==0.2.9
 	@touch $@ $(RUNTIME)

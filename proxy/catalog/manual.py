@@ -5,11 +5,10 @@ from pathlib import Path
 
 from proxy.catalog.families import BUILT_IN
 from proxy.catalog.family import Family
-from proxy.catalog.profile_file import kinds_of
+from proxy.catalog.profile_file import kinds_of, when_it_reasons
 
 _START = "<!-- `make docs` writes this table from proxy/catalog/built_in/. -->\n"
 _END = "<!-- End of the written table. -->\n"
-_WHEN = {"always": "always", "unless_off": "unless off", "if_on": "if on"}
 
 
 def with_table(page: str) -> str:
@@ -23,9 +22,10 @@ def with_table(page: str) -> str:
 
 
 def _reasoning(family: Family) -> str:
-    if family.reasoning is None:
-        return "a message" if family.reasons(None) else "-"
-    notes = [_code(family.reasoning.open), _WHEN[family.thinks], *["prefilled"] * family.prefilled]
+    if (when := when_it_reasons(family)) is None:
+        return "-"
+    form = _code(family.reasoning.open) if family.reasoning else "in a message of its own"
+    notes = [form, when, *["prefilled"] * family.prefilled]
     if family.prefilled_after_results is not None:
         notes.append(("prefilled" if family.prefilled_after_results else "but not") + " after a tool result")
     return ", ".join(notes)

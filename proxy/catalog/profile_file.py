@@ -73,6 +73,13 @@ def kinds_of(family: Family) -> list[str]:
     return list(dict.fromkeys(names[type(part)] for part in parts if part))
 
 
+def when_it_reasons(family: Family) -> str | None:
+    """In the words of `tokenmend profiles` and the docs. None if it has no way to."""
+    if family.reasoning is None and not family.reasons(None):
+        return None
+    return family.thinks.replace("_", " ")
+
+
 def read_profile(path: Path, known: Mapping[str, Family]) -> Declared:
     """Raises SettingsError, which names the line or the key."""
     return declared_in(path, read_toml(path), known)

@@ -2,6 +2,8 @@
 
 import argparse
 import asyncio
+import shlex
+import sys
 
 from proxy.capture.columns import Columns
 from proxy.config import Config
@@ -26,5 +28,12 @@ def run(arguments: argparse.Namespace) -> int:
     logs.configure(CONFIG)
     from proxy.debug.demo import play, render
 
-    print(render(asyncio.run(play(CONFIG)), Columns.for_stdout()))
+    print(render(asyncio.run(play(CONFIG)), Columns.for_stdout(), _command()))
     return 0
+
+
+def _command() -> str:
+    """How this program was started. After `make demo`, `tokenmend` is not on the path."""
+    return shlex.join(
+        [sys.executable, "-m", "proxy"] if sys.argv[0].endswith("__main__.py") else sys.argv[:1]
+    )

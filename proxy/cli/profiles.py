@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from proxy.catalog.family import Family
-from proxy.catalog.profile_file import kinds_of
+from proxy.catalog.profile_file import kinds_of, when_it_reasons
 from proxy.catalog.profiles import Profiles, load_profiles
 from proxy.cli._derive import derived_profile
 from proxy.config import Config
@@ -50,15 +50,9 @@ def _table(profiles: Profiles) -> str:
     for name, family in profiles.families.items():
         source = str(profiles.declared[name].path) if name in profiles.declared else "built in"
         start = "reasoning" if family.starts_in_reasoning(None) else "content"
-        rows.append((name, _reasons(family), start, *_calls(family), source))
+        rows.append((name, when_it_reasons(family) or "-", start, *_calls(family), source))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _reasons(family: Family) -> str:
-    if not family.reasons(True):
-        return "-"
-    return {"always": "always", "unless_off": "unless off", "if_on": "if on"}[family.thinks]
 
 
 def _calls(family: Family) -> tuple[str, str]:

@@ -41,6 +41,12 @@ take dashes or underscores, and there are no tables. A relative path starts at t
 A running proxy [reloads](operations.md#reloading) the file, apart from the settings that need a restart.
 """
 
+# These have too many choices for a row, and a page of their own.
+_LISTED_ELSEWHERE = {
+    "profile": "[Models](models.md#built-in-profiles) lists the names.",
+    "disable_rewrite": "A list of the names in [Rewrites](rewrites.md).",
+}
+
 
 def render() -> str:
     sections = [
@@ -54,7 +60,9 @@ def _row(setting: Setting) -> str:
     usage = f"{setting.flag} {'NAME' if setting.choices else setting.placeholder}".strip()
     default = f"`{setting.shown_default}`" if setting.shown_default else ""
     meaning = setting.about.help
-    if choices := setting.choices or known_names().get(setting.name):
+    if setting.name in _LISTED_ELSEWHERE:
+        meaning += f" {_LISTED_ELSEWHERE[setting.name]}"
+    elif choices := setting.choices or known_names().get(setting.name):
         meaning += f" {'A list' if setting.is_list else 'One'} of {', '.join(f'`{c}`' for c in choices)}."
     elif setting.is_list:
         meaning += " A list."

@@ -15,7 +15,6 @@ _INTRODUCTION = (
     "The engine here is scripted: it runs no model, and streams fixed, broken replies in Kimi K2.5's format."
     " The proxy is the real one. Each request goes to the engine twice: directly, then through the proxy."
 )
-_NEXT_STEP = "In front of a real engine: tokenmend serve --upstream http://127.0.0.1:30000"
 
 
 async def play(config: Config) -> list[tuple[Scene, Answer, Answer]]:
@@ -30,13 +29,15 @@ async def play(config: Config) -> list[tuple[Scene, Answer, Answer]]:
         ]
 
 
-def render(played: list[tuple[Scene, Answer, Answer]], columns: Columns) -> str:
+def render(played: list[tuple[Scene, Answer, Answer]], columns: Columns, command: str = "tokenmend") -> str:
     blocks = [f"{columns.paint(BOLD, 'tokenmend demo')}\n{columns.fill(_INTRODUCTION)}"]
     for number, (scene, broken, repaired) in enumerate(played, 1):
         title = columns.paint(BOLD, columns.fill(f"{number}. {scene.title}"))
         table = columns.compare(("SCRIPTED ENGINE", "THROUGH TOKENMEND"), broken, repaired)
         blocks.append(f"{title}\n{table}")
-    return "\n\n".join([*blocks, columns.fill(_NEXT_STEP)])
+    # Never wrapped, so that it can be pasted.
+    serve = f"{command} serve --upstream http://127.0.0.1:30000"
+    return "\n\n".join([*blocks, f"In front of a real engine:\n  {serve}"])
 
 
 async def _ask(client: aiohttp.ClientSession, base_url: str, scene: Scene) -> Answer:

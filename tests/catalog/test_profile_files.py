@@ -48,6 +48,14 @@ def test_the_manual_has_every_profile_and_key():
     assert with_table(MANUAL) == MANUAL, "run `make docs`"
 
 
+def test_the_manual_and_the_command_agree_on_reasoning(capsys):
+    assert main(["profiles"]) == 0
+    for line in capsys.readouterr().out.splitlines()[1:]:
+        name, when = re.split(r"  +", line)[:2]
+        cell = re.search(rf"^\| `{re.escape(name)}` \| .*? \| (.*?) \| ", MANUAL, re.MULTILINE)[1]
+        assert when in cell.split(", "), name
+
+
 def test_a_copy_of_a_built_in_file_is_a_users_file(files):
     texts = [each.path.read_text().replace('\nname = "', '\nname = "my-', 1) for each in BUILT_IN.values()]
     profiles = load_profiles(files(*texts))

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -32,7 +33,14 @@ def test_the_output_fits_and_is_labelled(width):
     env = {**os.environ, "COLUMNS": str(width)}
     done = subprocess.run([sys.executable, "-m", "proxy", "demo"], env=env, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert max(map(len, done.stdout.splitlines())) == width
+    assert max(map(len, done.stdout.splitlines()[:-1])) == width
     assert "SCRIPTED ENGINE" in done.stdout
     assert "<|tool_call_argument_begin|>" in done.stdout, "a marker was cut by wrapping"
     assert "\x1b" not in done.stdout
+
+
+@pytest.mark.parametrize("start", [["bin/tokenmend"], [sys.executable, "-m", "proxy"]])
+def test_the_last_line_is_a_command_that_needs_nothing_on_the_path(start):
+    place = {"cwd": Path(sys.prefix), "env": {"PATH": "/nowhere", "COLUMNS": "40"}, "text": True}
+    last = subprocess.check_output([*start, "demo"], **place).splitlines()[-1]
+    assert subprocess.check_output(f"{last} --help", shell=True, **place).startswith("usage: tokenmend serve")

@@ -1,4 +1,4 @@
-# vLLM over HTTP. Its reasoning and tool parsers stay off; docs/engines.md names the models that need them.
+# vLLM over HTTP. Its reasoning and tool parsers stay off; Kimi K3 needs its tool parser (docs/rewrites.md).
 engine:
   image: vllm/vllm-openai:v0.35.0
   command: [vllm, serve]
@@ -11,4 +11,6 @@ sidecar:
   upstream: http://127.0.0.1:30000
   settings:
     engine: vllm
+    # Otherwise a search that nothing ran is answered with the model's own words.
+    hosted-tools: refuse
     recover: [invalid_call, empty_turn, loop]
