@@ -124,6 +124,8 @@ def make_volumes(pod, sources, folder):
         if kind == "emptyDir":
             made.chmod(0o777)
             continue
+        if kind == "downwardAPI":  # only the engine mounts one, and the engine is scripted
+            continue
         files = sources[source.get("secretName") or source.get("claimName") or source["name"]]
         if "items" in source:
             files = {item["path"]: files[item["key"]] for item in source["items"]}

@@ -112,6 +112,8 @@ def test_settings_of_every_type_reach_the_proxy_unchanged(live):
             capture_file=Path('/tmp/a "b": c'),
             profile_file=(Path("/mine.toml"), Path("/etc/tokenmend/profiles/acme.toml")),
             model_dir=Path("/model/kimi"),
+            hosted_tools="refuse",
+            recover=("invalid_call", "empty_turn", "loop"),
         )
     )
 

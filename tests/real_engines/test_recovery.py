@@ -84,9 +84,9 @@ def test_recovery_of_a_turn_of_reasoning_alone(recovering_kimi, stream):
 def test_recovery_of_a_loop_in_reasoning(recovering_kimi):
     client, attempts = recovering_kimi
     vocabulary = json.loads(Path(os.environ["MODEL_DIR"], "tokenizer.json").read_text())["model"]["vocab"]
-    reply = ask(client, True, max_tokens=300, logit_bias={vocabulary["Ġresponsibilities"]: 100})
+    reply = ask(client, True, max_tokens=600, logit_bias={vocabulary["Ġbetween"]: 100})
     assert outcomes(attempts()) == [("first", "loop"), ("loop", "ok")]
     message = reply.choices[0].message
     assert message.content.split()
-    assert len(message.reasoning_content.split() + message.content.split()) == 300
-    assert reply.usage.completion_tokens == 300
+    assert len(message.reasoning_content.split() + message.content.split()) == 600
+    assert reply.usage.completion_tokens == 600
