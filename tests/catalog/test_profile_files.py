@@ -18,7 +18,8 @@ from proxy.settings.schema import SettingsError
 from tests.engines.test_discovery import serving
 from tests.formats.expecting import check
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "profile-files.md").read_text()
+MODELS = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
 ACME, MINI = map(textwrap.dedent, re.findall(r"```toml\n(.*?) *```", MANUAL, re.DOTALL))
 RUN = [("run", {"n": 1})]
 
@@ -45,14 +46,14 @@ def test_the_manual_has_every_profile_and_key():
     kinds = [Family, Signs, *SHAPES.values(), FRAMINGS["messages"]]
     keys = {field.name.replace("_", "-") for kind in kinds for field in fields(kind)}
     assert [name for name in [*SHAPES, *FRAMINGS, *keys] if f"`{name}`" not in MANUAL] == []
-    assert with_table(MANUAL) == MANUAL, "run `make docs`"
+    assert with_table(MODELS) == MODELS, "run `make docs`"
 
 
 def test_the_manual_and_the_command_agree_on_reasoning(capsys):
     assert main(["profiles"]) == 0
     for line in capsys.readouterr().out.splitlines()[1:]:
         name, when = re.split(r"  +", line)[:2]
-        cell = re.search(rf"^\| `{re.escape(name)}` \| .*? \| (.*?) \| ", MANUAL, re.MULTILINE)[1]
+        cell = re.search(rf"^\| `{re.escape(name)}` \| .*? \| (.*?) \| ", MODELS, re.MULTILINE)[1]
         assert when in cell.split(", "), name
 
 
