@@ -33,7 +33,8 @@ class Translation:
         self._takes_images = True
         self._after_results: Content = []  # waits until the turn's last result is in
         self._unread: tuple[int, ApiError] | None = None  # the last user message, if it lost a part
-        self._turns: list[JsonObject] = []  # the assistant's messages; their texts are lists until `prepare`
+        # Each message and key whose text came in several pieces. It is a list of them until `prepare`.
+        self._unjoined: list[tuple[JsonObject, str]] = []
         self._assistant_spoke_last = False
         optional(body, "model", str)
 
@@ -73,28 +74,39 @@ class Translation:
         return "".join([part["text"] for part in parts])
 
     def assistant_says(self, text: str) -> None:
-        pieces = self._assistant()["content"]
-        if text:
-            pieces.append("\n\n" + text if self._assistant_spoke_last else text)
-            self._assistant_spoke_last = True
+        turn = self._assistant()
+        if not text:
+            return
+        if turn["content"]:
+            self._extend(turn, "content", "\n\n" + text if self._assistant_spoke_last else text)
+        else:
+            turn["content"] = text
+        self._assistant_spoke_last = True
 
     def assistant_reasons(self, text: str) -> None:
-        if text:
-            self._assistant().setdefault("reasoning_content", []).append(text)
-            self._assistant_spoke_last = False
+        if not text:
+            return
+        turn = self._assistant()
+        if "reasoning_content" in turn:
+            self._extend(turn, "reasoning_content", text)
+        else:
+            turn["reasoning_content"] = text
+        self._assistant_spoke_last = False
 
     def assistant_calls(self, call_id: str, name: str, arguments: str) -> None:
         call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
         self._assistant().setdefault("tool_calls", []).append(call)
         self._assistant_spoke_last = False
 
-    def tool_returns(self, call_id: str, content: Content) -> None:
+    def tool_returns(self, call_id: str, content: Content | str) -> None:
         """Tool messages hold only text, so images follow in a user message, after the turn's last result."""
-        readable = self._readable(content)
-        if readable is not content:
-            self._after_results += [part for part in readable if part["type"] != "text"]
-            content = [part for part in readable if part["type"] == "text"]
-        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": _joined(content)})
+        if not isinstance(content, str):
+            readable = self._readable(content)
+            if readable is not content:
+                self._after_results += [part for part in readable if part["type"] != "text"]
+                content = [part for part in readable if part["type"] == "text"]
+            content = _joined(content)
+        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
 
     def offer(
         self, name: str, description: str | None, schema: JsonObject | None, strict: bool | None
@@ -156,8 +168,8 @@ class Translation:
             self._flush()
         if self._unread:
             self._refuse_if_newest(*self._unread)
-        for turn in self._turns:
-            turn |= {key: "".join(turn[key]) for key in ("content", "reasoning_content") if key in turn}
+        for turn, key in self._unjoined:
+            turn[key] = "".join(turn[key])
         chat = self.chat
         chat["messages"] = self.messages
         if self.tools:
@@ -172,11 +184,18 @@ class Translation:
 
     def _assistant(self) -> JsonObject:
         """Blocks and items in a row are one turn: its results must follow the message that has the calls."""
-        if not self.messages or self.messages[-1]["role"] != "assistant":
-            self._turns.append({"role": "assistant", "content": []})
-            self._add(self._turns[-1])
-            self._assistant_spoke_last = False
-        return self.messages[-1]
+        if self.messages and (turn := self.messages[-1])["role"] == "assistant":
+            return turn
+        turn = {"role": "assistant", "content": ""}
+        self._add(turn)
+        return turn
+
+    def _extend(self, turn: JsonObject, key: str, text: str) -> None:
+        """Adding to a string would take quadratic time."""
+        if type(turn[key]) is str:
+            turn[key] = [turn[key]]
+            self._unjoined.append((turn, key))
+        turn[key].append(text)
 
     def _add(self, message: JsonObject) -> None:
         if self._after_results:
@@ -223,11 +242,15 @@ def objects(values: list[Any], param: str) -> Iterator[tuple[JsonObject, str]]:
 
 def blocks_of(value: Any, param: str) -> Iterator[tuple[JsonObject, str]]:
     """The same for content, where a string is short for one text block."""
-    if type(value) is str:
-        return iter([({"type": "text", "text": value}, f"{param}.")])
-    if type(value) is not list:
+    return objects(as_blocks(value, param), param)
+
+
+def as_blocks(value: Any, param: str) -> list[Any]:
+    if type(value) is list:
+        return value
+    if type(value) is not str:
         raise bad_field(param, "must be a string or an array")
-    return objects(value, param)
+    return [text_part(value)]
 
 
 def text_part(text: str) -> JsonObject:
@@ -267,6 +290,10 @@ def _refusal(part: JsonObject) -> ApiError:
 
 def _joined(content: Content) -> str | Content:
     """Text alone becomes a string, which every template takes and no engine joins in its own way."""
-    if all(part["type"] == "text" for part in content):
-        return "\n\n".join([part["text"] for part in content if part["text"]])
-    return content
+    texts = []
+    for part in content:
+        if part["type"] != "text":
+            return content
+        if part["text"]:
+            texts.append(part["text"])
+    return "\n\n".join(texts)

@@ -66,7 +66,11 @@ def read_history(messages: list[Any]) -> History:
             if "reasoning_content" in message or "reasoning" in message:
                 history.with_reasoning.append(message)
             if (calls := message.get("tool_calls")) is not None:
-                _read_calls(calls, index, history, awaited)
+                if type(calls) is list and len(calls) == 1 and _is_plain_call(call := calls[0]):  # most turns
+                    history.calls.append(call)
+                    awaited[call["id"]] = [call]
+                else:
+                    _read_calls(calls, index, history, awaited)
                 room = len(calls)
                 if not room:
                     history.with_empty_calls.append(message)
@@ -88,10 +92,6 @@ def read_history(messages: list[Any]) -> History:
 def _read_calls(calls: Any, index: int, history: History, awaited: _Awaited) -> None:
     if type(calls) is not list:
         raise wrong_type(f"messages[{index}].tool_calls", list)
-    if len(calls) == 1 and _is_plain_call(call := calls[0]):  # most turns
-        history.calls.append(call)
-        awaited[call["id"]] = [call]
-        return
     made = [
         call
         for position, call in enumerate(calls)

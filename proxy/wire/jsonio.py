@@ -6,6 +6,7 @@ Real traffic has all four.
 
 import json
 import math
+import re
 from typing import Any, Self
 
 import orjson
@@ -15,8 +16,11 @@ JsonObject = dict[str, Any]
 MOST_DEPTH = 254  # what orjson writes
 
 _DIGITS_AS_ZERO = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
-_LONG_NUMBER = b"0" * 19
+_LONG_RUN = b"0" * 19
 _SAMPLE_STEP = 6  # 19 digits in a row hold at least three samples in a row
+_SAMPLES_AT_ONCE = 64
+# Where a value may start, an integer that may not fit in 64 bits. A string can hold the same bytes.
+_HUGE_INT = re.compile(rb"(?<![^\s:,\[])(?:-\d{19}|\d{20})")
 _LONGEST_INT = 4000  # int() is quadratic, and refuses more than 4300 digits
 
 
@@ -33,8 +37,9 @@ class VerbatimNumber(float):
 
 def loads(data: bytes) -> Any:
     """Raises ValueError, whose text gives a position and never the data."""
-    sampled = data[::_SAMPLE_STEP].translate(_DIGITS_AS_ZERO)
-    if sampled.find(b"000") < 0 or _LONG_NUMBER not in data.translate(_DIGITS_AS_ZERO):
+    # A bytearray is sliced and translated in half the time.
+    samples = bytearray(data)[::_SAMPLE_STEP].translate(_DIGITS_AS_ZERO)
+    if samples.find(b"000") < 0 or not _may_hold_huge_int(data, samples):
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
@@ -85,6 +90,18 @@ def dumps_shallow(value: Any) -> bytes:
 
 def dumps_text(value: Any) -> str:
     return dumps(value).decode()
+
+
+def _may_hold_huge_int(data: bytes, samples: bytearray) -> bool:
+    """Reads only the stretches where three samples in a row are digits."""
+    hit = samples.find(b"000")
+    while hit >= 0:
+        start, end = max(hit - 1, 0) * _SAMPLE_STEP, (hit + _SAMPLES_AT_ONCE + 3) * _SAMPLE_STEP
+        run = bytearray(data[start:end]).translate(_DIGITS_AS_ZERO).find(_LONG_RUN)
+        if run >= 0 and _HUGE_INT.search(data, start, end):
+            return True
+        hit = samples.find(b"000", hit + _SAMPLES_AT_ONCE)
+    return False
 
 
 def _read_int(source: str) -> int | float:

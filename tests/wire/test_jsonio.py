@@ -25,6 +25,21 @@ def test_numbers_beyond_64_bits_keep_their_text(number, padding):
     assert jsonio.dumps(jsonio.loads(b" " * padding + b"[%b]" % number)) == b"[%b]" % number
 
 
+@pytest.mark.parametrize("number", [-(2**63) - 1, -(2**63), 10**19 - 1, 2**64 - 1, 2**64])
+@pytest.mark.parametrize("before", ["", "[", "[1,", '{"a":', '{"a":\n'])
+def test_an_integer_is_exact_at_any_distance_from_other_digits(number, before):
+    value = f"{before}{number}" + {"": "", "[": "]", "{": "}"}[before[:1]]
+    for distance in range(430):
+        for source in (" " * distance + value, f'["{"1" * 18}{"x" * distance}",{value}]'):
+            assert repr(jsonio.loads(source.encode())) == repr(json.loads(source))
+
+
+@pytest.mark.parametrize("text", ["at 1798172827123456789", "id=" + "7" * 40, "0." + "3" * 30])
+def test_digits_that_are_no_huge_integer_do_not_take_the_slow_path(text, monkeypatch):
+    monkeypatch.delattr(jsonio, "loads_slowly")
+    assert jsonio.loads(json.dumps([text]).encode()) == [text]
+
+
 def test_a_bom_is_skipped():
     assert jsonio.loads(b'\xef\xbb\xbf{"a": 1}') == {"a": 1}
 

@@ -1,4 +1,7 @@
-"""The system prompt and the content blocks of a Messages request."""
+"""The system prompt and the content blocks of a Messages request.
+
+Agents resend hundreds of blocks on every turn, so the usual ones are checked inline and build no path.
+"""
 
 import re
 from typing import Any
@@ -7,6 +10,7 @@ from proxy.apis.messages import tools
 from proxy.apis.translation import (
     Content,
     Translation,
+    as_blocks,
     blocks_of,
     image_part,
     objects,
@@ -17,12 +21,13 @@ from proxy.apis.translation import (
 from proxy.rewrites.attachments import document_text, media_type
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
-from proxy.wire.fields import optional, required
+from proxy.wire.fields import optional, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
 # Claude Code changes this line with every request, so no two prompts would share a prefix.
 _BILLING_LINE = re.compile(r"\s*x-anthropic-billing-header:[^\n]*[\r\n]*", re.IGNORECASE)
 _HISTORY_BLOCKS = ("compaction", *tools.CHANGES)
+_STRING_FIELDS = {"text": ("text",), "thinking": ("thinking",), "tool_use": ("id", "name")}
 _SAYS_ERROR = re.compile(r"\W*(tool_use_)?error\b", re.IGNORECASE)
 
 
@@ -39,16 +44,18 @@ def read_system(system: Any, param: str, out: Translation) -> None:
 
 
 def read_messages(messages: list[Any], out: Translation) -> None:
-    for message, path in objects(messages, "messages"):
-        role, content = message.get("role"), message.get("content")
+    for index, message in enumerate(messages):
+        if type(message) is not dict:
+            raise wrong_type(f"messages[{index}]", dict)
+        role, content, param = message.get("role"), message.get("content"), f"messages[{index}].content"
         if role == "user":
-            _read_user(content, f"{path}content", out)
+            _read_user(content, param, out)
         elif role == "assistant":
-            _read_assistant(content, f"{path}content", out)
+            _read_assistant(content, param, out)
         elif role == "system":
-            read_system(content, f"{path}content", out)
+            read_system(content, param, out)
         else:
-            raise bad_field(f"{path}role", 'must be "user", "assistant" or "system"')
+            raise bad_field(f"messages[{index}].role", 'must be "user", "assistant" or "system"')
     if not messages or not out.messages:
         raise bad_field("messages", "must hold at least one message")
 
@@ -57,16 +64,23 @@ def _read_user(blocks: Any, param: str, out: Translation) -> None:
     """Results come first, wherever they stand: nothing may separate them from their calls."""
     said: Content = []
     has_other_blocks = False
-    for block, path in blocks_of(blocks, param):
+    for index, block in enumerate(as_blocks(blocks, param)):
+        if type(block) is not dict:
+            raise wrong_type(f"{param}[{index}]", dict)
         kind = block.get("type")
         if kind == "tool_result":
-            out.tool_returns(required(block, "tool_use_id", str, path), _result(block, path))
+            call_id, result = block.get("tool_use_id"), block.get("content")
+            if type(call_id) is not str:
+                raise wrong_type(f"{param}[{index}].tool_use_id", str)
+            if type(result) is not str or block.get("is_error", False) is not False:
+                result = _result(block, f"{param}[{index}].")
+            out.tool_returns(call_id, result)
             has_other_blocks = True
         elif kind in _HISTORY_BLOCKS:
-            _read_other(block, path, out)
+            _read_other(block, f"{param}[{index}].", out)
             has_other_blocks = True
         else:
-            said += _parts(block, path)
+            said += _parts(block, f"{param}[{index}].")
     if said or not has_other_blocks:
         out.user_says(said)
 
@@ -83,25 +97,32 @@ def _result(block: JsonObject, path: str) -> Content:
 
 
 def _read_assistant(blocks: Any, param: str, out: Translation) -> None:
-    for block, path in blocks_of(blocks, param):
-        kind = required(block, "type", str, path)
-        if kind == "text":
-            out.assistant_says(required(block, "text", str, path))
-        elif kind == "thinking":
-            out.assistant_reasons(required(block, "thinking", str, path))
-        elif kind == "tool_use":
-            arguments = block.get("input")
-            out.assistant_calls(
-                required(block, "id", str, path),
-                required(block, "name", str, path),
-                arguments if isinstance(arguments, str) else jsonio.dumps_text(arguments or {}),
-            )
-        elif kind == "redacted_thinking" or kind.endswith(("_tool_use", "_tool_result")):
-            out.leave_out(f"messages.{kind}")  # from a turn that Anthropic served
-        elif kind in _HISTORY_BLOCKS:
-            _read_other(block, path, out)
-        elif text := out.text_of(_parts(block, path)):
+    for index, block in enumerate(as_blocks(blocks, param)):
+        if type(block) is not dict:
+            raise wrong_type(f"{param}[{index}]", dict)
+        kind = block.get("type")
+        if kind == "text" and type(text := block.get("text")) is str:
             out.assistant_says(text)
+        elif kind == "thinking" and type(text := block.get("thinking")) is str:
+            out.assistant_reasons(text)
+        elif kind == "tool_use" and type(block.get("id")) is str and type(block.get("name")) is str:
+            given = block.get("input")
+            arguments = given if type(given) is str else jsonio.dumps(given or {}).decode()
+            out.assistant_calls(block["id"], block["name"], arguments)
+        else:
+            _read_rare_assistant_block(block, f"{param}[{index}].", out)
+
+
+def _read_rare_assistant_block(block: JsonObject, path: str, out: Translation) -> None:
+    kind = required(block, "type", str, path)
+    for key in _STRING_FIELDS.get(kind, ()):  # a usual block comes here only if one of these is wrong
+        required(block, key, str, path)
+    if kind == "redacted_thinking" or kind.endswith(("_tool_use", "_tool_result")):
+        out.leave_out(f"messages.{kind}")  # from a turn that Anthropic served
+    elif kind in _HISTORY_BLOCKS:
+        _read_other(block, path, out)
+    elif text := out.text_of(_parts(block, path)):
+        out.assistant_says(text)
 
 
 def _read_other(block: JsonObject, path: str, out: Translation) -> None:

@@ -1,4 +1,7 @@
-"""The input items of a Responses request."""
+"""The input items of a Responses request.
+
+Agents resend hundreds of items on every turn, so content that is plain text builds no parts and no paths.
+"""
 
 from typing import Any
 
@@ -10,7 +13,6 @@ from proxy.apis.translation import (
     Translation,
     blocks_of,
     image_part,
-    objects,
     text_part,
     unknown,
     unreadable,
@@ -19,7 +21,7 @@ from proxy.rewrites.attachments import document_text, media_type
 from proxy.rewrites.tool_forms import INPUT_KEY
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
-from proxy.wire.fields import optional, required
+from proxy.wire.fields import optional, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
 _TEXT_PARTS = ("input_text", "output_text", "text")
@@ -32,16 +34,22 @@ def read_input(items: Any, out: Translation, toolbox: Toolbox) -> list[tuple[Jso
     if type(items) is str:
         out.user_says([text_part(items)])
     elif type(items) is list:
-        for item, path in objects(items, "input"):
-            kind = optional(item, "type", str, path) or (
-                "item_reference" if item.keys() == {"id"} else "message"
-            )
+        for index, item in enumerate(items):
+            if type(item) is not dict:
+                raise wrong_type(f"input[{index}]", dict)
+            kind, path = item.get("type"), f"input[{index}]."
+            if not kind or type(kind) is not str:
+                optional(item, "type", str, path)
+                kind = "item_reference" if len(item) == 1 and "id" in item else "message"
+            if read := _USUAL_ITEMS.get(kind):
+                read(item, path, out)
+                continue
             if kind == "configuration_update":
                 updates.append((item, path))
             elif kind == "compaction_trigger" and item is items[-1]:
                 advice = "ask the model for a summary, and send that as a message"
                 raise bad_field(path[:-1], f"asks for compaction, which this server does not do: {advice}")
-            _read_item(kind, item, path, out, toolbox, call_ids)
+            _read_other_item(kind, item, path, out, toolbox, call_ids)
     elif items is not None:
         raise bad_field("input", "must be a string or an array")
     if not out.messages:
@@ -49,26 +57,10 @@ def read_input(items: Any, out: Translation, toolbox: Toolbox) -> list[tuple[Jso
     return updates
 
 
-def _read_item(
+def _read_other_item(
     kind: str, item: JsonObject, path: str, out: Translation, toolbox: Toolbox, call_ids: dict[str, str]
 ) -> None:
-    if kind == "message":
-        _read_message(item, path, out)
-    elif kind == "reasoning":
-        out.assistant_reasons(_reasoning(item, path))
-    elif kind in ("function_call", "custom_tool_call"):
-        if kind == "function_call":
-            arguments = optional(item, "arguments", str, path) or ""
-        else:
-            arguments = jsonio.dumps_text({INPUT_KEY: required(item, "input", str, path)})
-        out.assistant_calls(required(item, "call_id", str, path), function_name(item, path), arguments)
-    elif kind in ("function_call_output", "custom_tool_call_output"):
-        content = _content(item.get("output"), f"{path}output")
-        if (call_id := optional(item, "call_id", str, path)) is None:
-            out.reports(content)
-        else:
-            out.tool_returns(call_id, content)
-    elif tool := actions.CALLS.get(kind):
+    if tool := actions.CALLS.get(kind):
         call_id = call_ids[optional(item, "id", str, path) or ""] = required(item, "call_id", str, path)
         out.assistant_calls(call_id, tool, actions.arguments_of(tool, item, path))
     elif tool := actions.OUTPUTS.get(kind):
@@ -115,22 +107,68 @@ def _read_message(item: JsonObject, path: str, out: Translation) -> None:
     role = item.get("role")
     if role not in ("user", "assistant", "system", "developer"):
         raise bad_field(f"{path}role", 'must be "user", "assistant", "system" or "developer"')
-    content = _content(item.get("content"), f"{path}content")
-    if role == "user":
-        out.user_says(content)
-    elif role != "assistant":
-        out.instruct(content)
+    parts = item.get("content")
+    if role == "assistant":
+        text = _lone_text(parts)
+        out.assistant_says(out.text_of(_content(parts, f"{path}content")) if text is None else text)
+    elif role == "user":
+        out.user_says(_content(parts, f"{path}content"))
     else:
-        out.assistant_says(out.text_of(content))
+        out.instruct(_content(parts, f"{path}content"))
 
 
-def _reasoning(item: JsonObject, path: str) -> str:
-    def texts(key: str) -> list[str]:
-        parts = objects(optional(item, key, list, path) or [], path + key)
-        return [required(part, "text", str, part_path) for part, part_path in parts]
-
+def _read_reasoning(item: JsonObject, path: str, out: Translation) -> None:
     sealed = optional(item, "encrypted_content", str, path) or ""
-    return "".join(texts("content")) or unseal(sealed) or "\n\n".join(texts("summary"))
+    out.assistant_reasons(
+        "".join(_texts(item, "content", path)) or unseal(sealed) or "\n\n".join(_texts(item, "summary", path))
+    )
+
+
+def _read_function_call(item: JsonObject, path: str, out: Translation) -> None:
+    arguments = optional(item, "arguments", str, path) or ""
+    out.assistant_calls(required(item, "call_id", str, path), function_name(item, path), arguments)
+
+
+def _read_custom_call(item: JsonObject, path: str, out: Translation) -> None:
+    arguments = jsonio.dumps_text({INPUT_KEY: required(item, "input", str, path)})
+    out.assistant_calls(required(item, "call_id", str, path), function_name(item, path), arguments)
+
+
+def _read_output(item: JsonObject, path: str, out: Translation) -> None:
+    output = item.get("output")
+    content = output if type(output) is str else _content(output, f"{path}output")
+    if (call_id := optional(item, "call_id", str, path)) is not None:
+        out.tool_returns(call_id, content)
+    else:
+        out.reports([text_part(content)] if isinstance(content, str) else content)
+
+
+_USUAL_ITEMS = {
+    "message": _read_message,
+    "reasoning": _read_reasoning,
+    "function_call": _read_function_call,
+    "custom_tool_call": _read_custom_call,
+    "function_call_output": _read_output,
+    "custom_tool_call_output": _read_output,
+}
+
+
+def _lone_text(parts: Any) -> str | None:
+    """Of content that is a string or one text part."""
+    if type(parts) is list and len(parts) == 1 and type(part := parts[0]) is dict:
+        parts = part.get("text") if part.get("type") in _TEXT_PARTS else None
+    return parts if type(parts) is str else None
+
+
+def _texts(item: JsonObject, key: str, path: str) -> list[str]:
+    texts: list[str] = []
+    for part in optional(item, key, list, path) or ():
+        if type(part) is not dict:
+            raise wrong_type(f"{path}{key}[{len(texts)}]", dict)
+        if type(text := part.get("text")) is not str:
+            raise wrong_type(f"{path}{key}[{len(texts)}].text", str)
+        texts.append(text)
+    return texts
 
 
 def _content(parts: Any, param: str) -> Content:
