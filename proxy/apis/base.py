@@ -28,7 +28,8 @@ class Encoder(Protocol):
     def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"] | None:
         """A quick way to do what `frame` would for frames like this one, whose one event is PLACEHOLDER.
 
-        It is used until `frame` gets an event of another kind for that choice. None declines.
+        It is used until `frame` next gets an event for that choice. None declines. A native API is also
+        asked about a frame with no event, and its shortcuts are kept while the engine's envelope lasts.
         """
 
     def keep_alive(self) -> bytes: ...

@@ -15,7 +15,7 @@ from proxy.rewrites import Prepared, prepare_chat, prepare_completion
 from proxy.rewrites.tool_forms import ReplyForms
 from proxy.wire import jsonio, sse
 from proxy.wire.errors import ApiError
-from proxy.wire.events import Reasoning, Text
+from proxy.wire.events import CallArgs
 from proxy.wire.frames import Frame, as_delta
 from proxy.wire.jsonio import JsonObject
 
@@ -105,7 +105,7 @@ class _OtherFormsEncoder(ChatEncoder):
         self._forms = CallForms(forms)
 
     def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"] | None:
-        return super().shortcut(sample) if isinstance(sample.parts[0].fixed[0], Text | Reasoning) else None
+        return None if CallArgs in map(type, sample.parts[0].fixed) else super().shortcut(sample)
 
     def _patch_choices(self, frame: Frame, streamed: bool) -> bool:
         patched = super()._patch_choices(frame, streamed)

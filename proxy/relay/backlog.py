@@ -44,6 +44,10 @@ class Backlog:
                 part.fixed = part.sent
         return frames
 
+    def would_hold(self, piece: Event, fixed: list[Event]) -> bool:
+        """Whether a frame with this one piece would wait, or have others to let go."""
+        return bool(self.frames) or (self._enabled and not self._repairs and as_delta(fixed) != [piece])
+
     def give_up(self) -> list[Frame]:
         """From here on, frames carry what the chain made of them."""
         self._enabled = False

@@ -7,16 +7,17 @@ import structlog
 from proxy.apis.base import Encoder
 from proxy.fixers.chain import Chain
 from proxy.relay.envelope import Envelope, Piece, find, lone_piece
-from proxy.relay.fast_lane import FastLane, open_lane
+from proxy.relay.fast_lane import FastLane
 from proxy.relay.recovery import Recovery
+from proxy.relay.shortcuts import Shortcuts
 from proxy.request.record import Record
 from proxy.wire.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.wire.frames import Frame
 
 log = structlog.get_logger()
 
-# Some engines change the envelope with every token, and a lane that is never used is wasted work.
-_UNUSED_LANES_IN_A_ROW = 4
+# Some engines change the envelope with every token, and finding one that is never used is wasted work.
+_UNUSED_IN_A_ROW = 4
 _RETRY_EVERY = 32
 
 
@@ -25,7 +26,8 @@ class Choice:
         "_chain",
         "_record",
         "_recovery",
-        "_unused_lanes",
+        "_shortcuts",
+        "_unused",
         "_verbatim",
         "envelope",
         "finished",
@@ -39,8 +41,9 @@ class Choice:
         self._record = record
         self._verbatim = verbatim  # even call fragments and repeated finishes pass
         self._recovery = recovery
-        self._unused_lanes = 0
-        self.envelope: Envelope | None = None  # of the latest lane
+        self._unused = 0  # events since an envelope was last of use
+        self.envelope: Envelope | None = None  # the latest
+        self._shortcuts: Shortcuts | None = None  # for that envelope
         self.lane: FastLane | None = None
         self.finished = False
 
@@ -61,7 +64,7 @@ class Choice:
         """Shows the chain the text that went by in the fast lane."""
         if self.lane and self.lane.skipped:
             self._record.token_events += self.lane.skipped
-            self._unused_lanes = 0
+            self._unused = 0
             fixed = self._feed([self.lane.take_skipped()])
             if self._recovery:
                 self._recovery.screen(fixed, may_release=False)
@@ -70,24 +73,49 @@ class Choice:
         self.catch_up()
         self.lane = None
 
-    def update_lane(self, frame: Frame, encoder: Encoder) -> None:
-        """Opens, keeps or closes the lane after a frame that was parsed and sent on."""
-        piece = None if self.finished else lone_piece(frame)
-        promise = piece and self._promise(piece)
-        if not piece or not promise:
+    def write(self, event: bytes, piece: Piece, fixed: list[Event]) -> bytes | None:
+        """The client's bytes for an event that `envelope` opened, or None if it must be parsed."""
+        self._unused = 0
+        out = self._shortcuts.write(event, piece, fixed) if self._shortcuts else None
+        # Markup mostly comes to nothing, and more follows. A held call's arguments do too, but in a lane.
+        if out is not None and (fixed or (self._recovery and self._recovery.held_arguments)):
+            self._renew_lane(piece)
+        else:
             self.lane = None
-        elif not (self.lane and self.lane.promise == promise and self.lane.survives(frame)):
-            self._unused_lanes += 1
-            worth_it = self._unused_lanes <= _UNUSED_LANES_IN_A_ROW or self._unused_lanes % _RETRY_EVERY == 0
-            self.lane = self._new_lane(frame, piece, promise, encoder) if worth_it else None
+        return out
 
-    def _new_lane(self, frame: Frame, piece: Piece, promise: Lane, encoder: Encoder) -> FastLane | None:
-        if not (found := find(frame.raw, piece)):
-            return None
-        envelope, sample = found
-        if envelope != self.envelope:  # keep an equal one, which has its `silent` flag
-            self.envelope = envelope
-        return open_lane(envelope, sample, promise, encoder)
+    def update_lane(self, frame: Frame, encoder: Encoder, native: bool = False) -> None:
+        """Learns the envelope of a frame that was parsed and sent on, and opens or closes the lane."""
+        piece = None if self.finished else lone_piece(frame)
+        if piece and (
+            (self.envelope and self.envelope.open(frame.raw)) or self._learn(frame, encoder, native)
+        ):
+            self._renew_lane(piece)
+        else:
+            self.lane = None
+
+    def _renew_lane(self, piece: Piece) -> None:
+        self.lane = None
+        if self.finished or not self._shortcuts or not (promise := self._promise(piece)):
+            return
+        if promise.output is CallArgs and self._recovery and self._recovery.holds_arguments:
+            shortcut = self._shortcuts.get(None)
+        else:
+            shortcut = self._shortcuts.get(promise.output, promise.call_index)
+        if shortcut is not None:
+            self.lane = FastLane(self._shortcuts.envelope, promise, shortcut)
+
+    def _learn(self, frame: Frame, encoder: Encoder, native: bool) -> bool:
+        self._unused += 1
+        if self._unused > _UNUSED_IN_A_ROW and self._unused % _RETRY_EVERY:
+            return False
+        if self._recovery and self._recovery.reply.adds_usage and self._record.usage:
+            return False
+        piece = lone_piece(frame)
+        if not (piece and (found := find(frame.raw, piece, self._record))):
+            return False
+        self.envelope, self._shortcuts = found[0], Shortcuts(*found, encoder, native)
+        return True
 
     def _promise(self, piece: Piece) -> Lane | None:
         if self._chain is None:

@@ -8,11 +8,13 @@ what counts here is how few objects a token touches.
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Literal
 
-from proxy.apis.base import PLACEHOLDER, Encoder, Shortcut
+from proxy.apis.base import Encoder, Shortcut
 from proxy.relay.envelope import Envelope, Piece, with_text
+from proxy.relay.shortcuts import placeholder
 from proxy.wire import jsonio
-from proxy.wire.events import CallArgs, Event, Lane, Reasoning, Text
+from proxy.wire.events import Lane
 from proxy.wire.frames import Frame
 
 _Test = Callable[[bytes], object]
@@ -28,18 +30,22 @@ class FastLane:
         "_prefix",
         "_shortcut",
         "_skipped_text",
+        "_stretch",
         "_suffix",
         "_wrapping",
         "promise",
         "skipped",
     )
 
-    def __init__(self, envelope: Envelope, promise: Lane, shortcut: Shortcut | None) -> None:
+    def __init__(
+        self, envelope: Envelope, promise: Lane, shortcut: Shortcut | Literal["as_it_came"] | None
+    ) -> None:
         """With no shortcut, events go out as they came."""
         self._prefix, self._suffix, self._like = envelope.prefix, envelope.suffix, envelope.like
         self._wrapping = len(envelope.prefix) + len(envelope.suffix)
         self._is_plain, self._accepts = _text_tests(promise.stops, promise.passes_escapes)
-        self._shortcut = shortcut
+        self._stretch = envelope.stretch
+        self._shortcut = None if shortcut == "as_it_came" else shortcut
         self._skipped_text = bytearray()
         self.skipped = 0  # events that were relayed, but not yet seen by the chain
         self.promise = promise
@@ -48,15 +54,19 @@ class FastLane:
         """The client's bytes, or None when the chain has to see the event."""
         # These two cost half as much as startswith and endswith.
         text = event.removeprefix(self._prefix).removesuffix(self._suffix)
-        if (
-            text
-            and len(event) - len(text) == self._wrapping
-            and (self._is_plain(text) or self._accepts(text))
-        ):
-            self._skipped_text += text
-            self.skipped += 1
-            return event if self._shortcut is None else self._shortcut(text)
-        return None
+        if len(event) - len(text) != self._wrapping:
+            return None
+        if (stretch := self._stretch) is not None:
+            text, _, varying = text.partition(stretch.lead)
+        if not (text and (self._is_plain(text) or self._accepts(text))):
+            return None
+        if stretch is not None and not stretch.read(varying):
+            return None
+        self._skipped_text += text
+        self.skipped += 1
+        if self._shortcut is None:
+            return event
+        return self._shortcut(text) if stretch is None else stretch.fill(self._shortcut(text))
 
     def take_skipped(self) -> Piece:
         text = self._skipped_text.decode(errors="replace")
@@ -64,30 +74,12 @@ class FastLane:
         self.skipped = 0
         return with_text(self._like, jsonio.loads_text(f'"{text}"') if "\\" in text else text)
 
-    def survives(self, frame: Frame) -> bool:
-        """Whether the envelope and the encoder's state are still the same after this parsed frame."""
-        same_kind = all(_is_output(event, self.promise) for event in frame.parts[0].fixed)
-        return same_kind and frame.raw.startswith(self._prefix) and frame.raw.endswith(self._suffix)
-
 
 def open_lane(envelope: Envelope, sample: Frame, promise: Lane, encoder: Encoder) -> FastLane | None:
-    sample.parts[0].fixed = [_output(promise, PLACEHOLDER)]
+    """For a caller with no `Shortcuts`."""
+    sample.parts[0].fixed = [placeholder(promise.output, promise.call_index)]
     shortcut = encoder.shortcut(sample)
-    if shortcut is None:
-        return None
-    return FastLane(envelope, promise, None if shortcut == "as_it_came" else shortcut)
-
-
-def _output(promise: Lane, text: str) -> Event:
-    if promise.output is CallArgs:
-        return CallArgs(promise.call_index, text)
-    return Reasoning(text) if promise.output is Reasoning else Text(text)
-
-
-def _is_output(event: Event, promise: Lane) -> bool:
-    if isinstance(event, CallArgs):
-        return promise.output is CallArgs and event.index == promise.call_index
-    return type(event) is promise.output
+    return None if shortcut is None else FastLane(envelope, promise, shortcut)
 
 
 @lru_cache(maxsize=256)

@@ -3,10 +3,11 @@
 from typing import Any, Literal
 
 from proxy.apis.base import Encoder, Shortcut, fill_in
+from proxy.relay.shortcuts import nothing
 from proxy.request.record import Record
 from proxy.wire import jsonio, sse
 from proxy.wire.errors import ApiError
-from proxy.wire.events import CallArgs, Event
+from proxy.wire.events import Event
 from proxy.wire.frames import Frame, Part
 from proxy.wire.jsonio import JsonObject
 
@@ -25,7 +26,11 @@ class JoinedReply:
         self.wants_usage = wants_usage
         self.set_aside = False  # the attempt's end is not the client's, who is owed `conclude` or another
         self.muted = False  # nothing of the attempt is for the client
-        self.hides_arguments = False
+
+    @property
+    def adds_usage(self) -> bool:
+        """Whether the client's counts are not the engine's, as there was an earlier attempt."""
+        return self._earlier is not None
 
     def next_attempt(self, muted: bool) -> None:
         """It stays set aside until it has something to show."""
@@ -45,8 +50,8 @@ class JoinedReply:
         return self.encoder.frame(frame)
 
     def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"] | None:
-        if self.muted or (self.hides_arguments and type(sample.parts[0].fixed[0]) is CallArgs):
-            return _nothing
+        if self.muted:
+            return nothing
         if self._earlier is None:
             return self.encoder.shortcut(sample)
         if self.set_aside:
@@ -122,10 +127,6 @@ class JoinedReply:
 def made_frame(header: JsonObject, events: list[Event], index: int = 0) -> Frame:
     entry: JsonObject = {"index": index, "delta": {}, "finish_reason": None}
     return Frame(b"", {**header, "choices": [entry]}, [Part(index, entry, entry["delta"], [], events)])
-
-
-def _nothing(text: bytes) -> bytes:
-    return b""
 
 
 def _total(earlier: JsonObject, later: JsonObject) -> JsonObject:

@@ -51,11 +51,14 @@ class Recovery:
         self._reason = "stop"  # the client's, if nothing better comes
         self._owed: list[Event] = []  # by the attempt that was set aside, before anything more
         self._watch(prepared)
-        self.reply.hides_arguments = self._holds_calls
 
     @property
     def is_looping(self) -> bool:
         return self._written.loop is not None
+
+    @property
+    def holds_arguments(self) -> bool:
+        return self._holds_calls and (self._second_calls or self._calls).holding
 
     def screen(self, events: list[Event], may_release: bool) -> list[Event]:
         """What the client may have of a chain's output. Without `may_release`, the result is not sent."""
@@ -81,7 +84,6 @@ class Recovery:
             out.append(event)
         if may_release and not self.reply.set_aside:
             calls.release_overflow(out)
-            self.reply.hides_arguments &= calls.holding
         return [] if self.reply.muted else out
 
     def end_attempt(self) -> Fault | None:

@@ -10,7 +10,7 @@ from proxy.fixers.chain import FIXER_NAMES, build_chain
 from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
 from proxy.relay.early_stop import EarlyStop
-from proxy.relay.envelope import Envelope, Piece, parse
+from proxy.relay.envelope import Piece, parse
 from proxy.relay.fast_lane import FastLane
 from proxy.relay.joined_reply import made_frame
 from proxy.relay.recovery import Recovery
@@ -204,22 +204,22 @@ class Reply:
                 return out
         for choice in choices:
             if choice.envelope and (piece := choice.envelope.open(event)):
-                return self._piece(event, piece, choice, choice.envelope)
+                return self._piece(event, piece, choice)
         return None
 
-    def _piece(self, event: bytes, piece: Piece, choice: Choice, envelope: Envelope) -> bytes:
-        """Markup mostly comes to nothing, and then the rest of its event need not be parsed."""
+    def _piece(self, event: bytes, piece: Piece, choice: Choice) -> bytes:
+        """Only the chain sees the text. The rest of the event is parsed if no shortcut can write it."""
         fixed = choice.fix([piece])
         self._record.token_events += 1
-        # The arguments of a held call give the client nothing either, but may open a lane.
-        if envelope.silent and not fixed and not (self._recovery and self._recovery.held_arguments):
-            choice.lane = None
-            return b""
+        if (
+            not self._backlog.would_hold(piece, fixed)
+            and (out := choice.write(event, piece, fixed)) is not None
+        ):
+            self.lane = choice.lane
+            return out
         frame = parse(event)
         frame.parts[0].fixed = fixed
-        out = self._pass_on(frame)
-        envelope.silent |= not (fixed or out or self._backlog.frames)
-        return out
+        return self._pass_on(frame)
 
     def _pass_on(self, frame: Frame) -> bytes:
         ready = self._backlog.admit(frame)
@@ -231,7 +231,7 @@ class Reply:
         self._has_lanes = True
         for part in frame.parts:
             choice = self._choices[part.index]
-            choice.update_lane(frame, self._encoder)
+            choice.update_lane(frame, self._encoder, self.api.native)
             self.lane = choice.lane
         return out
 
