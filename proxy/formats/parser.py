@@ -233,13 +233,16 @@ class CallParser:
             elif marker in markup.shapes:
                 tape.take(marker)
                 first = yield from tape.after_space()
+                is_doubled = first == "<" == marker[0] and (yield from tape.take_repeat((marker,)))
+                if is_doubled:
+                    first = yield from tape.after_space()
                 shapes = markup.shapes[marker]
                 chosen = [shape for shape in shapes if first in shape.first_characters]
                 if not chosen and marker in markup.section_open:  # it is both, for two shapes
                     self._in_section = True
                     continue
                 shape = (chosen or shapes)[0]
-                drifted = any(shape is drift for drift in markup.drifts)
+                drifted = is_doubled or any(shape is drift for drift in markup.drifts)
                 place = Place(marker, self._in_section, at_start, drifted)
                 after_call = yield from self._read_call(shape, place)
                 if not after_call:

@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 
 from proxy.formats.held import Held
 from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
-from proxy.formats.markers import Markers
+from proxy.formats.markers import Markers, markers_of
 from proxy.wire.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Lane, Text
 from proxy.wire.jsonio import JsonObject
 
@@ -128,6 +128,15 @@ class Tape:
             if self._at < len(self._text) or self.ended or len(run) == limit:
                 return run
             yield
+
+    def take_repeat(self, markers: tuple[str, ...]) -> Reading[bool]:
+        """Takes a tag that was just read and comes once more, with the whitespace before it."""
+        start = self.position
+        yield from self.span()
+        if self.take((yield from self.ahead(markers_of(*markers)))):
+            return True
+        self.give_back(self.position - start)
+        return False
 
     def after_space(self) -> Reading[str]:
         """Takes whitespace, and peeks."""

@@ -49,11 +49,12 @@ class ValueTags:
 
     def __init__(self, shape: "TaggedCalls") -> None:
         self.shape = shape
-        ends = shape.value_close + shape.key_open + (shape.closers if shape.forgets_value_close else ())
+        ends = shape.value_close + shape.key_open + shape.closers
         padded = tuple(shape.value_padding + end for end in ends)
         self.in_value = Markers((*ends, *padded, *shape.call_open, *filter(None, [shape.value_open])))
         self.between_values = Markers(shape.structure + shape.key_open)
-        self.key_ends = Markers((*shape.structure, *shape.key_open, *shape.value_close, shape.key_close))
+        behind_key = filter(None, (shape.key_close, shape.value_open))
+        self.key_ends = Markers((*shape.structure, *shape.key_open, *shape.value_close, *behind_key))
         self.name_ends = Markers((*shape.structure, *shape.key_open, *shape.value_close, shape.name_close))
 
 
@@ -68,6 +69,24 @@ def take_unopened_key(tape: Tape, shape: "TaggedCalls", is_awaited: Callable[[st
         return key
     tape.give_back(tape.position - start)
     return ""
+
+
+def take_key(tape: Tape, tags: ValueTags, is_awaited: Callable[[str], bool]) -> Reading[tuple[str, bool]]:
+    """Takes the rest of a key's tag, and says if it is one. An awaited key may lose or double a tag."""
+    shape = tags.shape
+    start = tape.position
+    is_doubled = yield from tape.take_repeat(shape.key_open)
+    header, end = yield from tape.header(tags.key_ends)
+    if end == shape.key_close and (not is_doubled or is_awaited(header)):
+        tape.take(end)
+        if shape.value_open:
+            yield from tape.take_repeat((end,))
+        return header, True
+    if end and end == shape.value_open and is_awaited(header):
+        return header, True
+    if is_doubled:
+        tape.give_back(tape.position - start)
+    return "" if is_doubled else header, False
 
 
 class _Nesting:
@@ -152,17 +171,19 @@ class ValueEnds:
                 tape.take(shape.name_close)
             yield from take_gap(tape)
             return _Tag.CALL if (yield from tape.ahead(tags.between_values)) in shape.key_open else _Tag.TEXT
+        if not shape.forgets_value_close:  # then only the turn's end shows that a closer was lost
+            is_last, _ = yield from self._take_call_end()
+            return _Tag.CALL_END if is_last and not tape.cut else _Tag.TEXT
         yield from tape.span()
         is_end = (yield from tape.ahead(shape.markers)) or ((yield from tape.at_last()) and not tape.cut)
         return _Tag.CALL_END if is_end else _Tag.TEXT
 
     def _take_key(self) -> Reading[bool]:
         tape, shape = self._tape, self._shape
-        self._header, end = yield from tape.header(self._tags.key_ends)
+        self._header, is_closed = yield from take_key(tape, self._tags, self._is_awaited)
         self._has_value = True
-        if end != shape.key_close:
+        if not is_closed:
             return False
-        tape.take(end)
         if shape.value_open:
             yield from take_gap(tape)
             if not tape.take((yield from tape.ahead(markers_of(shape.value_open)))):
@@ -200,6 +221,7 @@ class ValueEnds:
         is_proper = first is _Tag.LAST_CLOSER and not in_pair
         in_first_call = True
         in_doubt = in_pair  # there is a sign that this is still the value
+        is_opening = False  # an opener stands right behind a call's end, and has led to no key yet
         tag = first
         while True:
             if tag in (_Tag.LAST_CLOSER, _Tag.CALL_END) and not outer.calls:
@@ -208,6 +230,7 @@ class ValueEnds:
                     return False
                 in_first_call = False
                 in_doubt = in_doubt or is_prose
+                is_opening = not in_doubt
             is_checked = not in_first_call and tape.checked_to - tape.position > _WINDOW // 2
             if is_checked and (is_proper or tape.held.size > _WINDOW):
                 return True
@@ -227,6 +250,9 @@ class ValueEnds:
                 return True
             start = tape.position
             tag = (yield from self._take_tag(marker)) if marker else _Tag.TEXT
+            if is_opening and tag is _Tag.KEY:  # of a call whose header is malformed
+                outer.add(_Tag.CALL)
+            is_opening = is_opening and tag is _Tag.TEXT
             is_surplus = not outer.calls or (not outer.values and (in_first_call or in_doubt))
             if (tag in _ENDING_CLOSERS and is_surplus) or (tag in _CLOSERS and is_undeclared):
                 tape.give_back(tape.position - start)  # it may be the value's own

@@ -1,6 +1,7 @@
 """Markup that drifts from the family's own is a call only to an offered tool."""
 
 import json
+import re
 
 import pytest
 
@@ -8,12 +9,16 @@ from proxy.catalog.families import FAMILIES
 from proxy.request.turn import Turn
 from proxy.wire.events import Finish, Text
 from tests.fixers.harness import cut, play
+from tests.formats.writers import FORMATS, kimi
 
 TOOLS = {"moor": {"properties": {"at": {"type": "string"}, "n": {"type": "integer"}}}}
 JSON = '{"name": "moor", "arguments": {"at": "quay", "n": 2}}'
 KEYS = "<parameter=at>\nquay\n</parameter>\n<parameter=n>\n2\n</parameter>\n</function>"
 PAIRS = "at</arg_key><arg_value>quay</arg_value>n</arg_key><arg_value>2</arg_value></tool_call>"
+GLM = "<tool_call>moor<arg_key>" + PAIRS.replace(">n<", "><arg_key>n<")
 DRIFTS = [
+    ("qwen3-instruct", f"<tool_call>\n<tool_call>\n{JSON}\n</tool_call>"),
+    ("glm-4.5", "<tool_call>" + GLM),
     ("qwen3-coder", f"<tool_call>\n{JSON}\n</tool_call>"),
     ("qwen3-coder", JSON),
     ("qwen3-coder", f"<tools>{JSON}</tools>"),
@@ -36,7 +41,16 @@ def reply_to(family, text):
     return whole
 
 
-@pytest.mark.parametrize(("family", "text"), DRIFTS)
+# Behind a proper header, so the call has started by then.
+LATE_DRIFTS = [
+    ("glm-4.5", GLM.replace("</arg_key>", "")),
+    ("glm-4.5", GLM.replace("</arg_key>", "</arg_key>" * 2)),
+    ("glm-4.5", GLM.replace("<arg_key>", "<arg_key>" * 2)),
+    ("kimi-k2", kimi([["moor", {"at": "quay", "n": 2}]]).replace("{", "<|tool_call_argument_begin|>{")),
+]
+
+
+@pytest.mark.parametrize(("family", "text"), DRIFTS + LATE_DRIFTS)
 def test_it_calls_an_offered_tool(family, text):
     reply = reply_to(family, text)
     assert [(name, json.loads(text)) for name, text in reply.calls] == [("moor", {"at": "quay", "n": 2})]
@@ -66,3 +80,22 @@ def test_a_forced_call_drops_surplus_closers():
     turn = Turn(FAMILIES["generic"], TOOLS, tool_choice="required")
     reply = play(turn, [Text('{"n": 2}}'), Finish("stop")])
     assert (reply.calls, reply.content) == ([["moor", '{"n": 2}']], "")
+
+
+@pytest.mark.parametrize(
+    ("family", "text"), [each for each in DRIFTS + LATE_DRIFTS if "tool_call" in each[1]]
+)
+def test_it_is_a_call_of_its_own_behind_a_proper_one(family, text):
+    write = next(each[2] for each in FORMATS if each[0] == family)
+    reply = reply_to(family, f"{write([['moor', {'at': 'buoy'}]])}\n{text}")
+    assert [json.loads(text) for _, text in reply.calls] == [{"at": "buoy"}, {"at": "quay", "n": 2}]
+    assert not reply.content.strip()
+
+
+@pytest.mark.parametrize("family", ["glm-4.5", "deepseek-v4"])
+def test_the_turns_end_closes_a_value_that_lost_its_closer(family):
+    text = next(each[2] for each in FORMATS if each[0] == family)([["moor", {"at": "quay"}]])
+    text = re.sub(r"(?<=quay)</.*?>\n", "", text)
+    turn = Turn(FAMILIES[family], TOOLS)
+    assert reply_to(family, text).calls == [["moor", '{"at": "quay"}']]
+    assert not play(turn, [Text(text), Finish("length")]).calls[0][1].endswith("}")

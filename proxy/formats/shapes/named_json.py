@@ -47,6 +47,8 @@ class NamedJsonCalls(CallShape):
         opened = marker in self._arguments_open
         if opened:
             tape.take(marker)
+            if marker in self.structure and (yield from tape.take_repeat((marker,))):
+                place.drifted = True
             is_mention = not self.control_tokens and (yield from tape.after_space()) not in ("{", "")
             if is_mention and (yield from tape.ahead(self.markers)) not in self.call_close:
                 raise Mismatch

@@ -12,7 +12,14 @@ from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import read_name, same_tool
 from proxy.formats.shape import CallShape, Place, Spellings
 from proxy.formats.tape import Mismatch, Reading, Tape
-from proxy.formats.value_ends import SPELLED_NEWLINE, ValueEnds, ValueTags, take_gap, take_unopened_key
+from proxy.formats.value_ends import (
+    SPELLED_NEWLINE,
+    ValueEnds,
+    ValueTags,
+    take_gap,
+    take_key,
+    take_unopened_key,
+)
 from proxy.formats.values import RawValue
 from proxy.schemas.types import ANYTHING, Schema
 
@@ -106,17 +113,19 @@ class TaggedCalls(CallShape):
         while True:
             if header := (yield from take_unopened_key(tape, self, is_awaited)):
                 tape.context.count("malformed_markup")
-                marker = self.key_close
+                is_key = bool(tape.take(self.key_close))
             elif (marker := (yield from tape.copy(self._tags, tape.say))) in self.key_open:
                 tape.take(marker)
-                header, marker = yield from tape.header(self._value_tags.key_ends)
+                start = tape.position
+                header, is_key = yield from take_key(tape, self._value_tags, is_awaited)
+                if is_key and tape.position - start != len(header + self.key_close):
+                    tape.context.count("malformed_markup")
             else:
                 break
             key, types = self._key(header, schema)
-            if marker == self.key_close and key is not None:
+            if is_key and key is not None:
                 if self.key_attribute and _has_junk(header):
                     tape.context.count("malformed_markup")
-                tape.take(marker)
                 label = f"{', ' if keys else '{'}{quoted(key)}: "
                 value = RawValue(tape, types, self._value_tags.in_value.stops + "]" * self.cdata, label)
                 if not (yield from self._read_value(tape, value, ends)):
@@ -125,7 +134,7 @@ class TaggedCalls(CallShape):
                     keys.add(key)
                 else:
                     tape.context.count("malformed_markup")
-            elif tape.ended and not marker:
+            elif not is_key and tape.ended and not (yield from tape.peek()):
                 tape.drop()
                 tape.write((", " if keys else "{") + quoted(header)[:-1])
                 return
