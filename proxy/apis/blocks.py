@@ -17,6 +17,7 @@ Head = Text | Reasoning | CallStart  # the event that begins a block
 
 # What a prefill worker tells its router, at the top of a reply or on its choice.
 _HANDOVER_KEYS = frozenset({"kv_transfer_params", "ec_transfer_params", "disaggregated_params"})
+_BACKSLASH = ord("\\")
 _ABORTED = ("abort", "error")
 _EARLY_ENDS = ("length", "content_filter", None, *_ABORTED)
 
@@ -91,7 +92,20 @@ class BlockEncoder(ABC):
             return lambda _: b""
         if self._block is None or type(event) is not self._fills_with:
             return None
-        return None if type(event) is CallArgs and event.index != self._call_index else self._block.shortcut
+        write = self._block.shortcut
+        if type(event) is not CallArgs:
+            return write
+        scanner = self._order.scanner_of(event.index) if event.index == self._call_index else None
+        if write is None or scanner is None:
+            return None
+
+        def write_arguments(text: bytes) -> bytes:
+            # The text is inside a string, so only an escape that is cut in two matters to the scanner.
+            if scanner.in_escape or text[-1] == _BACKSLASH:
+                scanner.scan(unescaped(text))
+            return write(text)
+
+        return write_arguments
 
     def keep_alive(self) -> bytes:
         return self._start_once() + self._ping()

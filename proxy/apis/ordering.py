@@ -33,6 +33,11 @@ class InOrder:
             self._release(out)
         return out
 
+    def scanner_of(self, index: int) -> JsonScanner | None:
+        """For arguments that go past `feed`."""
+        call = self._calls.get(index)
+        return call.json if call else None
+
     def _add(self, event: Event) -> None:
         if type(event) is CallArgs:
             if call := self._calls.get(event.index):

@@ -67,7 +67,9 @@ class Arguments(Fixer):
     def lane(self, lane: Lane) -> Lane | None:
         if lane.output is not CallArgs:
             return lane
-        return narrowed(lane, RAW_STOPS, True) if self._calls[lane.call_index].streams_string else None
+        if not self._calls[lane.call_index].streams_string:
+            return None
+        return lane if lane.quotes else narrowed(lane, RAW_STOPS, True)
 
     def _end(self, index: int, out: list[Event], by: CallEnding) -> None:
         call = self._calls.pop(index)

@@ -44,7 +44,7 @@ class CallList(Fixer):
         if lane.output is not CallArgs:
             return lane
         index = self._open.get(lane.call_index)
-        return None if index is None else Lane(CallArgs, lane.stops, index, lane.passes_escapes)
+        return None if index is None else Lane(CallArgs, lane.stops, index, *lane[3:])
 
     def _reads_tags(self) -> bool:
         family = self._context.turn.family

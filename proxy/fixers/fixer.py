@@ -14,6 +14,7 @@ from proxy.wire.events import CallArgs, Event, Lane, Reasoning, Text
 
 # The engine's reasons that mean the model ended the turn itself.
 NATURAL_ENDS = ("stop", "tool_calls")
+_IN_ESCAPES = frozenset('\\"/bfnrt')
 
 
 @dataclass(slots=True)
@@ -80,12 +81,12 @@ class Fixer:
 
 
 def _narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
-    """The lane with more stops. Escapes pass only if every fixer that stops at a backslash allows it."""
-    if "\\" in stops:
-        passes_escapes = passes_escapes and (lane.passes_escapes or "\\" not in lane.stops)
-    else:
+    """The lane with more stops. Escapes pass only if every fixer that stops at a part of one allows it."""
+    if _IN_ESCAPES.isdisjoint(stops):
         passes_escapes = lane.passes_escapes
-    return Lane(lane.output, "".join(dict.fromkeys(lane.stops + stops)), lane.call_index, passes_escapes)
+    elif not (lane.passes_escapes or _IN_ESCAPES.isdisjoint(lane.stops)):
+        passes_escapes = False
+    return lane._replace(stops="".join(dict.fromkeys(lane.stops + stops)), passes_escapes=passes_escapes)
 
 
 class _Narrowing(Protocol):

@@ -37,11 +37,13 @@ class JsonAnswer(Fixer):
     def lane(self, lane: Lane) -> Lane | None:
         if lane.output is not Text:
             return lane
-        scanner = self._document.scanner
-        if scanner.in_string:
-            return narrowed(lane, STRING_STOPS, True)
-        is_prose = scanner.broken or (scanner.complete and not self._is_document)
-        return lane if is_prose and not self._document.fenced else None
+        scanner, fence = self._document.scanner, "`" * self._document.fenced
+        if scanner.broken or (scanner.complete and not self._is_document):
+            return None if self._closing_fence.holding else narrowed(lane, fence)
+        if scanner.depth:
+            # Text passes whether the value goes on or breaks, and only its own closer can end it.
+            return narrowed(lane, scanner.closers[-1] + fence)
+        return narrowed(lane, STRING_STOPS, True) if scanner.in_string else None
 
     def _kept(self, part: DocumentToken) -> str:
         kind, text = part

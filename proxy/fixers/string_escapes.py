@@ -15,13 +15,17 @@ _WHOLE_ESCAPES = re.compile(r"(?:[^\\]++|\\(?!u[0-9a-fA-F]{0,3}\Z).)*+", re.DOTA
 
 
 class StringEscapes:
-    """A string is held from its first stray backslash, since a later valid escape leaves it as written."""
+    """A string is held from its first stray backslash, since a later valid escape leaves it as written.
+
+    That backslash itself need not wait: whatever it turns out to be, its JSON starts with one.
+    """
 
     def __init__(self, held: Held, count: Callable[[str], None]) -> None:
         self._held = held
         self._count = count
         self._kind: Kind = "string"
         self._unfinished = ""  # an escape that the next piece completes
+        self._is_ahead = False  # the backslash with which the waiting text starts has gone out
         self._as_written = False  # the string's backslashes stay, as it has a valid escape
 
     @property
@@ -41,6 +45,9 @@ class StringEscapes:
                 end = whole.end() if whole else 0
                 self._unfinished = text[end:]
                 self._read(text[:end], out)
+                if self._unfinished and not (self._is_ahead or self._held.size):
+                    out.append((kind, "\\"))
+                    self._is_ahead = True
                 continue
             if kind in ("string_end", "key_end"):
                 self._end_string(out)
@@ -79,5 +86,7 @@ class StringEscapes:
             text = _ESCAPE_OR_CONTROL.sub(
                 lambda match: json.dumps(match[1])[1:-1] if match[1] else match[0], text
             )
+        if text and self._is_ahead:
+            text, self._is_ahead = text[1:], False
         if text:
             out.append((self._kind, text))

@@ -61,6 +61,11 @@ class JsonScanner:
         return len(self._closers)
 
     @property
+    def closers(self) -> str:
+        """Of the containers that are open, the innermost first."""
+        return "".join(reversed(self._closers))
+
+    @property
     def expects_value(self) -> bool:
         """Whether a key or a value may come next."""
         return self._state in ("value", "first_value", "key", "first_key")

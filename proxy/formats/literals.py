@@ -7,7 +7,7 @@ import sys
 import unicodedata
 from contextlib import suppress
 
-from proxy.formats.json_scanner import NUMBER, RAW_STOPS
+from proxy.formats.json_scanner import NUMBER
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
 from proxy.wire.events import CallArgs, Lane
@@ -48,7 +48,7 @@ class LiteralReader:
 
     def _string_lane(self, ends: Markers) -> Lane | None:
         call = self._tape.call
-        return None if call is None else Lane(CallArgs, RAW_STOPS + ends.stops, call)
+        return None if call is None else Lane(CallArgs, ends.stops, call, quotes=True)
 
     def value(self) -> Reading[None]:
         tape = self._tape

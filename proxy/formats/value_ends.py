@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import partial
 from typing import TYPE_CHECKING
 
 from proxy.formats.markers import Markers, markers_of
@@ -51,7 +52,11 @@ class ValueTags:
         self.shape = shape
         ends = shape.value_close + shape.key_open + shape.closers
         padded = tuple(shape.value_padding + end for end in ends)
-        self.in_value = Markers((*ends, *padded, *shape.call_open, *filter(None, [shape.value_open])))
+        unpadded = (*ends, *shape.call_open, *filter(None, [shape.value_open]))
+        self.in_value = Markers((*unpadded, *padded))
+        # Code has a newline every few tokens, so the lane holds that itself and stops only at tags.
+        self.is_padded = shape.value_padding == "\n"
+        self.stops = markers_of(*unpadded).stops if self.is_padded else self.in_value.stops
         self.between_values = Markers(shape.structure + shape.key_open)
         behind_key = filter(None, (shape.key_close, shape.value_open))
         self.key_ends = Markers((*shape.structure, *shape.key_open, *shape.value_close, *behind_key))
@@ -126,7 +131,8 @@ class ValueEnds:
         """Reads to the value's end, and takes its closer. False if the output ends first."""
         tape = self._tape
         self._inner = _Nesting()
-        while marker := (yield from tape.copy(self._tags.in_value, value.add, value.lane)):
+        promise = partial(value.lane, self._tags.is_padded)
+        while marker := (yield from tape.copy(self._tags.in_value, value.add, promise)):
             tag = yield from self._take_tag(marker)
             if (yield from self._ends_value(tag, marker)):
                 tape.rewind()

@@ -4,7 +4,7 @@ import json
 import re
 from typing import NoReturn
 
-from proxy.formats.json_scanner import RAW_STOPS, type_of
+from proxy.formats.json_scanner import type_of
 from proxy.formats.literals import python_literal, quoted
 from proxy.formats.tape import Tape
 from proxy.wire.events import CallArgs, Lane
@@ -24,7 +24,7 @@ class RawValue:
     def __init__(self, tape: Tape, types: frozenset[str], stops: str, label: str = "") -> None:
         self._tape = tape
         self._types = types
-        self._stops = RAW_STOPS + stops
+        self._stops = stops
         self._held = tape.held.sibling()
         self._is_text = False
         self._label = label  # the key as JSON, which waits until the value is known to exist
@@ -50,8 +50,11 @@ class RawValue:
         elif was_short and self._held.size > _LONGEST_SCALAR and not self._may_be_long_json():
             self._stream()
 
-    def lane(self) -> Lane | None:
-        return Lane(CallArgs, self._stops, self._tape.call or 0) if self._is_text else None
+    def lane(self, is_padded: bool = False) -> Lane | None:
+        """`is_padded`: the reader holds a newline, until it sees whether a tag follows."""
+        if not self._is_text:
+            return None
+        return Lane(CallArgs, self._stops, self._tape.call or 0, False, True, "\n" if is_padded else "")
 
     def end(self) -> None:
         if not self.is_open:

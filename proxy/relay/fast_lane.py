@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal
 
+import orjson
+
 from proxy.apis.base import Encoder, Shortcut
 from proxy.relay.envelope import Envelope, Piece, with_text
 from proxy.relay.shortcuts import placeholder
@@ -18,6 +20,7 @@ from proxy.wire.events import Lane
 from proxy.wire.frames import Frame
 
 _Test = Callable[[bytes], object]
+_Match = Callable[[bytes], re.Match[bytes] | None]
 
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 
@@ -32,6 +35,7 @@ class FastLane:
         "_skipped_text",
         "_stretch",
         "_suffix",
+        "_tail",
         "_wrapping",
         "promise",
         "skipped",
@@ -43,7 +47,8 @@ class FastLane:
         """With no shortcut, events go out as they came."""
         self._prefix, self._suffix, self._like = envelope.prefix, envelope.suffix, envelope.like
         self._wrapping = len(envelope.prefix) + len(envelope.suffix)
-        self._is_plain, self._accepts = _text_tests(promise.stops, promise.passes_escapes)
+        self._is_plain, self._accepts = _text_tests(promise.stops, promise.passes_escapes, promise.holds)
+        self._tail = b""  # a held newline or half an escape, which is judged again with the next text
         self._stretch = envelope.stretch
         self._shortcut = None if shortcut == "as_it_came" else shortcut
         self._skipped_text = bytearray()
@@ -58,15 +63,32 @@ class FastLane:
             return None
         if (stretch := self._stretch) is not None:
             text, _, varying = text.partition(stretch.lead)
-        if not (text and (self._is_plain(text) or self._accepts(text))):
+        output, tail = text, self._tail
+        if tail or not self._is_plain(text):
+            output, tail = self._promised(text)
+        if not output or (stretch is not None and not stretch.read(varying)):
             return None
-        if stretch is not None and not stretch.read(varying):
-            return None
+        self._tail = tail
         self._skipped_text += text
         self.skipped += 1
         if self._shortcut is None:
             return event
-        return self._shortcut(text) if stretch is None else stretch.fill(self._shortcut(text))
+        return self._shortcut(output) if stretch is None else stretch.fill(self._shortcut(output))
+
+    def _promised(self, text: bytes) -> tuple[bytes, bytes]:
+        """The chain's output for a text, or nothing if its promise does not say. And the new tail."""
+        match = self._accepts(self._tail + text)
+        if match is None:
+            return b"", b""
+        if self.promise.holds:
+            text = match[1]
+        if self.promise.quotes and b"\\" in text:
+            try:
+                text = orjson.dumps(orjson.loads(b'"%b"' % text))[1:-1]  # as the chain spells escapes
+            except orjson.JSONDecodeError:
+                return b"", b""
+            text = text.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+        return text, match[2]
 
     def take_skipped(self) -> Piece:
         text = self._skipped_text.decode(errors="replace")
@@ -83,17 +105,25 @@ def open_lane(envelope: Envelope, sample: Frame, promise: Lane, encoder: Encoder
 
 
 @lru_cache(maxsize=256)
-def _text_tests(stops: str, passes_escapes: bool) -> tuple[_Test, _Test]:
-    """Both pass the inside of a JSON string whose value has none of `stops`. The quicker takes no escape."""
+def _text_tests(stops: str, passes_escapes: bool, holds: str) -> tuple[_Test, _Match]:
+    """Both pass the inside of a JSON string whose value has none of `stops`.
+
+    The quicker takes no escape. The other has two groups: the text before its tail, and the tail.
+    """
     # The first byte of a stop stands for all of it: a few harmless characters take the slow path too.
     first_bytes = "".join(f"\\x{stop.encode()[0]:02x}" for stop in stops)
     choices = [rf'[^"\\\x00-\x1f{first_bytes}]++']
     if letters := "".join(letter for char, letter in _SHORT_ESCAPES.items() if char not in stops):
         choices.append(rf"\\[{re.escape(letters)}]")
     # Surrogates are left out, because two halves in two events would fuse in the skipped text.
-    refused = "|".join(["d[89a-f]", *(f"{ord(stop):04x}" for stop in stops)])
+    refused = "|".join(["d[89a-f]", *(f"{ord(stop):04x}" for stop in stops + holds)])
     choices.append(rf"\\u(?i:(?!{refused})[0-9a-f]{{4}})")
+    tail = ""
     if passes_escapes:
         choices.append(r'\\\\(?:[/bfnrt]|\\["\\])')
+        tail = r"\\\\"
+    elif holds == "\n" and holds not in stops:
+        tail = r"\\n"
+    body = rf"(?:(?!{tail}\Z)(?:{'|'.join(choices)}))*+"
     special = frozenset([*b'"\\', *range(32), *(stop.encode()[0] for stop in stops)])
-    return special.isdisjoint, re.compile(f"(?:{'|'.join(choices)})++".encode()).fullmatch
+    return special.isdisjoint, re.compile(f"({body})(|{tail})".encode()).fullmatch

@@ -82,5 +82,9 @@ class Lane(NamedTuple):
     output: type[Text] | type[Reasoning] | type[CallArgs]
     stops: str = ""
     call_index: int = 0
-    # Inside a JSON string: whole two-character escapes (\n, \", \\) pass although \ and " are stops.
+    # Inside a JSON string: two-character escapes (\n, \", \\) pass although \ and " are stops, also when
+    # one text ends in the backslash and the next has the rest.
     passes_escapes: bool = False
+    quotes: bool = False  # the text is raw, and comes out escaped as the inside of a JSON string
+    # If a text ends in this newline, or in this backslash of an escape, it comes out with the next text.
+    holds: Literal["", "\n", "\\"] = ""

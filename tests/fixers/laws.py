@@ -1,5 +1,6 @@
 """The laws that hold for any reply at all. Each checks one turn, its events and its settings."""
 
+import json
 from dataclasses import replace
 
 from proxy.wire.events import CallArgs, Finish, Reasoning, Text
@@ -69,6 +70,16 @@ def no_text_is_lost(rng, turn, events, config):
         )
 
 
+def as_promised(lane, tokens):
+    held = ""
+    for token in tokens:
+        text = held + token
+        unpaired = text.replace("\\\\", "..")
+        held = lane.holds if unpaired.endswith(lane.holds) else ""
+        text = text.removesuffix(held)
+        yield json.dumps(text, ensure_ascii=False)[1:-1] if lane.quotes else text
+
+
 def a_lane_keeps_its_promise(rng, turn, events, config):
     (slow, slow_repairs), (fast, fast_repairs) = chain_for(turn, **config), chain_for(turn, **config)
     fed = [turn.family.name]
@@ -82,12 +93,17 @@ def a_lane_keeps_its_promise(rng, turn, events, config):
         if lane is None:
             continue
         tokens = [piece for piece in TOKENS if not set(piece) & set(lane.stops)]
-        skipped = rng.choices(tokens + ["\\n", '\\"', "\\\\"] * 3 * lane.passes_escapes, k=3)
+        runs = [[token] for token in tokens]
+        if lane.passes_escapes:
+            runs += [["\\n"], ['\\"'], ["\\\\"], ["\\", "n"], ["\\t\\", '"'], ["\\", "\\"]] * 2
+        if lane.holds in tokens:
+            runs += [[lane.holds], [lane.holds * 2]] * 5
+        skipped = [token for run in rng.choices(runs, k=3) for token in run]
         fed.append(skipped)
         counted = slow_repairs.copy()
-        for token in skipped:
-            promised = CallArgs(lane.call_index, token) if lane.output is CallArgs else lane.output(token)
-            assert slow.feed([replace(event, text=token)]) == [promised], fed
+        for token, text in zip(skipped, as_promised(lane, skipped), strict=True):
+            promised = CallArgs(lane.call_index, text) if lane.output is CallArgs else lane.output(text)
+            assert slow.feed([replace(event, text=token)]) == [promised] * bool(text), fed
         fast.feed([replace(event, text="".join(skipped))])
         assert slow_repairs == fast_repairs == counted, fed
 

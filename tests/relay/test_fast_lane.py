@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from proxy.apis.chat import CHAT
 from proxy.apis.routes import APIS
 from proxy.catalog.families import FAMILIES
 from proxy.relay.fast_lane import FastLane
@@ -139,3 +140,92 @@ def test_the_fast_lane_equals_the_general_path(api, profile, layout, write, stop
         assert ascii_only or fast == general, kind
         assert fast_counts == general_counts, kind
         assert ("chain", "fixer_failed") not in fast_counts[0]
+
+
+CODE = [
+    " x",
+    " = 1",
+    "f(",
+    "):",
+    "\n",
+    "\n",
+    ":\n",
+    "\n\n",
+    "\t",
+    '"',
+    '")',
+    "'",
+    "\\",
+    "\\n",
+    "/",
+    "\x01",
+    "é",
+    "🌊",
+]
+JSON_MODE = {**ASK, "response_format": {"type": "json_object"}}
+
+
+def off_lane(sent, request, profile, parsers=False, api=CHAT):
+    """Checks the law, and gives the share of events that the lane did not take."""
+    declined = []
+
+    def run():
+        declined.clear()
+        with mock.patch("os.urandom", random.Random(0).randbytes):
+            reply, record = new_reply(request, profile, parsers, api)
+            out = []
+            for event in sent:
+                quick = reply.lane.relay(event) if reply.lane else None
+                declined.append(quick is None)
+                out.append(respelled(reply.feed(event) if quick is None else quick))
+            return out, reply.close(), record.repairs, record.token_events, record.call_checks
+
+    with mock.patch("proxy.relay.choice.find", return_value=None):
+        general = run()
+    assert all(declined)
+    assert run() == general
+    return sum(declined) / len(sent)
+
+
+@pytest.mark.parametrize(("profile", "layout", "write", "stop"), FORMATS, ids=[each[0] for each in FORMATS])
+def test_code_in_a_call_equals_the_general_path(profile, layout, write, stop):
+    rng = random.Random(profile)
+    for _ in range(rounds(profile, 4)):
+        code = "".join(rng.choices([*CODE, "<", "</"], k=90))
+        deltas = contents(layout.format("Hm.", "", write([("write", {"text": code})])) + stop, rng)
+        finish = rng.choice(["stop", "length"])
+        deltas = deltas if finish == "stop" else deltas[: rng.randrange(len(deltas) // 2, len(deltas))]
+        off_lane(events(deltas, finish, rng.random() < 0.3), REQUESTS["chat"], profile)
+
+
+@pytest.mark.parametrize(
+    "profile", ["kimi-k2.5", "gpt-oss", "qwen3", "qwen3-coder", "glm-4.7", "gemma4", None]
+)
+def test_code_in_a_call_stays_on_the_lane(profile):
+    rng, arguments = random.Random(1), {"text": 'if x:\n    print("a\\n", x)\n\n' * 60}
+    if profile is None:
+        deltas = parsed_call(json.dumps(arguments), rng)
+    else:
+        _, layout, write, stop = next(each for each in FORMATS if each[0] == profile)
+        deltas = contents(layout.format("Hm.", "", write([("write", arguments)])) + stop, rng)
+    share = off_lane(events(deltas), REQUESTS["chat"], profile or "kimi-k2.5", parsers=profile is None)
+    assert share < 0.15
+
+
+def test_a_block_ends_in_time_behind_an_escape_that_the_lane_began():
+    head, tail = wire.kimi_call("write", '{"text": "@"}').split("@")
+    sent = events([{"content": piece} for piece in ("Hm.</think>" + head, "a", "b\\", '"' + tail, "Done.")])
+    messages = next(api for api in GENERATING if api.name == "messages")
+    assert off_lane(sent, REQUESTS["messages"], "kimi-k2.5", api=messages) == 5 / 7
+
+
+@pytest.mark.parametrize("frame", ["@", "```json\n@\n```", "@ That is all.", "[@, @] }"])
+def test_json_mode_stays_on_the_lane(frame):
+    rng = random.Random(frame)
+    answer = json.dumps({f"key {n}": {"text": "".join(rng.choices(CODE, k=9)), "n": n} for n in range(12)})
+    text = "Hm.</think>" + frame.replace("@", answer)
+    assert off_lane(events(contents(text, rng)), JSON_MODE, "kimi-k2.5") < 0.15
+    for _ in range(8):
+        at = rng.randrange(len(text))
+        broken = text[:at] + rng.choice(['"', "}", "]", "x", "```", "\\"]) + text[at:]
+        off_lane(events(contents(broken, rng), ascii_only=rng.random() < 0.3), JSON_MODE, "kimi-k2.5")
