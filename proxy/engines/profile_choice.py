@@ -56,7 +56,7 @@ async def choose_profile(config: Config, dialect: Dialect, evidence: Evidence, l
                 shows_default = job.engine_prompt is not None
         except (UnusableTemplate, OSError) as error:
             warning = f"Nothing was learned from the chat template, because {error}."
-            fault = str(error) if isinstance(error, UnusableTemplate) and error.is_dangerous else None
+            fault = str(error) if isinstance(error, UnusableTemplate) and error.must_not_run else None
             choice = replace(choice, warnings=(warning, *choice.warnings), template_fault=fault)
     return choice if shows_default else _with_engine_default(config, dialect, choice)
 

@@ -98,9 +98,9 @@ async def test_calls_that_nothing_reads_back_give_generic_and_say_what_failed(tm
 
 
 @pytest.mark.parametrize(
-    ("template", "cause", "is_dangerous"),
+    ("template", "cause", "must_not_run"),
     [
-        ("{% if %}", "syntax error", False),
+        ("{% if %}", "syntax error", True),
         ("{{ raise_exception('No.') }}", "refuses a plain question (No)", False),
         ("{% set n = messages | length + 8 %}{{ n ** (n ** n) }}", "does not finish within 0.5 s", True),
         ("{{ 'x' * (messages | length * 10 ** 9) }}", "MiB of memory", True),
@@ -109,14 +109,14 @@ async def test_calls_that_nothing_reads_back_give_generic_and_say_what_failed(tm
     ids=["broken", "refusing", "endless", "greedy", "huge"],
 )
 async def test_an_unusable_template_leaves_the_choice_to_the_name(
-    tmp_path, monkeypatch, template, cause, is_dangerous
+    tmp_path, monkeypatch, template, cause, must_not_run
 ):
     monkeypatch.setattr(sandbox, "CPU_SECS", 0.5)
     engine = serving("GLM-4.7", "sglang")
     target = await engine.discover(model_dir=folder_with(tmp_path, template), engine_parsers="off")
     assert target.family.name == "glm-4.7"
     assert cause in target.warnings[0]
-    assert bool(target.template_fault) == is_dangerous
+    assert bool(target.template_fault) == must_not_run
 
 
 @pytest.mark.parametrize(("owner", "thinks"), [("vllm", True), ("sglang", False), ("tensorrt_llm", False)])

@@ -35,7 +35,7 @@ def main() -> None:
         render = LocalRender(job.templates, job.tokens) if job.templates else _ask_engine
         _tell({"lesson": asdict(learn(render, job))})
     except UnusableTemplate as error:
-        _tell({"unusable": [str(error), error.is_dangerous]})
+        _tell({"unusable": [str(error), error.must_not_run]})
     except MemoryError:
         _tell({"unusable": [f"the chat template needs more than {MEMORY_BYTES >> 20} MiB of memory", True]})
 

@@ -27,9 +27,9 @@ class Lesson:
 class UnusableTemplate(Exception):
     """It is broken, endless or huge. The message says which, as a clause."""
 
-    def __init__(self, message: str, is_dangerous: bool = False) -> None:
+    def __init__(self, message: str, must_not_run: bool = False) -> None:
         super().__init__(message)
-        self.is_dangerous = is_dangerous  # it would use up the time or the memory of whoever ran it
+        self.must_not_run = must_not_run  # it does not compile, or would use up the time or the memory
 
 
 def job_for(folder: Path, override: Path | None = None) -> Job:

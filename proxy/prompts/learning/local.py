@@ -24,9 +24,9 @@ class LocalRender:
                 name: ChatTemplate(source, "this model", tokens) for name, source in sources.items()
             }
         except ValueError as error:
-            raise UnusableTemplate(f"there is a syntax error in {error}") from None
+            raise UnusableTemplate(f"there is a syntax error in {error}", True) from None
         except (RecursionError, SyntaxError):  # Jinja compiles to Python, which limits nesting
-            raise UnusableTemplate("the chat template is nested too deeply") from None
+            raise UnusableTemplate("the chat template is nested too deeply", True) from None
 
     def takes_parts(self, role: str) -> bool:
         """Whether content that is a list comes out as its text."""

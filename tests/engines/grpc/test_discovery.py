@@ -9,8 +9,8 @@ import trustme
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from proxy.prompts import files
-from tests.engines.grpc.asking import ask, only, refusal, status
-from tests.engines.grpc.model import CONTEXT, END_OF_TURN, EOS
+from tests.engines.grpc.asking import ask, complete, only, refusal, status
+from tests.engines.grpc.model import CONTEXT, END_OF_TURN, EOS, write_model
 from tests.engines.grpc.servers import Sglang, Trtllm, Vllm
 
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
@@ -59,6 +59,20 @@ async def test_without_a_tokenizer_the_proxy_is_not_ready(logs, engine, start_pr
     assert (got, error["code"], await status(proxy, "/health")) == (503, "tokenizer_unavailable", 503)
     (cause,) = [line["cause"] for line in logs if line["event"] == "tokenizer_unavailable"]
     assert ("--model-dir" if engine.name == "trtllm" else "digest") in cause
+
+
+@only(Vllm)
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [("{% if %}", "syntax error"), ("{% for m in messages %}" * 30 + "{% endfor %}" * 30, "too deeply")],
+    ids=["broken", "nested"],
+)
+async def test_a_template_that_does_not_compile_stops_only_chat(logs, start_proxy, tmp_path, template, cause):
+    proxy = await start_proxy(model_dir=write_model(tmp_path, template))
+    got, error = await refusal(proxy)
+    assert (got, error["code"], await status(proxy, "/health")) == (400, "no_chat_template", 200)
+    assert await complete(proxy, prompt="Hi")
+    assert any(cause in str(line) for line in logs if line["event"] == "discovery_warning")
 
 
 @only(Vllm)
