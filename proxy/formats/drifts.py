@@ -143,7 +143,6 @@ def _with_bar(shape: CallShape, bar: str) -> CallShape:
         if isinstance(value, str):
             changes[name] = value.replace(_BAR, bar)
         elif isinstance(value, tuple):
-            # Behind a misspelt opener, the other tags may be spelt either way.
-            proper = () if name in ("section_open", "call_open") else value
-            changes[name] = (*(marker.replace(_BAR, bar) for marker in value), *proper)
+            # Behind a misspelt opener any tag may be spelt either way, the next call's opener too.
+            changes[name] = (*(marker.replace(_BAR, bar) for marker in value), *value)
     return replace(shape, **changes)

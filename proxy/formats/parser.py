@@ -4,6 +4,9 @@ Markup is held until it names a tool. Then it was framing; otherwise it goes out
 """
 
 import re
+from dataclasses import replace
+from functools import partial
+from itertools import count
 
 from proxy.formats.drifts import WholeAnswer, drifts_of, whole_answers_of
 from proxy.formats.fences import Fences, Lookahead
@@ -12,7 +15,7 @@ from proxy.formats.names import offered_tool
 from proxy.formats.quoting import Quoting
 from proxy.formats.shape import CallShape, Place
 from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
-from proxy.wire.events import Event, Lane, Text
+from proxy.wire.events import CallArgs, CallEnd, Event, Lane, Text
 
 _SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
 _PLAIN = re.compile(r"[^`\r\n]*")
@@ -71,7 +74,7 @@ class CallParser:
 
     def __init__(self, markup: Markup, context: ParserContext) -> None:
         self._markup = markup
-        self._tape = Tape(context)
+        self._tape = Tape(context, partial(self._ends_in_call, markup, context))
         self._quoting = markup.quoting() if markup.ordinary else None
         self._noted = 0  # how much of the held text it has read already
         self._in_section = False
@@ -112,6 +115,15 @@ class CallParser:
         self._reader = self._read_text()
         self._owed, self._engine_called_last = self._markup.closers, True
         return [Text(kept)] if kept else []
+
+    @classmethod
+    def _ends_in_call(cls, markup: Markup, context: ParserContext, text: str) -> bool:
+        """Whether a text ends inside the arguments of a call, be it a real or a quoted one."""
+        parser = cls(markup, replace(context, indexes=count(), count=lambda kind: None, answer="text"))
+        parser._quoting = parser._tape.ends_in_call = None
+        events = [*parser.feed(text), *parser.finish(cut=True)]
+        last = events[-1] if events else None
+        return type(last) is CallArgs or (type(last) is CallEnd and last.by == "unfinished")
 
     def _names_tool(self, words: str) -> bool:
         tools = self._tape.context.tools

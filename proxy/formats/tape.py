@@ -54,13 +54,15 @@ class Tape:
         "context",
         "cut",
         "ended",
+        "ends_in_call",
         "events",
         "held",
         "promise",
     )
 
-    def __init__(self, context: ParserContext) -> None:
+    def __init__(self, context: ParserContext, ends_in_call: Callable[[str], bool] | None = None) -> None:
         self.context = context
+        self.ends_in_call = ends_in_call  # asks all of the family's shapes about a text, drifted ones too
         self._text = ""
         self._at = 0
         self._passed = 0  # characters before `_text`

@@ -228,15 +228,16 @@ class ValueEnds:
         in_first_call = True
         in_doubt = in_pair  # there is a sign that this is still the value
         is_opening = False  # an opener stands right behind a call's end, and has led to no key yet
+        call_end = tape.position
         tag = first
         while True:
             if tag in (_Tag.LAST_CLOSER, _Tag.CALL_END) and not outer.calls:
                 is_last, is_prose = yield from self._take_call_end()
                 if in_example and not is_last:
                     return False
-                in_first_call = False
+                is_opening = not (is_prose or (in_doubt and in_first_call))
+                in_first_call, call_end = False, tape.position
                 in_doubt = in_doubt or is_prose
-                is_opening = not in_doubt
             is_checked = not in_first_call and tape.checked_to - tape.position > _WINDOW // 2
             if is_checked and (is_proper or tape.held.size > _WINDOW):
                 return True
@@ -259,6 +260,8 @@ class ValueEnds:
             if is_opening and tag is _Tag.KEY:  # of a call whose header is malformed
                 outer.add(_Tag.CALL)
             is_opening = is_opening and tag is _Tag.TEXT
+            if tag in _ENDING_CLOSERS and not outer.calls and self._is_in_call(call_end, start):
+                outer.calls = outer.values = 1
             is_surplus = not outer.calls or (not outer.values and (in_first_call or in_doubt))
             if (tag in _ENDING_CLOSERS and is_surplus) or (tag in _CLOSERS and is_undeclared):
                 tape.give_back(tape.position - start)  # it may be the value's own
@@ -266,6 +269,15 @@ class ValueEnds:
             in_doubt = in_doubt or (tag is _Tag.CLOSER and in_first_call)
             outer.add(tag)
             self._inner.add(tag)
+
+    def _is_in_call(self, start: int, end: int) -> bool:
+        """Whether the held text between two positions opens a call in a way that this shape does not know."""
+        tape = self._tape
+        behind = tape.held.take_last(tape.position - start)
+        tape.held.add(behind)
+        # The wrapper may still be open, and some drifts count only inside it.
+        text = "".join(self._shape.section_open[:1]) + behind[: end - start]
+        return tape.ends_in_call is not None and tape.ends_in_call(text)
 
     def _take_call_end(self) -> Reading[tuple[bool, bool]]:
         """Takes the closers behind a call. Whether the output ends there, and whether prose follows."""

@@ -37,7 +37,7 @@ class TaggedCalls(CallShape):
     value_open: str = ""
     value_close: Spellings
     value_padding: str = ""  # removed once from each end of a value
-    forgets_value_close: bool = False  # the model may omit it, so the call's end also ends a value
+    forgets_value_close: bool = False  # the model often omits it, so a call's end in mid-turn ends a value
 
     # If set, the name or the key is this attribute of its tag, not the tag's whole text.
     name_attribute: str = ""
