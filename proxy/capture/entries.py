@@ -13,7 +13,8 @@ from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.request.options import Fault
 from proxy.request.record import Attempt, Record
-from proxy.wire import jsonio
+from proxy.wire import engine_errors, jsonio
+from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 
 VERSION_KEY = "tokenmend_capture"
@@ -38,12 +39,15 @@ def entry_of(trace: Trace, config: Config) -> bytes:
     """One line, with its newline."""
     attempts, shown = trace.attempts, _began_reply(trace)
     prepared = shown.prepared
-    request = redaction.request_body(trace.request)
+    turned_away = _was_turned_away(trace.record)
+    request = redaction.Kept(b"", True) if turned_away else redaction.request_body(trace.request)
     refused = shown.engine_status in _KEY_REFUSALS
     entry = {
         VERSION_KEY: VERSION,
+        "turned_away": turned_away,  # the ring looks for it near the start
         "tokenmend": __version__,
         **_outcome(trace.record),
+        "error": _error(trace.record.error or _engine_error(shown), trace.keys),
         "observed": trace.observed,
         "engine_status": shown.engine_status,
         "target": trace.target and _target(trace.target),
@@ -57,7 +61,9 @@ def entry_of(trace: Trace, config: Config) -> bytes:
     if prepared and (prepared.rewrites or not trace.record.api.endswith(("chat", "completions"))):
         entry["rewritten"] = _request(prepared.body)
     if trace.record.was_tried_again():
-        entry["attempts"] = list(map(_attempt, trace.record.attempts, attempts))
+        entry["attempts"] = [
+            _attempt(*pair, trace.keys) for pair in zip(trace.record.attempts, attempts, strict=False)
+        ]
     return jsonio.dumps(entry) + b"\n"
 
 
@@ -72,9 +78,30 @@ def _began_reply(trace: Trace) -> TracedAttempt:
     return trace.attempts[max(len(trace.record.attempts) - recoveries - 1, 0) if recoveries else -1]
 
 
-def _attempt(attempt: Attempt, traced: TracedAttempt) -> JsonObject:
+def _was_turned_away(record: Record) -> bool:
+    """By the proxy's key check or its limits."""
+    error = record.error
+    return bool(error and error.status in (401, 429) and not (error.from_engine or record.attempts))
+
+
+def _engine_error(traced: TracedAttempt) -> ApiError | None:
+    """The record has none for an attempt that another followed, nor for an error that was only relayed."""
+    if (status := traced.engine_status or 0) < 400:
+        return None
+    return engine_errors.from_body(status, b"".join(traced.from_engine.pieces))
+
+
+def _error(error: ApiError | None, keys: list[str]) -> JsonObject | None:
+    if error is None:
+        return None
+    message = redaction.error_message(error.message, keys) if error.from_engine else error.message
+    return {"status": error.status, "code": error.code, "message": message, "from_engine": error.from_engine}
+
+
+def _attempt(attempt: Attempt, traced: TracedAttempt, keys: list[str]) -> JsonObject:
     return {
         **asdict(attempt),
+        "error": _error(_engine_error(traced), keys),
         "engine_status": traced.engine_status,
         "request": traced.prepared and _request(traced.prepared.body),
         "from_engine": _reply(traced.from_engine, traced.engine_status in _KEY_REFUSALS),
@@ -87,7 +114,6 @@ def _request(body: JsonObject) -> JsonObject:
 
 
 def _outcome(record: Record) -> JsonObject:
-    error = record.error
     return {
         "request_id": record.request_id,
         "received_at": record.received_at,
@@ -96,10 +122,10 @@ def _outcome(record: Record) -> JsonObject:
         "stream": record.stream,
         "status": record.status,
         "client_left": record.client_left,
-        "error": error and {"status": error.status, "code": error.code},
         "first_token_secs": record.first_token_secs,
         "duration_secs": record.elapsed() if record.duration_secs is None else record.duration_secs,
         "prompt_tokens": record.tokens("prompt_tokens"),
+        "cached_tokens": record.cached_tokens(),
         "completion_tokens": record.tokens("completion_tokens"),
         "finish_reasons": record.finish_reasons,
         "rewrites": record.rewrites,
@@ -119,6 +145,7 @@ def _target(target: Target) -> JsonObject:
         "splits_reasoning": target.splits_reasoning,
         "parses_calls": target.parses_calls,
         "eos_ids": target.eos_ids,
+        "unreadable_media": sorted(target.unreadable_media),
         **({"learned": target.learned} if target.learned else {}),
     }
 

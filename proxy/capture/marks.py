@@ -5,20 +5,21 @@ of the fixer that was added, so this needs no knowledge of any family's markup.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate, groupby
 from typing import Literal, NamedTuple
 
 from proxy.capture.answers import Answer
-from proxy.capture.matching import Matching, match
+from proxy.capture.delivery import UNEXPLAINED
+from proxy.capture.matching import match
 from proxy.capture.rerun import Outcome, Rerun
 from proxy.fixers.chain import FIXER_NAMES
+from proxy.formats.json_scanner import type_of
 
 _CHAIN_ORDER = ("reasoning", "calls", "leaks", "json_answer", "call_shape", "coercion")
 _LEAVE_TEXT_ALONE = {"id", "finish_reason", "cut_call", "field_name", "field_type", "empty_entry"}
 _ID_CAUSES = ("call_shape.id", "calls.", "call_shape.repeated_header", "call_shape.", "")
 _FINISH_CAUSES = ("call_shape.cut_call", "call_shape.finish_reason")
-_UNEXPLAINED = "not seen in a replay"
 
 _WORDS = re.compile(r"<[|｜][^<>\s]{1,60}>|</?\w{1,60}>|\w+|.", re.DOTALL)
 _JSON_VALUES = re.compile(r'"(?:[^"\\]|\\.)*+"|[\w.+-]+|.', re.DOTALL)
@@ -35,25 +36,44 @@ class MarkedText(NamedTuple):
 
 
 Side = dict[str, list[MarkedText]]  # by the labels of Answer.labelled
+Cause = Callable[[str, Answer, Answer], str | None]  # why a label's value, as repaired, is not the one sent
 
 
 class _Token(NamedTuple):
     text: str
     channel: str
+    label: str
 
 
-def marked_choices(rerun: Rerun, sent: dict[int, Answer] | None) -> dict[int, tuple[Side, Side]]:
+class _Change(NamedTuple):
+    """Tokens that went, and those that came in their place."""
+
+    olds: range
+    news: range
+    name: str
+
+
+class _Alignment(NamedTuple):
+    sources: dict[int, int]  # the old position of each new token that has one
+    changes: list[_Change]  # those whose repair is known
+
+
+def marked_choices(
+    rerun: Rerun, sent: dict[int, Answer] | None, cause: Cause = lambda *_: None
+) -> dict[int, tuple[Side, Side]]:
     """Each choice, raw and repaired. `sent` is what the client got, where that is known."""
-    final = rerun.run()
+    final = rerun.outcome
     stages = list(_stages(rerun, final))
     choices = {}
     for index, raw in rerun.raw.items():
         tracker = _Tracker(raw)
         for outcome, repairs in stages:
             tracker.advance(outcome.answers.get(index, Answer()), repairs)
-        repaired = (final.answers if sent is None else sent).get(index, Answer())
-        tracker.advance(repaired, [_UNEXPLAINED])
-        choices[index] = tracker.sides(final.repairs)
+        repaired = final.answers.get(index, Answer())
+        got = repaired if sent is None else sent.get(index, Answer())
+        causes = {label: cause(label, repaired, got) for label in repaired.labelled() | got.labelled()}
+        tracker.deliver(got, causes)
+        choices[index] = tracker.sides(repaired, final.repairs, causes)
     return choices
 
 
@@ -67,7 +87,7 @@ def _stages(rerun: Rerun, final: Outcome) -> Iterator[tuple[Outcome, list[str]]]
         if repairs := [name for name in final.repairs if name.startswith(f"{fixer}.")]:
             in_text = [name for name in repairs if name.partition(".")[2] not in _LEAVE_TEXT_ALONE]
             yield rerun.run(without=tuple(order[at + 1 :])), in_text or repairs
-    yield final, final.repairs or [_UNEXPLAINED]
+    yield final, final.repairs or [UNEXPLAINED]
 
 
 class _Tracker:
@@ -84,15 +104,23 @@ class _Tracker:
         before, self._now = self._now, answer
         if _texts(before) == _texts(answer):
             return
-        pattern = _JSON_VALUES if repairs[0].startswith("coercion.") else _WORDS
-        old, new = _tokens(before, pattern), _tokens(answer, pattern)
+        is_coercion = all(name.startswith("coercion.") for name in repairs)
+        old, new = (_tokens(each, _JSON_VALUES if is_coercion else _WORDS) for each in (before, answer))
+        aligned = _coerced_values(old, new, repairs) if is_coercion else None
+        self._follow(old, new, aligned or _alignment(old, new, repairs), ", ".join(dict.fromkeys(repairs)))
+
+    def deliver(self, answer: Answer, causes: dict[str, str | None]) -> None:
+        """The last step, in which no text moves to another label."""
+        before, self._now = self._now, answer
+        if _texts(before) != _texts(answer):
+            old, new = _tokens(before, _WORDS), _tokens(answer, _WORDS)
+            self._follow(old, new, _by_label(old, new, causes), UNEXPLAINED)
+
+    def _follow(self, old: list[_Token], new: list[_Token], aligned: _Alignment, together: str) -> None:
         starts = [0, *accumulate(len(token.text) for token in old)]
-        sources, changes = _alignment(old, new)
-        together = ", ".join(dict.fromkeys(repairs))
-        # With one change for each repair, they came in the same order.
-        named = list(zip(repairs, changes, strict=True)) if len(repairs) == len(changes) else []
-        removers = {was: name for name, (olds, _) in named for was in olds}
-        adders = {now: name for name, (_, news) in named for now in news}
+        sources = aligned.sources
+        removers = {was: change.name for change in aligned.changes for was in change.olds}
+        adders = {now: change.name for change in aligned.changes for now in change.news}
         for was in set(range(len(old))) - set(sources.values()):
             self._mark_raw(slice(starts[was], starts[was + 1]), Mark("removed", removers.get(was, together)))
         marks: list[Mark | None] = []
@@ -111,17 +139,16 @@ class _Tracker:
                 marks += [Mark("moved", together)] * len(token.text)
         self._marks, self._origins = marks, origins
 
-    def sides(self, repairs: list[str]) -> tuple[Side, Side]:
+    def sides(self, repaired: Answer, repairs: list[str], causes: dict[str, str | None]) -> tuple[Side, Side]:
         raw, now = self._raw, self._now
-        whole = {
-            "id": next(
-                (name for cause in _ID_CAUSES for name in repairs if name.startswith(cause)), _UNEXPLAINED
-            ),
-            "finish": next((name for name in _FINISH_CAUSES if name in repairs), _UNEXPLAINED),
-        }
+        by_id = next((name for cause in _ID_CAUSES for name in repairs if name.startswith(cause)), None)
+        by_finish = next((name for name in _FINISH_CAUSES if name in repairs), None)
+        whole = {label: causes.get(label) or by_id for label in raw.labelled() | now.labelled()}
+        steps = (by_finish if repaired.finish != raw.finish else None, causes["finish"])
+        whole["finish"] = ", ".join(filter(None, steps))
         return (
-            _side(raw, self._raw_marks, now, {key: Mark("removed", name) for key, name in whole.items()}),
-            _side(now, self._marks, raw, {key: Mark("added", name) for key, name in whole.items()}),
+            _side(raw, self._raw_marks, now, "removed", whole),
+            _side(now, self._marks, raw, "added", whole),
         )
 
     def _mark_raw(self, chars: slice, mark: Mark) -> None:
@@ -140,11 +167,11 @@ def _texts(answer: Answer) -> dict[str, str]:
 
 
 def _tokens(answer: Answer, pattern: re.Pattern[str]) -> list[_Token]:
-    channels = ((_channel(label), text) for label, text in _texts(answer).items())
-    return [_Token(word, channel) for channel, text in channels for word in pattern.findall(text)]
+    texts = ((_channel(label), label, text) for label, text in _texts(answer).items())
+    return [_Token(word, channel, label) for channel, label, text in texts for word in pattern.findall(text)]
 
 
-def _alignment(old: list[_Token], new: list[_Token]) -> Matching:
+def _alignment(old: list[_Token], new: list[_Token], repairs: list[str]) -> _Alignment:
     sources, changes = match([token.text for token in old], [token.text for token in new])
     # Content that followed a call now stands before it, and one diff cannot see both in order.
     moves = {now: was for now, was in sources.items() if {old[was].channel, new[now].channel} != {"content"}}
@@ -152,18 +179,71 @@ def _alignment(old: list[_Token], new: list[_Token]) -> Matching:
     olds = [at for at, token in enumerate(old) if token.channel == "content" and at not in taken]
     news = [at for at, token in enumerate(new) if token.channel == "content" and at not in moves]
     stays, _ = match([old[at].text for at in olds], [new[at].text for at in news])
-    return Matching(moves | {news[now]: olds[was] for now, was in stays.items()}, changes)
+    # With one change for each repair, they came in the same order.
+    named = zip(changes, repairs, strict=True) if len(repairs) == len(changes) else ()
+    sources = moves | {news[now]: olds[was] for now, was in stays.items()}
+    return _Alignment(sources, [_Change(*change, name) for change, name in named])
 
 
-def _side(answer: Answer, marks: list[Mark | None], other: Answer, whole: dict[str, Mark]) -> Side:
+def _coerced_values(old: list[_Token], new: list[_Token], repairs: list[str]) -> _Alignment | None:
+    """A coercion replaces whole values and nothing else, and the new value's type names it."""
+    aligned, was, now = _Alignment({}, []), 0, 0
+    while was < len(old) and now < len(new):
+        if old[was] == new[now]:
+            aligned.sources[now] = was
+            was, now = was + 1, now + 1
+            continue
+        change = _Change(_value(old, was), _value(new, now), f"coercion.to_{type_of(new[now].text)}")
+        if change.name not in repairs:
+            return None
+        aligned.changes.append(change)
+        was, now = change.olds.stop, change.news.stop
+    return aligned if (was, now) == (len(old), len(new)) else None
+
+
+def _value(tokens: list[_Token], start: int) -> range:
+    depth = 0
+    for at in range(start, len(tokens)):
+        depth += (tokens[at].text in "[{") - (tokens[at].text in "]}")
+        if depth <= 0:
+            return range(start, at + 1)
+    return range(start, len(tokens))
+
+
+def _by_label(old: list[_Token], new: list[_Token], causes: dict[str, str | None]) -> _Alignment:
+    aligned, old_spans, new_spans = _Alignment({}, []), _spans(old), _spans(new)
+    for label in old_spans | new_spans:
+        olds, news = old_spans.get(label, range(0)), new_spans.get(label, range(0))
+        sources, _ = match([old[at].text for at in olds], [new[at].text for at in news])
+        aligned.sources.update({news[now]: olds[was] for now, was in sources.items()})
+        aligned.changes.append(_Change(olds, news, causes.get(label) or UNEXPLAINED))
+    return aligned
+
+
+def _spans(tokens: list[_Token]) -> dict[str, range]:
+    spans, start = {}, 0
+    for label, run in groupby(token.label for token in tokens):
+        spans[label] = range(start, start + sum(1 for _ in run))
+        start = spans[label].stop
+    return spans
+
+
+def _side(
+    answer: Answer,
+    marks: list[Mark | None],
+    other: Answer,
+    how: Literal["removed", "added"],
+    whole: dict[str, str | None],
+) -> Side:
     kept = {(_channel(label), text) for label, text in other.labelled().items()}
     side: Side = {}
     at = 0
     for label, text in answer.labelled().items():
         if not text:
             continue
-        if (channel := _channel(label)) in whole:
-            side[label] = [MarkedText(text, None if (channel, text) in kept else whole[channel])]
+        if (channel := _channel(label)) in ("id", "finish"):
+            mark = None if (channel, text) in kept else Mark(how, whole[label] or UNEXPLAINED)
+            side[label] = [MarkedText(text, mark)]
             continue
         runs = groupby(zip(text, marks[at : at + len(text)], strict=True), lambda pair: pair[1])
         side[label] = [MarkedText("".join(char for char, _ in run), mark) for mark, run in runs]

@@ -1,12 +1,14 @@
 """Where capture lines go: the inspector's ring, the capture file, or both."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import structlog
 
+from proxy.capture import detected
 from proxy.capture.capture_file import CaptureFile
 from proxy.capture.ring import Ring
 from proxy.config import Config
@@ -22,10 +24,14 @@ class Recorder:
         self._config: Config | None = None
         self._file: CaptureFile | None = None
         self._ring: Ring | None = None
+        self._detected: tuple[bytes, float] | None = None  # the last line, and when it came
         self._inspector = AsyncExitStack()
 
     def add(self, line: bytes) -> None:
         """It neither blocks nor raises."""
+        if line.startswith(detected.START):
+            self._detected = line, time.monotonic()
+            return
         if self._file:
             self._file.add(line)
         if self._ring:
@@ -58,7 +64,8 @@ class Recorder:
             from proxy.capture.inspector.server import inspecting
 
             ring = self._ring or Ring(config.debug_requests)
-            url = await opened.enter_async_context(inspecting(config, ring, lambda: self._config or config))
+            page = inspecting(config, ring, lambda: self._config or config, lambda: self._detected)
+            url = await opened.enter_async_context(page)
             log.info("inspector_listening", url=url)
         await self._inspector.aclose()
         self._inspector, self._ring, self.inspector_url = opened, ring, url

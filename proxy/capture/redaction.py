@@ -1,4 +1,4 @@
-"""A request body, made fit to keep: without the credentials that APIs put in bodies, and of bounded size."""
+"""Request bodies and errors, made fit to keep: without credentials, and of bounded size."""
 
 import re
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ _LONGEST_STRINGS = (1 << 16, 1 << 12, 1 << 8)  # tried in turn, until the body f
 _SECRET_KEYS = frozenset({"api_key", "authorization", "authorization_token", "headers", "extra_headers"})
 _MAY_HOLD_SECRET = re.compile(b"|".join(b'"%b"' % key.encode() for key in _SECRET_KEYS))
 _SERVER_LISTS = ("tools", "mcp_servers")
+_KEY_LIKE = re.compile(r"[^\s\"'`,;:()]+(?<!\.)")
+_TELLING_CHARS = 8  # of a key, in a row
 
 
 class Kept(NamedTuple):
@@ -33,6 +35,19 @@ def request_body(data: bytes) -> Kept:
     except (ValueError, RecursionError):
         secret = _MAY_HOLD_SECRET.search(data, 0, _MOST_BYTES)
         return Kept(data[: secret.end() if secret else _MOST_BYTES], True)
+
+
+def error_message(message: str, keys: list[str]) -> str:
+    """An engine may quote the key that it refuses, whole or in part. Each word that does so is hidden."""
+    parts = {key[at : at + _TELLING_CHARS] for key in keys for at in range(len(key) - _TELLING_CHARS + 1)}
+
+    def hidden(found: re.Match[str]) -> str:
+        word = found[0]
+        return HIDDEN if any(word[at : at + _TELLING_CHARS] in parts for at in range(len(word))) else word
+
+    for key in keys:
+        message = re.sub(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])", HIDDEN, message)
+    return _KEY_LIKE.sub(hidden, message)
 
 
 def _hide_secrets(body: Any) -> bool:

@@ -1,13 +1,15 @@
 """From a saved reply and the user's flags to a Rerun."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from proxy.apis.routes import APIS
 from proxy.capture import entries
 from proxy.capture.answers import Answer, documents, json_object, read_answers
+from proxy.capture.as_chat import as_chat
 from proxy.capture.rerun import Rerun
 from proxy.capture.saved import UnreadableError
 from proxy.catalog.dialects import DIALECTS, GENERIC
@@ -36,10 +38,26 @@ class Given:
 
 def from_entry(entry: JsonObject, given: Given) -> Rerun:
     """Raises UnreadableError when the entry has no reply to repair."""
-    try:
-        return _from_entry(entry, given)
-    except (KeyError, TypeError, ValueError, AttributeError):
-        raise UnreadableError("its capture line lacks a key, or has a value of the wrong kind") from None
+    with _reading():
+        if entry["engine_status"] == 200 and not entry["target"]:
+            raise UnreadableError("it was passed on unread")
+        reply = engine_reply(entry)
+        if not read_answers(reply):
+            raise UnreadableError("the engine sent no output")
+        return _from_entry(entry, given, reply)
+
+
+def request_of(entry: JsonObject, given: Given) -> Rerun:
+    """For its rewrites alone, so it needs no reply. Raises UnreadableError."""
+    with _reading():
+        header_id = entry["request_id"] if "request_id" in entry["rewrites"] else None
+        return replace(_from_entry(entry, given, b""), header_id=header_id)
+
+
+def engine_reply(entry: JsonObject) -> bytes:
+    """In Chat's shape. Raises ValueError."""
+    reply = entries.bytes_of(entry["from_engine"]) if entry["engine_status"] == 200 else b""
+    return as_chat(entry["api"], reply, literal=False) if entry.get("observed") else reply
 
 
 def sent_answers(entry: JsonObject) -> dict[int, Answer] | None:
@@ -79,12 +97,16 @@ def from_reply(reply: bytes, given: Given, notes: list[str]) -> Rerun:
     return rerun
 
 
-def _from_entry(entry: JsonObject, given: Given) -> Rerun:
-    reply, known = entries.bytes_of(entry["from_engine"]), entry["target"]
-    if entry["engine_status"] == 200 and not known:
-        raise UnreadableError("it was passed on unread")
-    if entry["engine_status"] != 200 or not read_answers(reply):
-        raise UnreadableError("the engine sent no output")
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise UnreadableError("its capture line lacks a key, or has a value of the wrong kind") from None
+
+
+def _from_entry(entry: JsonObject, given: Given, reply: bytes) -> Rerun:
+    known = entry["target"]
     request = given.request or json_object(entries.bytes_of(entry["request"]))
     if request is None:
         raise UnreadableError("its request is cut, or is not a JSON object")
@@ -95,8 +117,11 @@ def _from_entry(entry: JsonObject, given: Given) -> Rerun:
     target = Target(
         DIALECTS.get(known["engine"], GENERIC),
         _captured_family(config, known),
+        model=known.get("model"),
         splits_reasoning=known["splits_reasoning"],
         parses_calls=known["parses_calls"],
+        eos_ids=tuple(known.get("eos_ids", ())),
+        unreadable_media=set(known.get("unreadable_media", ())),
     )
     turn = {key: value for key, value in (entry["turn"] or {}).items() if key in entries.TURN_FIELDS}
     if config.engine_parsers != "auto":

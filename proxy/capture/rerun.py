@@ -44,11 +44,14 @@ class Rerun:
     config: Config
     api: Api = CHAT  # the request's
     turn: JsonObject = field(default_factory=dict)  # what the transport knew
+    header_id: str | None = None
 
     @cached_property
     def prepared(self) -> Prepared:
         record = Record(self.api.name, "", "replay")
-        prepared, _ = self.api.begin(copy.deepcopy(self.request), None, self.target, self.config, record)
+        prepared, _ = self.api.begin(
+            copy.deepcopy(self.request), self.header_id, self.target, self.config, record
+        )
         return replace(prepared, turn=replace(prepared.turn, **self.turn))
 
     @cached_property
@@ -56,6 +59,10 @@ class Rerun:
         """What the model wrote, without the sign that a gRPC transport puts on spelled markers."""
         marked = self.turn.get("marks_spelled_brackets")
         return read_answers(self.reply.replace(SPELLED_BRACKET.encode(), b"<") if marked else self.reply)
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return self.run()
 
     def run(self, without: tuple[str, ...] = ()) -> Outcome:
         """Raises ApiError when the request would be refused, or the reply is an error."""

@@ -35,7 +35,7 @@ class TracedAttempt:
 
 @dataclass(slots=True)
 class Trace:
-    """It holds no headers, so no credentials. A request that was refused early has only its first fields."""
+    """It holds no headers. A request that was refused early has only its first fields."""
 
     record: Record
     request: bytes  # the client's body
@@ -46,6 +46,7 @@ class Trace:
     from_engine: Transcript = field(default_factory=Transcript)  # SSE or JSON, Chat-shaped also over gRPC
     to_client: Transcript = field(default_factory=Transcript)
     earlier: list[TracedAttempt] = field(default_factory=list)  # the fields above are the latest attempt's
+    keys: list[str] = field(default_factory=list, repr=False)  # only so that they can be hidden in an error
 
     @property
     def attempts(self) -> list[TracedAttempt]:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from proxy.capture import detected
 from proxy.capture.trace import Trace
+from proxy.catalog.target import Target
 from proxy.config import Config
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ log = structlog.get_logger()
 
 _MOST_UNSENT_BYTES = 64 << 20
 _FLUSH_SECS = 3.0
+_REPORT_SECS = 0.5
 _SPOILED = b"\0\n"  # ends the half line that a dead worker may have left; JSON holds no NUL
 
 
@@ -33,13 +36,16 @@ class Keeper:
         self._pipe = pipe
         self._recorder: Recorder | None = None
         self.add: Callable[[bytes], None] = lambda line: None
+        self.target: Callable[[], Target | None] = lambda: None  # a process that serves requests sets it
         self._is_open = False
+        self._reporting: asyncio.Task[None] | None = None
 
     async def configure(self, config: Config) -> Callable[[Trace], None] | None:
         """What to do with each trace from now on, which neither blocks nor raises. Raises SettingsError."""
         if self._recorder:
             await self._recorder.configure(config)
         if not wants_traces(config):
+            self._stop_reporting()
             return None
         from proxy.capture.entries import entry_of
         from proxy.capture.recorder import recording
@@ -49,7 +55,12 @@ class Keeper:
         elif not self._is_open:
             self._recorder = await self._stack.enter_async_context(recording(config))
             self.add = self._recorder.add
+        if not self._is_open:
+            self._stack.callback(self._stop_reporting)
         self._is_open = True
+        self._stop_reporting()
+        if config.debug_port is not None:
+            self._reporting = asyncio.create_task(self._report_target())
 
         def keep(trace: Trace) -> None:
             try:
@@ -58,6 +69,17 @@ class Keeper:
                 log.exception("trace_failed", request_id=trace.record.request_id)
 
         return keep
+
+    async def _report_target(self) -> None:
+        """Again and again, so that an inspector which starts later has it too, and sees when it is gone."""
+        while True:
+            if target := self.target():
+                self.add(detected.line_of(target))
+            await asyncio.sleep(_REPORT_SECS)
+
+    def _stop_reporting(self) -> None:
+        if self._reporting:
+            self._reporting.cancel()
 
 
 @asynccontextmanager

@@ -36,6 +36,12 @@ class Access:
         key = request.headers.get("X-Api-Key")
         return key and f"Bearer {key}"
 
+    def keys_of(self, request: web.BaseRequest) -> list[str]:
+        """Every key that the engine may have been sent, and so may quote."""
+        headers = request.headers
+        token = headers.get("Authorization", "").rpartition(" ")[2]
+        return [key for key in (self.engine_key, token, headers.get("X-Api-Key")) if key]
+
     def _knows(self, request: web.BaseRequest, known_digests: list[bytes]) -> bool:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         offered = [token.strip() if scheme.lower() == "bearer" else "", request.headers.get("X-Api-Key", "")]

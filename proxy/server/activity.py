@@ -1,6 +1,8 @@
 """The requests that are running: how many there may be, their keep-alives, and when a token last went by."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from proxy.config import Config
 from proxy.request.record import Record
@@ -43,6 +45,16 @@ class Activity:
         if self.board.in_flight() > self._most_requests:
             message = f"The proxy is at its limit of {self._most_requests} concurrent requests."
             raise ApiError(429, message, code="too_many_requests")
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """While a refused request waits, it must not take the place of one that would be served."""
+        self._requests -= 1
+        self.sheet.set_in_flight(self._requests)
+        try:
+            yield
+        finally:
+            self._requests += 1  # `end` follows at once, and tells the other workers
 
     def end(self, record: Record) -> None:
         self._requests -= 1

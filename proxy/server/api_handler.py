@@ -27,6 +27,7 @@ from proxy.server.exchange import RawExchange
 from proxy.server.observed_exchange import ObservedExchange
 from proxy.server.refit import Refit
 from proxy.server.refused_media import MEDIA_REFUSED, RefusedMedia
+from proxy.server.refused_requests import identify
 from proxy.server.repaired_exchange import RepairedExchange
 from proxy.server.response_writer import ResponseWriter
 from proxy.wire import jsonio
@@ -140,6 +141,7 @@ class ApiHandler:
     ) -> tuple[Prepared, bytes, Reply]:
         target = self._engine_client.upstream.target
         if target is None:
+            await self._identify(asked.record, raw)
             if len(raw) <= LARGE_BYTES:
                 parse_object(raw)  # a malformed body gets its 400 even while the engine is down
             target = await self._engine_client.discover(asked.request)
@@ -147,23 +149,35 @@ class ApiHandler:
             target = asked.media.applied_to(target)
         arguments = (raw, asked.request.headers.get("X-Request-Id"), asked.api, target, config, asked.record)
         bodies, taken = self._engine_client.bodies, None
-        if len(raw) > LARGE_BYTES:
-            taken = await bodies.parse_large(asked.record, raw, partial(take_in, *arguments))
-        else:
-            earlier = DEADLINE.set(time.monotonic() + _LOOP_SECS)
-            try:
-                taken = take_in(*arguments)
-            except OutOfTimeError:
-                pass
-            finally:
-                DEADLINE.reset(earlier)
-        taken = taken or await asyncio.to_thread(take_in, *arguments)
+        try:
+            if len(raw) > LARGE_BYTES:
+                taken = await bodies.parse_large(asked.record, raw, partial(take_in, *arguments))
+            else:
+                earlier = DEADLINE.set(time.monotonic() + _LOOP_SECS)
+                try:
+                    taken = take_in(*arguments)
+                except OutOfTimeError:
+                    pass
+                finally:
+                    DEADLINE.reset(earlier)
+            taken = taken or await asyncio.to_thread(take_in, *arguments)
+        except ApiError as error:
+            if error.status == 400:  # after a 413 or a 429, there is no room to parse it
+                await self._identify(asked.record, raw)
+            raise
         size = max(len(raw), len(taken[1]))
         bodies.count_taken(asked.record, size * _TRACED_COPIES if asked.trace else size, taken[0].turn.tools)
         if asked.trace:
             # A copy, because the transport empties the one that it is given.
             asked.trace.target, asked.trace.prepared = taken[0].target or target, replace(taken[0])
         return taken
+
+    async def _identify(self, record: Record, raw: bytes) -> None:
+        if len(raw) <= LARGE_BYTES:
+            identify(record, raw)
+        else:
+            with suppress(ApiError):
+                await self._engine_client.bodies.parse_large(record, raw, partial(identify, record, raw))
 
     def _engine_request(self, asked: ClientRequest, prepared: Prepared, body: bytes) -> EngineRequest:
         sent_headers = self._engine_client.headers(asked.request, headers.READ_REQUEST)
@@ -219,8 +233,7 @@ class ApiHandler:
         request, record, trace = asked.request, asked.record, asked.trace
         reply = None
         try:
-            # The engine answers the other APIs in their own shapes, which the fixers do not read.
-            if asked.api.native:
+            if not asked.api.count_body:
                 _, _, reply = await self._take_in(asked, raw, config)
         except ApiError as error:
             log.info("not_observed", request_id=record.request_id, cause=error.message)

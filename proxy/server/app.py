@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import structlog
 
 from proxy.capture.trace import Trace
+from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.engines.upstream import Upstream
 from proxy.server.activity import Activity
@@ -49,6 +50,9 @@ class App:
         router, scrape = self._handlers(self._loaded, keep_trace)
         self._clients = Clients(router.handle)
         self._scrapers = Clients(scrape.answer)
+
+    def target(self) -> Target | None:
+        return self._upstream.target
 
     def reload(self, loaded: Loaded, keep_trace: Callable[[Trace], None] | None) -> None:
         """New requests get new handlers. Those that run keep theirs, and with them their settings."""

@@ -9,6 +9,7 @@ from aiohttp import HttpVersion11, web
 
 from proxy.config import Config
 from proxy.request.record import Record
+from proxy.server.refused_requests import identify
 from proxy.server.tool_schemas import ToolSchemas
 from proxy.wire import engine_errors, large_json
 from proxy.wire.errors import ApiError
@@ -48,7 +49,11 @@ class Bodies:
         except TimeoutError:
             message = f"The request body did not arrive within {self._config.body_timeout_secs:g} s."
             raise ApiError(408, message, code="request_timeout") from None
-        self._hold(record, len(body))
+        try:
+            self._hold(record, len(body))
+        except ApiError:
+            identify(record, body)
+            raise
         return body
 
     async def in_turn(self, parse: Callable[[], _Result]) -> _Result:

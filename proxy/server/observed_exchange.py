@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import structlog
 
+from proxy.capture.as_chat import CONVERTERS
 from proxy.capture.trace import Transcript
 from proxy.engines.transport import Headers
 from proxy.relay.reader import ReplyReader
@@ -25,6 +26,8 @@ class ObservedExchange(RawExchange):
         self._repaired = repaired
         self._readable = False
         self._reader = ReplyReader(reply, record.stream)
+        # The engine answers Messages and Responses in their own shapes, and the fixers read Chat's.
+        self._as_chat = None if reply.api.native else CONVERTERS[reply.api.name](literal=False)
 
     @property
     def complete(self) -> bool:
@@ -46,11 +49,20 @@ class ObservedExchange(RawExchange):
 
     def on_body(self, data: bytes) -> None:
         super().on_body(data)
-        self._repair_copy(lambda: self._reader.feed(data))
+        self._repair_copy(lambda: self._feed(data))
 
     def _finish(self, error: ApiError | None) -> None:
-        self._repair_copy(lambda: self._reader.end(error))
+        self._repair_copy(lambda: self._end(error))
         super()._finish(error)
+
+    def _feed(self, data: bytes) -> bytes:
+        is_stream = self._reader.held is None
+        return self._reader.feed(self._as_chat.feed(data) if self._as_chat and is_stream else data)
+
+    def _end(self, error: ApiError | None) -> bytes:
+        if self._as_chat and self._reader.held and self._status == 200:
+            self._reader.held = [self._as_chat.whole(b"".join(self._reader.held))]
+        return self._reader.end(error)
 
     def _repair_copy(self, step: Callable[[], bytes]) -> None:
         """Nothing that goes wrong here may reach the client."""

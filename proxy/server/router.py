@@ -22,6 +22,7 @@ from proxy.server.api_handler import ApiHandler, ClientRequest
 from proxy.server.bodies import json_response
 from proxy.server.connections import ClientConnection
 from proxy.server.forwarding import Forwarder
+from proxy.server.refused_requests import identify_unread
 from proxy.telemetry.request_log import log_request
 from proxy.wire.errors import ApiError
 
@@ -60,16 +61,21 @@ class Router:
 
         api = APIS.get(path) if request.method == "POST" else None
         record = _new_record(request, path, api)
-        trace = None
+        trace = Trace(record, b"") if api and self._keep_trace else None
         self._activity.begin()
         try:
             if self._begin_spans:
                 record.spans = self._begin_spans(record, request.headers)
-            self._access.check(request, path)
-            self._activity.check_capacity()
+            try:
+                self._access.check(request, path)
+                self._activity.check_capacity()
+            except ApiError:
+                if api:
+                    with self._activity.uncounted():
+                        await identify_unread(record, request)
+                raise
             if api is None:
                 return await self._forwarder.forward(request, record)
-            trace = Trace(record, b"") if self._keep_trace else None
             return await self._api_handler.generate(ClientRequest(request, record, api, trace))
         except (asyncio.CancelledError, ConnectionError):
             record.client_left = not record.answered
@@ -83,6 +89,7 @@ class Router:
             if record.spans:
                 record.spans.end(record)
             if trace and self._keep_trace:
+                trace.keys = self._access.keys_of(request)
                 self._keep_trace(trace)
 
 

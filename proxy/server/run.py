@@ -59,8 +59,10 @@ def serve(
 async def running(config: Config) -> AsyncIterator[str]:
     """The proxy on the current event loop, whatever `workers` says. Yields its base URL. It never reloads."""
     loaded = load(config)
-    async with tracing.keeping(config, None) as keep_trace:
-        app = App(config, Board(), 0, keep_trace, loaded)
+    async with AsyncExitStack() as stack:
+        keeper = tracing.Keeper(stack, None)
+        app = App(config, Board(), 0, await keeper.configure(config), loaded)
+        keeper.target = app.target
         listeners = listen(config, workers=1)
         async with app.serving(listeners):
             yield listeners.url
@@ -99,6 +101,7 @@ async def _work(
         spans, keeper = stack.enter_context(exporting()), tracing.Keeper(stack, pipe)
         keep_trace = await keeper.configure(config)
         app = App(config, board, worker, keep_trace, reloader.loaded, spans.begin if spans else None)
+        keeper.target = app.target
         async with app.serving(listeners):
             chores = [drain(), _follow(reloader, apply, None if pipe else board.sheet(config.workers))]
             chores += [watch_supervisor(os.getppid())] if pipe else []

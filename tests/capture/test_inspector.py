@@ -37,8 +37,9 @@ def test_the_page_in_chromium(tmp_path):
         pytest.skip("it needs the chromium and unshare commands")
     if subprocess.run([*isolated, "true"], env=env, capture_output=True).returncode:
         pytest.skip("it needs the ip command, and leave to make a network namespace")
-    tests = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'shots'}"]
-    argv = [*isolated, *tests, Path(__file__).with_name("in_browser.py")]
+    tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--basetemp={tmp_path / 'shots'}"]
+    one_loop = [f"--override-ini=asyncio_default_{kind}_loop_scope=session" for kind in ("fixture", "test")]
+    argv = [*isolated, *tests, *one_loop, Path(__file__).with_name("in_browser.py")]
     done = subprocess.run(argv, env=env, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

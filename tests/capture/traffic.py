@@ -1,9 +1,11 @@
 """Requests that a scripted Kimi K2.5 answers badly."""
 
 import asyncio
+import json
 
 from tests.support import wire
 
+PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
 TOOLS = [wire.tool("tide_table", port="string", days="integer")]
 REASONING = "The user wants two days of tides for port 372. The tide table has that."
 CALL = wire.kimi_call("tide_table", '{"port": 372, "days": "2"}', 1)
@@ -42,11 +44,7 @@ async def assorted(proxy, engine, pause=0):
     fenced = '```json\n{"high": "14:05"}\n```\nHope that helps!'
     as_json = {"response_format": {"type": "json_object"}}
     await exchange(proxy, engine, "extract-07be", fenced, pause, **off, **as_json)
-
-    @engine.on_chat
-    async def refuse(asked):
-        asked.reply({"error": {"message": "The prompt is too long."}}, 400)
-
+    refuses(engine, 400, "The prompt is too long.")
     await proxy.chat({"X-Request-Id": "agent-3c44-turn-9"})
     await exchange(proxy, engine, "chat-88a1", "The table says 14:05.</think>At 14:05.[EOS]", pause)
     await exchange(proxy, engine, "agent-7f3a-turn-2", BROKEN, pause, tools=TOOLS, messages=HISTORY)
@@ -58,3 +56,46 @@ async def until(probe):
         while not (result := probe()):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
     return result
+
+
+def session(api, turns, system="You read tide tables.", **fields):
+    """An agent's request after so many calls, each with an id that Kimi would not have made."""
+    name, schema = "tide_table", TOOLS[0]["function"]["parameters"]
+    items = [{"role": "user", "content": "Get the tides of every port."}]
+    for turn in range(turns):
+        call_id, arguments, result = f"call_{turn:04x}", {"port": str(turn)}, f"High tide at port {turn}."
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        if api == "chat":
+            call = {"id": call_id, "type": "function", "function": function}
+            items.append({"role": "assistant", "content": "", "tool_calls": [call]})
+            items.append({"role": "tool", "tool_call_id": call_id, "content": result})
+        elif api == "messages":
+            use = {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+            items.append({"role": "assistant", "content": [use]})
+            answer = {"type": "tool_result", "tool_use_id": call_id, "content": result}
+            items.append({"role": "user", "content": [answer]})
+        else:
+            items.append({"type": "function_call", "call_id": call_id, **function})
+            items.append({"type": "function_call_output", "call_id": call_id, "output": result})
+    if api == "chat":
+        own = {"messages": [{"role": "system", "content": system}, *items], "tools": TOOLS}
+    elif api == "messages":
+        tools = [{"name": name, "input_schema": schema}]
+        own = {"system": system, "messages": items, "tools": tools, "max_tokens": 4096}
+    else:
+        tools = [{"type": "function", "name": name, "parameters": schema}]
+        own = {"instructions": system, "input": items, "tools": tools}
+    return {"model": "m", **own, **fields}
+
+
+async def ask(proxy, api, request_id, body, **headers):
+    """The response, with its whole body in `data`."""
+    async with proxy.post(PATHS[api], json=body, headers={"X-Request-Id": request_id, **headers}) as response:
+        response.data = await response.read()
+        return response
+
+
+def refuses(engine, status, message):
+    @engine.on_chat
+    async def refuse(asked):
+        asked.reply({"error": {"message": message}}, status)

@@ -1,148 +1,120 @@
-// The list of requests, its filters, and the settings. The address holds the view: #12 or #settings.
+// Polling, keys and the address. The address holds the view: #ID or #settings, then ?q=TEXT&show=FILTER.
 
-import { clock, duration, el, renderDetail, status } from "./detail.js";
+import { LEFT_THE_RING, noteGone, pane, RESTARTED, show, showNothing } from "./detail.js";
+import { catchUp, focusRow, setFilter, setRequests, setSelected, visible } from "./list.js";
+import { $, clock, get } from "./parts.js";
+import { refreshSettings } from "./settings.js";
 
-const POLL_MS = 1500;
-const $ = (id) => document.getElementById(id);
-const GROUPS = {
-  "All requests": () => true,
-  "Any repair": (request) => repairsOf(request).length > 0,
-  "No repair": (request) => repairsOf(request).length === 0,
-  Errors: (request) => request.error || request.status >= 400,
-};
+const POLL_MS = 1000;
+const ID = /^[0-9a-f]{12}-\d{1,18}$/;
+const AWAY = "The proxy does not answer. Is the port-forward still up?";
 
-let requests = [];
-let listed = null; // the last answer, to leave the page alone while nothing changes
-let selected = null;
+let run = null; // it changes when the proxy restarts, and each id starts with it
+let restartedAt = null;
+let isAway = false;
 
-const repairsOf = (request) => Object.keys(request.repairs);
-
-async function get(path) {
-  const response = await fetch(path);
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
+function addressOf(view) {
+  const filters = Object.entries({ q: $("search").value, show: $("repair").value }).filter(([, value]) => value);
+  return `#${view ?? ""}${filters.length ? `?${new URLSearchParams(filters)}` : ""}`;
 }
 
-function visible() {
-  const wanted = $("search").value.trim().toLowerCase();
-  const choice = $("repair").value;
-  return requests
-    .filter(GROUPS[choice] ?? ((request) => choice in request.repairs))
-    .filter((request) => [request.request_id, ...repairsOf(request)].some((text) => text.toLowerCase().includes(wanted)));
-}
-
-function row(request) {
-  const fixers = new Set(repairsOf(request).map((name) => name.split(".")[0]));
-  const link = el(
-    "a",
-    "row",
-    el("div", "", el("span", "id", request.request_id), status(request)),
-    el("div", "quiet", [clock(request.received_at), request.api, duration(request.duration_secs)].join("  ·  ")),
-    fixers.size > 0 && el("div", "chips", [...fixers].map((name) => el("span", "chip repair", name))),
-  );
-  link.href = `#${request.number}`;
-  if (request.number === selected) link.setAttribute("aria-current", "true");
-  return link;
-}
-
-function renderList() {
-  const shown = visible();
-  const focused = document.activeElement.closest(".row")?.hash;
-  $("list").replaceChildren(...shown.map(row));
-  if (requests.length && !shown.length) $("list").append(el("p", "empty", "No request matches."));
-  [...$("list").children].find((link) => focused && link.hash === focused)?.focus({ preventScroll: true });
-  const repaired = requests.filter(GROUPS["Any repair"]).length;
-  $("count").textContent = `${shown.length} of ${requests.length} shown  ·  ${repaired} with repairs`;
-}
-
-function renderChoices() {
-  const chosen = $("repair").value || "All requests";
-  const seen = [...new Set([...requests.flatMap(repairsOf), chosen])].filter((name) => !(name in GROUPS));
-  const names = [...Object.keys(GROUPS), ...seen.sort()];
-  if (names.length === $("repair").length && names.every((name, at) => $("repair")[at].value === name)) return;
-  $("repair").replaceChildren(...names.map((name) => el("option", "", name)));
-  $("repair").value = chosen;
-}
-
-async function select(number) {
-  selected = number;
-  renderList();
-  $("list").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
-  const content = await get(`api/requests/${number}`).then(
-    (request) => renderDetail(request, number),
-    (error) => [el("p", "empty", error.message)],
-  );
-  if (selected !== number) return;
-  $("detail").replaceChildren(...content);
-  $("detail").scrollTop = 0;
+function go(view) {
+  history.replaceState(null, "", addressOf(view));
+  route();
 }
 
 function route() {
-  const settings = location.hash === "#settings";
-  $("settings").hidden = !settings;
-  $("requests").hidden = settings;
-  $("to-settings").classList.toggle("current", settings);
-  $("to-requests").classList.toggle("current", !settings);
-  const number = Number(location.hash.slice(1)) || selected || requests[0]?.number;
-  if (number && number !== selected) select(number);
+  const [view, query] = location.hash.slice(1).split("?");
+  const filters = new URLSearchParams(query);
+  setFilter(filters.get("q") ?? "", filters.get("show") ?? "");
+  const inSettings = view === "settings";
+  if (inSettings && $("settings").hidden) refreshSettings().catch(() => {}); // the next poll reports it
+  $("settings").hidden = !inSettings;
+  $("requests").hidden = inSettings;
+  if (ID.test(view) && view !== pane.id) show(view, addressOf);
+  setSelected(pane.id, addressOf);
+  Object.assign($("to-settings"), { href: addressOf("settings"), ariaCurrent: inSettings ? "page" : null });
+  Object.assign($("to-requests"), { href: addressOf(pane.id), ariaCurrent: inSettings ? null : "page" });
+  const first = pane.id ?? visible()[0]?.id;
+  if (!inSettings && !ID.test(view) && first) go(first);
+}
+
+async function refreshList() {
+  const opened = pane.state === "shown" && pane.id; // one that opens meanwhile may be newer than this list
+  const response = await get("api/requests");
+  const requests = await response.json();
+  const [before, now] = [run, response.headers.get("Tokenmend-Run")];
+  run = now;
+  if (before && before !== now) restartedAt = Date.now() / 1000;
+  setRequests(requests, before !== now);
+  if (opened === pane.id && !requests.some((request) => request.id === opened)) {
+    noteGone(opened.startsWith(run) ? LEFT_THE_RING : RESTARTED);
+  }
+  if (pane.id === null) route();
 }
 
 async function refresh() {
   try {
-    const fresh = await get("api/requests");
-    if ($("trouble").textContent || listed === null) await renderSettings();
-    $("trouble").textContent = "";
-    if (JSON.stringify(fresh) === listed) return;
-    const [before, now] = [requests, fresh].map((list) => list.find((request) => request.number === selected));
-    if (now && now.received_at !== before?.received_at) selected = null; // a new process counts from 1 again
-    [requests, listed] = [fresh, JSON.stringify(fresh)];
-    renderChoices();
-    renderList();
-    route();
+    const before = run;
+    if ($("live").checked || run === null || isAway) await refreshList();
+    if (!$("settings").hidden || run !== before) await refreshSettings();
+    isAway = false;
   } catch {
-    $("trouble").textContent = "The proxy does not answer. Is the port-forward still up?";
+    isAway = true;
   }
-}
-
-async function renderSettings() {
-  const { version, settings } = await get("api/settings");
-  $("version").textContent = version;
-  const line = ({ flag, value, changed, help }) => {
-    const text = [value ?? []].flat().join(", ");
-    const shown = text ? el("span", changed ? "added" : "", text) : el("span", "none", "unset");
-    return el("tr", "", el("th", "", flag), el("td", "text", shown), el("td", "quiet", help));
-  };
-  const group = (name) =>
-    el("section", "", el("h3", "", name), el("table", "", settings.filter((each) => each.group === name).map(line)));
-  $("settings").replaceChildren(
-    el("p", "quiet", "Values that differ from the default are green. Keys are hidden."),
-    ...[...new Set(settings.map((each) => each.group))].map(group),
-  );
-}
-
-function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("#search, select")) return;
-  const step = { j: 1, k: -1 }[event.key];
-  if (event.key === "/") {
-    event.preventDefault();
-    $("search").focus();
-  } else if (step) {
-    const shown = visible();
-    const next = shown[shown.findIndex((request) => request.number === selected) + step];
-    if (next) location.hash = next.number;
-  }
+  const trouble = isAway ? AWAY : restartedAt ? `The proxy restarted; seen at ${clock(restartedAt)}.` : "";
+  if ($("trouble").textContent !== trouble) $("trouble").textContent = trouble;
+  $("trouble").className = isAway ? "bad" : "";
+  if (pane.state === "failed") show(pane.id, addressOf);
 }
 
 async function poll() {
-  if ($("live").checked && !document.hidden) await refresh();
+  if (!document.hidden) await refresh();
   setTimeout(poll, POLL_MS);
 }
 
-$("detail").append(el("p", "empty", "No requests yet. Each one appears here when it ends."));
-$("search").oninput = $("repair").onchange = renderList;
-$("live").onchange = () => $("live").checked && refresh();
+function move(step) {
+  const shown = visible();
+  const next = shown[shown.findIndex((request) => request.id === pane.id) + step];
+  if (!next) return;
+  const isInList = $("list").contains(document.activeElement);
+  go(next.id);
+  if (isInList) focusRow();
+}
+
+function openMatch() {
+  catchUp();
+  const shown = visible();
+  if (shown.length !== 1) return focusRow();
+  go(shown[0].id);
+  $("detail").focus();
+}
+
+function actionOf({ key, target }) {
+  if (target === $("search")) return { Enter: openMatch, ArrowDown: focusRow }[key];
+  if (target.matches("select") || $("requests").hidden) return null;
+  const keys = { "/": () => $("search").select(), j: () => move(1), k: () => move(-1), d: () => $("detail").focus(), Escape: focusRow };
+  const open = () => {
+    location.hash = target.hash;
+    keys.d();
+  };
+  return keys[key] ?? (target.matches(".row") && { ArrowDown: keys.j, ArrowUp: keys.k, Enter: open }[key]);
+}
+
+addEventListener("keydown", (event) => {
+  const action = !(event.ctrlKey || event.metaKey || event.altKey) && actionOf(event);
+  if (!action) return;
+  event.preventDefault();
+  action();
+});
 addEventListener("hashchange", route);
-addEventListener("keydown", onKey);
-renderChoices();
+$("search").oninput = $("repair").onchange = () => {
+  catchUp();
+  go(pane.id);
+};
+$("newer").onclick = catchUp;
+$("live").onchange = () => $("live").checked && refresh();
+showNothing("No requests yet. Each one appears here when it ends.");
+catchUp();
 route();
 poll();

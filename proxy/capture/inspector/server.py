@@ -3,8 +3,9 @@
 import asyncio
 import os
 import re
+import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from typing import Any
 
@@ -12,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from proxy import __version__
-from proxy.capture.inspector import views
+from proxy.capture.inspector import prefix, views
 from proxy.capture.ring import Ring
 from proxy.config import Config
 from proxy.settings.schema import SettingsError
@@ -21,12 +22,16 @@ from proxy.wire.jsonio import JsonObject
 
 # Any port, since a port-forward may change it. Any other name could be a site that rebinds to loopback.
 _LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?", re.IGNORECASE)
+_SCRIPTS = ("page", "parts", "list", "detail", "problems", "output", "request", "settings")
 _FILES = {
     "/": ("page.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/detail.js": ("detail.js", "text/javascript"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
+_REQUEST = "/api/requests/{id:(?:[0-9a-f]{12}-)?[0-9]{1,18}}"  # a bare number is one of this run
+_RUN_HEADER = "Tokenmend-Run"
+_RESTARTED = "The proxy has restarted since this request."
+_LEFT_THE_RING = "This request has left the ring: newer ones have taken its place."
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:;"
@@ -37,21 +42,26 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
+_Detected = Callable[[], tuple[bytes, float] | None]  # a line of capture/detected.py, and when it came
+
 
 @asynccontextmanager
 async def inspecting(
-    config: Config, ring: Ring, current: Callable[[], Config] | None = None
+    config: Config,
+    ring: Ring,
+    current: Callable[[], Config] | None = None,
+    detected: _Detected = lambda: None,
 ) -> AsyncIterator[str]:
     """Yields the page's URL. `current` gives the settings after a reload. Raises SettingsError."""
-    routes = _Routes(current or (lambda: config), ring)
+    routes = _Routes(current or (lambda: config), ring, detected)
     app = web.Application(middlewares=[_guard])
     app.add_routes(
         [
             *(web.get(path, _file) for path in _FILES),
             web.get("/api/settings", routes.settings),
             web.get("/api/requests", routes.listing),
-            web.get("/api/requests/{number:[0-9]{1,18}}", routes.detail),
-            web.get("/api/requests/{number:[0-9]{1,18}}/capture", routes.capture),
+            web.get(_REQUEST, routes.detail),
+            web.get(f"{_REQUEST}/capture", routes.capture),
         ]
     )
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -84,36 +94,60 @@ async def _file(request: web.Request) -> web.Response:
 
 
 class _Routes:
-    def __init__(self, current: Callable[[], Config], ring: Ring) -> None:
+    def __init__(self, current: Callable[[], Config], ring: Ring, detected: _Detected) -> None:
         self._current = current
         self._ring = ring
+        self._detected = detected
+        self._conversations = prefix.Conversations()
         self._summaries: dict[int, JsonObject] = {}
 
     async def settings(self, _: web.Request) -> web.Response:
-        return _json({"version": __version__, "settings": views.settings(self._current())})
+        shown = {"version": __version__, "settings": views.settings(self._current()), "detected": []}
+        if found := self._detected():
+            shown |= jsonio.loads(found[0]) | {"detected_secs_ago": time.monotonic() - found[1]}
+        return _json(shown)
 
     async def listing(self, _: web.Request) -> web.Response:
         """A line is parsed when somebody first looks, and only once."""
         summaries = {}
         for number, line in list(self._ring.lines.items()):
             if (summary := self._summaries.get(number)) is None:
-                summary = {"number": number, **views.summary(jsonio.loads(line))}
+                summary = {
+                    "id": self._ring.id_of(number),
+                    "number": number,
+                    **views.summary(jsonio.loads(line)),
+                }
                 await asyncio.sleep(0)  # streams may share this loop
             summaries[number] = summary
         self._summaries = summaries
-        return _json(list(reversed(summaries.values())))
+        response = _json(list(reversed(summaries.values())))
+        response.headers[_RUN_HEADER] = self._ring.run
+        return response
 
     async def detail(self, request: web.Request) -> web.Response:
-        return _json(await asyncio.to_thread(views.detail, self._line(request), self._current()))
+        return _json(await asyncio.to_thread(self._detail, self._number(request), dict(self._ring.lines)))
 
     async def capture(self, request: web.Request) -> web.Response:
-        headers = {"Content-Disposition": 'attachment; filename="capture.jsonl"'}
-        return web.Response(body=self._line(request), content_type="application/jsonl", headers=headers)
+        number = self._number(request)
+        headers = {"Content-Disposition": f'attachment; filename="capture-{self._ring.id_of(number)}.jsonl"'}
+        return web.Response(body=self._ring.lines[number], content_type="application/jsonl", headers=headers)
 
-    def _line(self, request: web.Request) -> bytes:
-        if (line := self._ring.lines.get(int(request.match_info["number"]))) is None:
-            raise web.HTTPNotFound(text="Newer requests have taken this one's place.")
-        return line
+    def _detail(self, number: int, lines: dict[int, bytes]) -> JsonObject:
+        shown = {"id": self._ring.id_of(number), **views.detail(lines[number], self._current())}
+        shown["previous_turn"] = None
+        with suppress(RecursionError):
+            if earlier := self._conversations.previous_turn(number, lines):
+                compared = prefix.compare(jsonio.loads(lines[earlier]), jsonio.loads(lines[number]))
+                shown["previous_turn"] = {"id": self._ring.id_of(earlier), **compared}
+        return shown
+
+    def _number(self, request: web.Request) -> int:
+        run, _, number = request.match_info["id"].rpartition("-")
+        if run not in ("", self._ring.run):
+            raise web.HTTPNotFound(text=_RESTARTED)
+        if int(number) not in self._ring.lines:
+            raise web.HTTPNotFound(text=_LEFT_THE_RING)
+        return int(number)
 
 
 def _json(value: Any) -> web.Response:

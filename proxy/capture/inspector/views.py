@@ -1,14 +1,13 @@
-"""What the page shows of a capture line. Values are sent as text, since a browser rounds large numbers."""
+"""What the page shows of a capture line, and of the settings."""
 
-import json
-from collections.abc import Iterator
-from difflib import SequenceMatcher
-from itertools import islice, zip_longest
-from typing import Any
+from contextlib import suppress
 
-from proxy.capture import marks, replay
-from proxy.capture.answers import json_object, read_answers
+from proxy.capture import delivery, marks, replay
+from proxy.capture.answers import Answer, json_object, read_answers
 from proxy.capture.entries import bytes_of
+from proxy.capture.inspector.invalid_calls import invalid_calls
+from proxy.capture.inspector.request_diff import rewrite_groups
+from proxy.capture.inspector.values import pretty, shortened
 from proxy.capture.saved import UnreadableError
 from proxy.config import Config
 from proxy.request.repairs import meaning
@@ -19,25 +18,36 @@ from proxy.wire.jsonio import JsonObject
 
 _SUMMARY = ("request_id", "received_at", "api", "status", "client_left", "error", "duration_secs", "repairs")
 _BODIES = ("request", "rewritten", "from_engine", "to_client")
-_MOST_SHOWN_CHARS = 200_000  # a browser lays out more only slowly; the download has the rest
-_MOST_CHANGES = 500
-_ABSENT = object()
+_MOST_LISTED_CHARS = 200  # of an error's message
 
 
 def summary(entry: JsonObject) -> JsonObject:
-    return {key: entry[key] for key in _SUMMARY}
+    listed = {key: entry[key] for key in _SUMMARY}
+    if error := entry["error"]:
+        listed["error"] = {**error, "message": error.get("message", "")[:_MOST_LISTED_CHARS]}
+    return {**listed, "problems": _problems(entry)}
 
 
 def detail(line: bytes, config: Config) -> JsonObject:
-    entry = jsonio.loads(line)
-    asked, rewritten = (json_object(bytes_of(entry[key])) for key in ("request", "rewritten"))
-    changes = _changes("", asked, rewritten) if asked and rewritten else ()
+    entry, given = jsonio.loads(line), replay.Given({"profile_file": config.profile_file})
+    rerun, groups = None, []
+    with suppress(UnreadableError):
+        rerun = replay.request_of(entry, given)
+    with suppress(RecursionError):
+        groups = rewrite_groups(entry, rerun)
+    output = _output(entry, given)
+    pieces = [piece for rows in output["choices"] for row in rows for piece in row["raw"] + row["repaired"]]
+    marked = [name for piece in pieces for name in piece.get("repair", "").split(", ")]
     return {
         **entry,
         **{key: entry[key] and _body(entry[key]) for key in _BODIES},
-        "changes": list(islice(changes, _MOST_CHANGES)),
+        "attempts": [_attempt(attempt) for attempt in entry.get("attempts", ())],
+        "problems": _problems(entry),
+        "changes": [change for group in groups for change in group["changes"]],
+        "rewrite_groups": [{**group, "changes": len(group["changes"])} for group in groups],  # runs of those
         "meanings": {name: meaning(name) for name in entry["repairs"]},
-        **_output(entry, config),
+        "other_meanings": {name: delivery.MEANINGS[name] for name in marked if name in delivery.MEANINGS},
+        **output,
     }
 
 
@@ -56,18 +66,35 @@ def settings(config: Config) -> list[JsonObject]:
     ]
 
 
-def _output(entry: JsonObject, config: Config) -> JsonObject:
+def _problems(entry: JsonObject) -> list[str]:
+    """The page has a badge and a filter for each."""
+    found = {
+        "error": entry["error"] or (entry["status"] or 0) >= 400,
+        "invalid_call": entry["call_checks"].get("invalid"),
+        **entry.get("unrepaired", {}),
+        "second_attempt": len(entry.get("attempts", ())) > 1,
+        "loop": any(attempt["outcome"] == "loop" for attempt in entry.get("attempts", ())),
+        "client_left": entry["client_left"],
+    }
+    return [name for name, is_present in found.items() if is_present]
+
+
+def _output(entry: JsonObject, given: replay.Given) -> JsonObject:
+    got: dict[int, Answer] = {}
+    raws: dict[int, Answer] = {}
     try:
-        rerun = replay.from_entry(entry, replay.Given({"profile_file": config.profile_file}))
-        choices, unmarked = marks.marked_choices(rerun, replay.sent_answers(entry)), None
-    except (UnreadableError, ApiError) as error:
-        raws, sent = read_answers(bytes_of(entry["from_engine"])), replay.sent_answers(entry) or {}
+        delivered = delivery.Delivery(entry)
+        got, raws = delivered.answers, read_answers(replay.engine_reply(entry))
+        rerun = replay.from_entry(entry, given)
+        choices, unmarked = marks.marked_choices(rerun, got, delivered.cause), None
+        invalid = list(invalid_calls(rerun.outcome.answers, rerun.prepared.turn))
+    except (UnreadableError, ApiError, ValueError, RecursionError) as error:
         choices = {
-            index: (marks.plain(raw), marks.plain(sent[index]) if index in sent else {})
-            for index, raw in raws.items()
+            index: (marks.plain(raw), marks.plain(got.get(index, Answer()))) for index, raw in raws.items()
         }
-        unmarked = str(error)
-    return {"choices": [_rows(*sides) for sides in choices.values()], "unmarked": unmarked}
+        unmarked, invalid = str(error), []
+    rows = [_rows(*sides) for sides in choices.values()]
+    return {"choices": rows, "unmarked": unmarked, "invalid_calls": invalid}
 
 
 def _rows(raw: marks.Side, repaired: marks.Side) -> list[JsonObject]:
@@ -80,38 +107,20 @@ def _rows(raw: marks.Side, repaired: marks.Side) -> list[JsonObject]:
 
 
 def _pieces(pieces: list[marks.MarkedText]) -> list[JsonObject]:
-    return [{"text": _shortened(text), **(mark._asdict() if mark else {})} for text, mark in pieces]
+    return [{"text": shortened(text), **(mark._asdict() if mark else {})} for text, mark in pieces]
+
+
+def _attempt(attempt: JsonObject) -> JsonObject:
+    answer = Answer()
+    if attempt["engine_status"] == 200:
+        answer = read_answers(bytes_of(attempt["from_engine"])).get(0, answer)
+    written = [answer.reasoning, answer.content, *(f"{call.name} {call.arguments}" for call in answer.calls)]
+    bodies = {key: attempt[key] and _body(attempt[key]) for key in ("request", "from_engine")}
+    return {**attempt, **bodies, "output": shortened("\n".join(filter(None, written)))}
 
 
 def _body(body: JsonObject) -> JsonObject:
-    doc = json_object(bytes_of(body))
-    return {**body, "text": _shortened(body["text"]) if doc is None else _pretty(doc)}
-
-
-def _changes(path: str, before: Any, after: Any) -> Iterator[JsonObject]:
-    """Each value that differs, by its path."""
-    if isinstance(before, dict) and isinstance(after, dict):
-        for key in before | after:
-            inner = f"{path}.{key}" if path else key
-            yield from _changes(inner, before.get(key, _ABSENT), after.get(key, _ABSENT))
-    elif isinstance(before, list) and isinstance(after, list):
-        if before == after:
-            return
-        old, new = ([jsonio.dumps(item) for item in side] for side in (before, after))
-        for tag, a, b, c, d in SequenceMatcher(None, old, new).get_opcodes():
-            pairs = zip_longest(before[a:b], after[c:d], fillvalue=_ABSENT) if tag != "equal" else ()
-            for at, pair in enumerate(pairs, a):
-                yield from _changes(f"{path}[{at}]", *pair)
-    elif before != after:
-        was, now = (None if value is _ABSENT else _pretty(value) for value in (before, after))
-        yield {"path": path, "before": was, "after": now}
-
-
-def _pretty(value: Any) -> str:
-    compact = json.dumps(value, ensure_ascii=False)
-    return _shortened(compact if len(compact) <= 60 else json.dumps(value, ensure_ascii=False, indent=2))
-
-
-def _shortened(text: str) -> str:
-    extra, half = len(text) - _MOST_SHOWN_CHARS, _MOST_SHOWN_CHARS // 2
-    return text if extra <= 0 else f"{text[:half]}\n… {extra} characters are not shown …\n{text[-half:]}"
+    with suppress(RecursionError):
+        if (doc := json_object(bytes_of(body))) is not None:
+            return {**body, "text": pretty(doc)}
+    return {**body, "text": shortened(body["text"])}
