@@ -7,11 +7,11 @@ from pathlib import Path
 
 from proxy.catalog.model_files import read_model_files
 from proxy.cli._flags import add_flags, read_flags
+from proxy.cli._imports import import_server
 from proxy.config import Config
 from proxy.config.names import with_known_names
 from proxy.settings.schema import SettingsError
 from proxy.settings.sources import FILE_VARIABLE
-from proxy.telemetry import logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,10 +26,11 @@ def run(arguments: argparse.Namespace) -> int:
     config = read()
     settings_file = arguments.config or os.environ.get(FILE_VARIABLE)
     _check_model_dir(config)
-    logs.configure(config)
-    # Imported late, so that --help and mistakes are answered at once.
+    import_server()  # late, so that --help and mistakes are answered at once
     from proxy.server.run import serve
+    from proxy.telemetry import logs
 
+    logs.configure(config)
     try:
         return serve(config, read, Path(settings_file).expanduser() if settings_file else None)
     except OSError as error:

@@ -1,6 +1,7 @@
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -86,5 +87,20 @@ def test_it_serves_before_the_engine_is_up_and_stops_cleanly(tmp_path, dead_engi
 def test_http_mode_imports_nothing_heavy(tmp_path, dead_engine):
     with serving(tmp_path / "log", "--upstream", dead_engine, env={"PYTHONPROFILEIMPORTTIME": "1"}) as served:
         imported = {line.rpartition("|")[2].strip() for line in served.log.read_text().splitlines()}
-    assert "aiohttp" in imported
-    assert not imported & {"grpc", "tokenizers", "tiktoken", "jinja2", "proxy.debug.demo"}
+    assert "aiohttp.web" in imported
+    assert not imported & {"grpc", "tokenizers", "tiktoken", "jinja2", "proxy.debug.demo", "rich.console"}
+
+
+def test_importing_the_server_leaves_the_process_as_it_was():
+    code = """
+import gc, os, sys
+from proxy.cli._imports import import_server
+import_server()
+assert gc.isenabled() and "rich" not in sys.modules
+print(os.environ.get("SSL_CERT_FILE"))
+"""
+    for env in ({}, {"SSL_CERT_FILE": "/etc/ours.pem"}):
+        done = subprocess.run(
+            [sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=60
+        )
+        assert (done.stderr, done.stdout) == ("", f"{env.get('SSL_CERT_FILE')}\n")

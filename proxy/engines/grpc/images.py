@@ -1,7 +1,9 @@
 """The bytes behind a request's image URLs. Only hosts that the operator lists are ever contacted."""
 
 import asyncio
+import ssl
 from collections.abc import Sequence
+from functools import cache
 
 import aiohttp
 from yarl import URL
@@ -13,6 +15,9 @@ from proxy.wire.errors import ApiError
 _FETCH_SECS = 30.0  # for all of a request's images
 _MOST_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
+
+# `serve` imports aiohttp without the certificates for its default context.
+_tls = cache(ssl.create_default_context)
 
 
 async def load_images(urls: Sequence[str], config: Config) -> list[bytes]:
@@ -36,8 +41,9 @@ async def load_images(urls: Sequence[str], config: Config) -> list[bytes]:
 async def _fetch(address: str, config: Config) -> bytes:
     try:
         url = URL(address)
+        connector = aiohttp.TCPConnector(ssl=await asyncio.to_thread(_tls))
         async with aiohttp.ClientSession(
-            auto_decompress=False, skip_auto_headers=["Accept-Encoding"]
+            connector=connector, auto_decompress=False, skip_auto_headers=["Accept-Encoding"]
         ) as http:
             for _ in range(_MOST_REDIRECTS + 1):
                 _check_host(url, config)

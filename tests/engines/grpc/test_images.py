@@ -1,10 +1,13 @@
 """Images on their way to each engine, and which hosts the proxy will fetch them from."""
 
+import ssl
 import struct
 
 import pytest
+import trustme
 from aiohttp import web
 
+from proxy.engines.grpc import images as fetching
 from tests.engines.grpc.asking import ask, only, refusal
 from tests.engines.grpc.servers import Sglang, Trtllm, Vllm
 from tests.prompts.models import image_part, kimi_model, plain_image, user
@@ -27,7 +30,7 @@ async def kimi(start_proxy):
 async def start_host(aiohttp_server):
     """A loopback server with an image at /red, which notes each path that it is asked for."""
 
-    async def start():
+    async def start(**options):
         async def answer(request):
             host.paths.append(request.path)
             if "to" in request.query or request.path == "/loop":
@@ -36,7 +39,7 @@ async def start_host(aiohttp_server):
 
         app = web.Application()
         app.router.add_get("/{_:.*}", answer)
-        host = await aiohttp_server(app, host="127.0.0.1")
+        host = await aiohttp_server(app, host="127.0.0.1", **options)
         host.paths, host.address = [], f"127.0.0.1:{host.port}"
         return host
 
@@ -103,6 +106,24 @@ async def test_only_listed_hosts_are_contacted(engine, kimi, start_proxy, start_
         status, error = await refusal(proxy, messages=linking(url))
         assert (status, cause in error["message"]) == (400, True), url
     assert not other.paths
+
+
+@only(Trtllm)
+async def test_a_host_needs_a_certificate_that_the_system_trusts(
+    engine, start_proxy, start_host, monkeypatch, tmp_path
+):
+    trusted, urls = trustme.CA(), []
+    trusted.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    fetching._tls.cache_clear()
+    for authority in (trusted, trustme.CA()):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert("127.0.0.1").configure_cert(context)
+        urls.append(f"https://{(await start_host(ssl=context)).address}/red")
+    proxy = await start_proxy(profile="kimi-k2.5", image_host=("127.0.0.1",))
+    await ask(proxy, messages=linking(urls[0]))
+    assert list(engine.asked[0].raw.multimodal_input.image_data) == [RED]
+    assert (await refusal(proxy, messages=linking(urls[1])))[0] == 400
 
 
 @only(Trtllm)
