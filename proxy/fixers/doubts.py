@@ -36,17 +36,22 @@ class Doubts:
                 waits = text == "," or (bool(self.held) and text.isspace())
             else:
                 waits = kind in ("atom", "atom_end")
+                if kind == "atom" and self.held and self.held[-1][0] == "gap":  # the next item of a list
+                    self._release(out)
             if waits:
                 self.held.append(token)
                 self._size += len(text)
                 continue
             if self.held:
-                out += self.held
-                self.held, self._size = [], 0
+                self._release(out)
             out.append(token)
         for _, text in out:
             self.sent.remember(text)
         return out
+
+    def _release(self, out: list[Token]) -> None:
+        out += self.held
+        self.held, self._size = [], 0
 
     def _doubts_start(self, token: Token) -> bool:
         kind, text = token

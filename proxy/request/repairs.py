@@ -24,6 +24,7 @@ KINDS: dict[str, dict[str, str]] = {
     "calls": {
         "markup": "The family's call markup in the content becomes a call.",
         "malformed_markup": "Markup with a lost or mangled part becomes a call to the offered tool it names.",
+        "repeated_key": "A tagged value streamed as JSON and was none. Its key follows again, with the text.",
         "call_in_reasoning": "A Qwen, GLM or MiniMax call in reasoning ended the turn, so it is made.",
         "forced_json": "Bare arguments, or an array of `{name, parameters}`, become the forced call.",
         "echo": "A call that both the engine and the content carry is made once.",

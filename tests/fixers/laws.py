@@ -64,10 +64,8 @@ def no_text_is_lost(rng, turn, events, config):
     reply = play(turn, cut(events, some_sizes(rng)), max_held_chars=rng.choice([8, 10_000]), **config)
     if not {kind for _, kind in reply.repairs} & DROPS:
         came = "".join(event.text for event in events[:-1])
-        assert repr([reply.reasoning, reply.content, reply.calls]).count("潮") == came.count("潮"), (
-            turn.family.name,
-            events,
-        )
+        more = repr([reply.reasoning, reply.content, reply.calls]).count("潮") - came.count("潮")
+        assert more == 0 or (more > 0 and reply.repairs["calls", "repeated_key"]), (turn.family.name, events)
 
 
 def as_promised(lane, tokens):

@@ -212,6 +212,20 @@ def test_code_in_a_call_stays_on_the_lane(profile):
     assert share < 0.15
 
 
+@pytest.mark.parametrize("profile", ["qwen3-coder", "glm-4.7", "deepseek-v4"])
+def test_code_in_a_tagged_array_stays_on_the_lane(profile):
+    rng = random.Random(profile)
+    _, layout, write, stop = next(each for each in FORMATS if each[0] == profile)
+    tool = {"name": "edit", "parameters": {"properties": {"edits": {"type": "array"}}}}
+    request = {**REQUESTS["chat"], "tools": [{"type": "function", "function": tool}]}
+    edits = [{"new": 'if x:\n    print("a\\n", x)\n\n' * 60}, "".join(rng.choices([*CODE, "<"], k=40))]
+    text = layout.format("Hm.", "", write([("edit", {"edits": edits})])) + stop
+    assert off_lane(events(contents(text, rng)), request, profile) < 0.25
+    for fault in ('"', "\\", "\\x", "\n"):
+        at = rng.randrange(len(text) // 2, len(text))
+        off_lane(events(contents(text[:at] + fault + text[at:], rng)), request, profile)
+
+
 def test_a_block_ends_in_time_behind_an_escape_that_the_lane_began():
     head, tail = wire.kimi_call("write", '{"text": "@"}').split("@")
     sent = events([{"content": piece} for piece in ("Hm.</think>" + head, "a", "b\\", '"' + tail, "Done.")])

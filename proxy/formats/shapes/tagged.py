@@ -127,7 +127,7 @@ class TaggedCalls(CallShape):
                 if self.key_attribute and _has_junk(header):
                     tape.context.count("malformed_markup")
                 label = f"{', ' if keys else '{'}{quoted(key)}: "
-                value = RawValue(tape, types, self._value_tags.stops + "]" * self.cdata, label)
+                value = RawValue(tape, types, self._value_tags.stops + "]" * self.cdata, label, key)
                 if not (yield from self._read_value(tape, value, ends)):
                     return
                 if value.is_open:
