@@ -7,10 +7,12 @@ from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
 from proxy.apis.messages import request as messages_request
+from proxy.apis.responses import history as responses_history
 from proxy.apis.responses import request as responses_request
 from proxy.wire.errors import ApiError
 from tests.apis.asking import prepare, text, user
 from tests.apis.reading import GO, messages, responses
+from tests.rewrites.test_laws import damaged
 from tests.support import wire
 
 
@@ -98,3 +100,25 @@ async def test_a_route_that_needs_state(proxy, engine, status, body, advice):
         got = json.loads(await response.read())
     assert response.status == status
     assert advice in got["error"]["message"] if advice else got == body
+
+
+def test_the_shortcut_for_plain_items_reads_them_as_the_general_path_does(monkeypatch):
+    def outcome(item):
+        try:
+            prepared = prepare(responses, {"input": [user("Go."), item]})
+        except ApiError as error:
+            return error.message
+        return prepared.body, prepared.dropped
+
+    call = {"type": "function_call", "call_id": "a", "name": "read", "arguments": "{}"}
+    plain = [
+        call,
+        call | {"namespace": "files"},
+        {"type": "function_call_output", "call_id": "a", "output": "Done."},
+        {"type": "reasoning", "content": [text("Hm.")], "summary": [text("So.")], "encrypted_content": "x"},
+        {"type": "message", "role": "assistant", "content": [text("Six.", "output_text")]},
+    ]
+    items = [*plain, *(each for item in plain for each in damaged(item))]
+    with_shortcut = list(map(outcome, items))
+    monkeypatch.setattr(responses_history, "_read_if_plain", lambda *_: False)
+    assert list(map(outcome, items)) == with_shortcut

@@ -1,8 +1,9 @@
 """The input items of a Responses request.
 
-Agents resend hundreds of items on every turn, so content that is plain text builds no parts and no paths.
+Agents resend hundreds of items on every turn, so the plain ones build no parts and no paths.
 """
 
+from types import NoneType
 from typing import Any
 
 from proxy.apis.responses import actions
@@ -13,6 +14,7 @@ from proxy.apis.translation import (
     Translation,
     blocks_of,
     image_part,
+    objects,
     text_part,
     unknown,
     unreadable,
@@ -37,6 +39,8 @@ def read_input(items: Any, out: Translation, toolbox: Toolbox) -> list[tuple[Jso
         for index, item in enumerate(items):
             if type(item) is not dict:
                 raise wrong_type(f"input[{index}]", dict)
+            if _read_if_plain(item, out):
+                continue
             kind, path = item.get("type"), f"input[{index}]."
             if not kind or type(kind) is not str:
                 optional(item, "type", str, path)
@@ -55,6 +59,31 @@ def read_input(items: Any, out: Translation, toolbox: Toolbox) -> list[tuple[Jso
     if not out.messages:
         raise bad_field("input", "must hold at least one message")
     return updates
+
+
+def _read_if_plain(item: JsonObject, out: Translation) -> bool:
+    """A shortcut for well-formed items that hold only text. It leaves any other item untouched."""
+    kind = item.get("type")
+    if kind == "function_call_output":
+        call_id, output = item.get("call_id"), item.get("output")
+        if type(call_id) is str and type(output) is str:
+            out.tool_returns(call_id, output)
+            return True
+    elif kind == "function_call":
+        call_id, name, arguments = item.get("call_id"), item.get("name"), item.get("arguments")
+        if type(call_id) is str and type(name) is str and type(arguments) is str and "namespace" not in item:
+            out.assistant_calls(call_id, name, arguments)
+            return True
+    elif type(parts := item.get("content")) is list and len(parts) == 1 and type(part := parts[0]) is dict:
+        if type(text := part.get("text")) is not str or not text:
+            return False
+        if kind == "reasoning" and type(item.get("encrypted_content")) in (str, NoneType):
+            out.assistant_reasons(text)
+            return True
+        if kind in ("message", None) and item.get("role") == "assistant" and part.get("type") in _TEXT_PARTS:
+            out.assistant_says(text)
+            return True
+    return False
 
 
 def _read_other_item(
@@ -109,8 +138,7 @@ def _read_message(item: JsonObject, path: str, out: Translation) -> None:
         raise bad_field(f"{path}role", 'must be "user", "assistant", "system" or "developer"')
     parts = item.get("content")
     if role == "assistant":
-        text = _lone_text(parts)
-        out.assistant_says(out.text_of(_content(parts, f"{path}content")) if text is None else text)
+        out.assistant_says(out.text_of(_content(parts, f"{path}content")))
     elif role == "user":
         out.user_says(_content(parts, f"{path}content"))
     else:
@@ -153,22 +181,9 @@ _USUAL_ITEMS = {
 }
 
 
-def _lone_text(parts: Any) -> str | None:
-    """Of content that is a string or one text part."""
-    if type(parts) is list and len(parts) == 1 and type(part := parts[0]) is dict:
-        parts = part.get("text") if part.get("type") in _TEXT_PARTS else None
-    return parts if type(parts) is str else None
-
-
 def _texts(item: JsonObject, key: str, path: str) -> list[str]:
-    texts: list[str] = []
-    for part in optional(item, key, list, path) or ():
-        if type(part) is not dict:
-            raise wrong_type(f"{path}{key}[{len(texts)}]", dict)
-        if type(text := part.get("text")) is not str:
-            raise wrong_type(f"{path}{key}[{len(texts)}].text", str)
-        texts.append(text)
-    return texts
+    parts = optional(item, key, list, path)
+    return [required(part, "text", str, at) for part, at in objects(parts, path + key)] if parts else []
 
 
 def _content(parts: Any, param: str) -> Content:
