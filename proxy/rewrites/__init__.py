@@ -3,7 +3,7 @@
 Both entry points change the given body in place. For any JSON object they return or raise ApiError.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from proxy.catalog.target import Target
@@ -11,7 +11,7 @@ from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.rewrites import order
 from proxy.rewrites.constraints import read_answer_schema, read_constraint
-from proxy.rewrites.draft import Draft, Rewrite
+from proxy.rewrites.draft import Draft
 from proxy.rewrites.history import History, hash_message, read_history
 from proxy.rewrites.ids import check_id, new_engine_id, read_body_id
 from proxy.rewrites.nvext import wanted_fields
@@ -67,7 +67,7 @@ def prepare_chat(body: JsonObject, target: Target, config: Options, header_id: s
         history = read_history(messages)
     draft = Draft(body, target, _read_turn(body, target, history), history)
     draft.reply_forms = forms
-    prepared = _prepare(draft, order.CHAT, config, header_id)
+    prepared = _prepare(draft, order.for_chat(draft, tuple(config.disable_rewrite)), config, header_id)
     prepared.message_hashes, prepared.reply_forms, prepared.media = hashes, forms, draft.media
     return prepared
 
@@ -75,7 +75,8 @@ def prepare_chat(body: JsonObject, target: Target, config: Options, header_id: s
 def prepare_completion(body: JsonObject, target: Target, config: Options, header_id: str | None) -> Prepared:
     turn = Turn(target.family)
     turn.constraint, turn.regex = read_constraint(body)
-    prepared = _prepare(Draft(body, target, turn, History()), order.COMPLETION, config, header_id)
+    steps = order.for_completion(tuple(config.disable_rewrite))
+    prepared = _prepare(Draft(body, target, turn, History()), steps, config, header_id)
     prompt = body.get("prompt")
     if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):  # a batch, not token ids
         prepared.choices *= len(prompt)
@@ -106,9 +107,7 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
     return turn
 
 
-def _prepare(
-    draft: Draft, rewrites: Mapping[str, Rewrite], config: Options, header_id: str | None
-) -> Prepared:
+def _prepare(draft: Draft, steps: order.Steps, config: Options, header_id: str | None) -> Prepared:
     body = draft.body
     stream, choices = optional(body, "stream", bool), optional(body, "n", int)
     if choices is not None and choices < 1:
@@ -119,10 +118,8 @@ def _prepare(
     draft.given = field_names(body)
     draft.nvext_fields = wanted_fields(body)
     draft.guided_calls, draft.disabled_fixers = config.guided_calls, config.disable_fixer
-    if config.disable_rewrite:
-        rewrites = {name: each for name, each in rewrites.items() if name not in config.disable_rewrite}
     try:
-        applied = [name for name, rewrite in rewrites.items() if rewrite(draft)]
+        applied = [name for name, rewrite in steps if rewrite(draft)]
     except RecursionError:
         raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
     dropped = list(dict.fromkeys(draft.dropped)) if draft.dropped else []

@@ -33,12 +33,14 @@ class History:
     has_late_system: bool = False  # a system or developer message that is not the first
     has_unnamed_results: bool = False  # without a call's id
     has_stray_results: bool = False  # not in the run of results behind a call, or one too many there
+    has_replies: bool = False  # an assistant's message or a result
 
 
 def read_history(messages: list[Any]) -> History:
     history = History()
     awaited: _Awaited = {}
     room = 0  # for results, behind the latest calls
+    prompts = 0
     for index, message in enumerate(messages):
         if type(message) is not dict:
             raise wrong_type(f"messages[{index}]", dict)
@@ -82,10 +84,13 @@ def read_history(messages: list[Any]) -> History:
             history.other_forms = True
         elif type(role) is not str:
             raise wrong_type(f"messages[{index}].role", str)
-        elif "tools" in message and (tools := optional(message, "tools", list, f"messages[{index}].")):
-            history.declared_tools.append((f"messages[{index}].tools", tools))
-        elif index and role in INSTRUCTION_ROLES:
-            history.has_late_system = True
+        else:
+            prompts += 1
+            if "tools" in message and (tools := optional(message, "tools", list, f"messages[{index}].")):
+                history.declared_tools.append((f"messages[{index}].tools", tools))
+            elif index and role in INSTRUCTION_ROLES:
+                history.has_late_system = True
+    history.has_replies = prompts < len(messages)
     return history
 
 

@@ -1,5 +1,8 @@
 """Every rewrite, by the name that --disable-rewrite takes, in the order in which they run."""
 
+from functools import lru_cache
+from itertools import compress
+
 from proxy.rewrites import (
     constraints,
     decoding,
@@ -13,7 +16,7 @@ from proxy.rewrites import (
     tools,
 )
 from proxy.rewrites.answer_schema import answer_schema
-from proxy.rewrites.draft import Rewrite
+from proxy.rewrites.draft import Draft, Rewrite
 from proxy.rewrites.guided_calls import guided_calls
 from proxy.rewrites.media import media
 from proxy.rewrites.null_required import null_required
@@ -78,3 +81,33 @@ COMPLETION = {
     "strict_fields": strict.strict_completion,
     "refused_fields": refused_fields,
 }
+
+# Each set works only on a part that a request may lack, and is then skipped. A rewrite need not be in one.
+_ON_REPLIES = frozenset(
+    {"empty_calls", "empty_reply", "result_ids", "call_ids", "tool_names", "call_arguments", "null_content"}
+    | {"preambles", "split_results", "past_calls", "lone_results", "user_after_result", "history_reasoning"}
+    | {"prefill"}
+)
+_ON_PARTS = frozenset({"media", "image_urls", "text_parts"})
+_ON_TOOLS = frozenset({"tool_descriptions", "null_required", "tool_choice", "guided_calls"})
+_ON_CONSTRAINTS = frozenset({"answer_schema", "regex", "constraints"})
+
+Steps = tuple[tuple[str, Rewrite], ...]
+
+
+def for_chat(draft: Draft, disabled: tuple[str, ...]) -> Steps:
+    history, turn = draft.history, draft.turn
+    lacks = (not history.has_replies, not history.part_lists, not turn.tools, not turn.constraint)
+    return _for_chat(disabled, lacks)
+
+
+@lru_cache(maxsize=256)
+def _for_chat(disabled: tuple[str, ...], lacks: tuple[bool, ...]) -> Steps:
+    sets = compress((_ON_REPLIES, _ON_PARTS, _ON_TOOLS, _ON_CONSTRAINTS), lacks)
+    skipped = set(disabled).union(*sets)
+    return tuple(step for step in CHAT.items() if step[0] not in skipped)
+
+
+@lru_cache(maxsize=64)
+def for_completion(disabled: tuple[str, ...]) -> Steps:
+    return tuple(step for step in COMPLETION.items() if step[0] not in disabled)

@@ -77,8 +77,10 @@ def thinking(draft: Draft) -> bool:
         return changed
     if own == "reasoning_effort":  # Mistral's encoder takes no kwargs, and is off by default
         return (switch and not _lacks_switch(draft) and put(body, (own,), "high")) or changed
+    kwargs = body[_KWARGS] = body.get(_KWARGS) or {}
     for key in (*_SWITCHES, own):
-        changed |= put(body, (_KWARGS, key), switch)
+        if kwargs.get(key) is None:
+            kwargs[key], changed = switch, True
     return changed
 
 

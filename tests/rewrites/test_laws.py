@@ -1,4 +1,5 @@
 import copy
+import random
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from proxy.catalog.dialects import DIALECTS
 from proxy.catalog.families import FAMILIES, GENERIC
-from proxy.rewrites import REWRITE_NAMES, prepare_chat, prepare_completion
+from proxy.catalog.family import HISTORY_SHAPES
+from proxy.rewrites import REWRITE_NAMES, order, prepare_chat, prepare_completion
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 from tests.rewrites.builders import USER, assistant, call, history, prepare, result, tool
@@ -115,3 +117,48 @@ def test_the_manual_lists_every_rewrite_in_order():
     manual = (Path(__file__).parents[2] / "docs" / "rewrites.md").read_text()
     listed = [line.split("`")[1] for line in manual.splitlines() if line.startswith("| `")]
     assert tuple(listed[: len(REWRITE_NAMES)]) == REWRITE_NAMES
+
+
+_MESSAGES = [
+    *EVERY_FIELD["messages"],
+    USER,
+    {"role": "user", "content": [{"type": "text", "text": "A"}, {"type": "file", "file": {}}]},
+    assistant(call(None, arguments="{"), content=None),
+    assistant(),
+    result(None),
+    {"role": "assistant", "content": "<|channel|>commentary<|message|>A<|end|>"},
+    {"role": "function", "name": "read", "content": "ok"},
+]
+_FIELDS = [
+    {"tools": [tool(required=None)]},
+    {"tools": [tool()], "tool_choice": "required"},
+    {"response_format": {"type": "json_object"}},
+    {"guided_regex": "a"},
+    {"guided_choice": ["a"]},
+    {"continue_final_message": True},
+    {"thinking": True},
+]
+
+
+def test_the_skipped_rewrites_would_have_changed_nothing(monkeypatch):
+    def outcome(*arguments):
+        try:
+            return prepare(*arguments, settings={"guided_calls": "always"})
+        except ApiError as error:
+            return error.message
+
+    chance, cases = random.Random(0), []
+    for _ in range(1500):
+        body = {
+            "messages": [copy.deepcopy(each) for each in chance.choices(_MESSAGES, k=chance.randint(1, 3))]
+        }
+        for fields in chance.sample(_FIELDS, chance.randint(0, 2)):
+            body |= fields
+        family = FAMILIES[chance.choice(["kimi-k2.5", "gpt-oss", "mistral"])]
+        family = replace(family, mishandles=tuple(chance.sample(HISTORY_SHAPES, 7)))
+        cases.append((body, chance.choice(list(DIALECTS)), family))
+    with_skips = [outcome(*case) for case in cases]
+    monkeypatch.setattr(order, "for_chat", lambda *_: order.CHAT.items())
+    assert [outcome(*case) for case in cases] == with_skips
+    applied = {name for each in with_skips for name in getattr(each, "rewrites", ())}
+    assert applied >= order._ON_REPLIES | order._ON_PARTS | order._ON_TOOLS | order._ON_CONSTRAINTS
