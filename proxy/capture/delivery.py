@@ -53,7 +53,7 @@ class Delivery:
             return "chat.function_call"
         if channel == "id" and was and now:
             return "messages.tool_use_id" if api == "messages" and now.startswith("toolu_") else None
-        if channel == "finish" and now and api in _FINISH_FIELDS and not self._mishap:
+        if channel == "finish" and now and api in _FINISH_FIELDS and self._mishap != "second_attempt":
             return _FINISH_FIELDS[api]
         if channel == "reasoning" and not now and api == "messages":
             went_on = got.content or got.calls or not self._mishap

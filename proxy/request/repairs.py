@@ -50,7 +50,7 @@ KINDS: dict[str, dict[str, str]] = {
         "python_literal": "Python's `None`, `True`, single quotes and tuples become JSON.",
         "wrapper": "An array of one object, or an undeclared `arguments` or `input`, becomes that object.",
         "markup_in_arguments": "Native markup in the engine's `arguments` or `name` gives the arguments.",
-        "finish_reason": "It is `tool_calls` exactly when the model made a whole call and ended its turn.",
+        "finish_reason": "The finish is `tool_calls` exactly when a whole call ended the model's turn.",
         "cut_call": "Arguments end inside a string, a key or a tagged value, so the reply ends as `length`.",
         "extra_call": "Calls after the first are dropped under `parallel_tool_calls: false`.",
         "unknown_tool": "A call to a tool that was not offered is dropped, as `--unknown-tools` says.",

@@ -1,19 +1,22 @@
 """The page in real Chromium.
 
 test_inspector.py runs this file where only loopback can be reached, and on one event loop, so that the tests
-share a browser. Each leaves its screenshots in its temporary folder.
+share a browser. If SCREENSHOTS names a folder, they leave pictures there.
 """
 
 import asyncio
 import json
+import os
 import re
 import shutil
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import aiohttp
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from proxy.capture.recorder import recording
 from proxy.config import Config
 from proxy.server.run import running
 from tests.capture import traffic
@@ -22,6 +25,7 @@ from tests.support import wire
 
 expect.set_options(timeout=15_000)
 
+SCREENSHOTS = os.environ.get("SCREENSHOTS")
 HOSTILE = '<img src=x onerror="window.hit=1"><script>window.hit=1</script></mark></td><a href="/x">'
 # The page polls once a second, and most tests wait for several polls.
 QUICK_POLLS = "{ const wait = setTimeout; setTimeout = (run, ms) => wait(run, ms === 1000 ? 100 : ms); }"
@@ -38,8 +42,10 @@ each_api = pytest.mark.parametrize("api", traffic.PATHS)
 @pytest.fixture(scope="session")
 async def context():
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        context = await browser.new_context()
+        browser = await playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-gpu", "--disable-software-rasterizer"]
+        )
+        context = await browser.new_context(device_scale_factor=1.5 if SCREENSHOTS else 1)
         await context.add_init_script(QUICK_POLLS)
         yield context
         await browser.close()
@@ -58,15 +64,16 @@ async def page(context):
 
 
 @pytest.fixture
-def look(page, tmp_path):
-    """Takes a screenshot at each width. Nothing may stick out at the side."""
+def look(page):
+    """At either width, nothing may stick out at the side."""
 
-    async def look(name):
+    async def look(name, height=900):
         for width in (900, 1400):
-            await page.set_viewport_size({"width": width, "height": 900})
-            await page.screenshot(path=tmp_path / f"{name}-{width}.png")
+            await page.set_viewport_size({"width": width, "height": height})
             boxes = "[document.documentElement, ...document.querySelectorAll('main, #list')]"
             assert await page.evaluate(f"{boxes}.every((box) => box.scrollWidth <= box.clientWidth)")
+            if SCREENSHOTS:
+                await page.screenshot(path=f"{SCREENSHOTS}/{name}-{width}.png")
 
     return look
 
@@ -86,6 +93,10 @@ def to_client(page, label):
     return line.locator("td").last
 
 
+def setting(page, name):
+    return page.locator("#settings tr", has=page.get_by_text(name, exact=True)).locator("td").first
+
+
 async def download(page):
     async with page.expect_download() as started:
         await page.click("#download")
@@ -98,7 +109,7 @@ async def send(proxy, *request_ids):
         await proxy.chat({"X-Request-Id": request_id})
 
 
-async def test_a_tour(page, inspected, engine, tmp_path, look):
+async def test_a_tour(page, inspected, engine, look):
     proxy = await inspected()
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
@@ -132,7 +143,6 @@ async def test_a_tour(page, inspected, engine, tmp_path, look):
     await open_request(page, "extract-07be")
     await page.emulate_media(color_scheme="dark")
     await page.set_viewport_size({"width": 700, "height": 900})
-    await page.screenshot(path=tmp_path / "narrow.png")
     assert await page.evaluate("document.documentElement.scrollWidth") == 700
     assert page.console == []
     assert all(url.startswith(proxy.inspector) for url in fetched)
@@ -395,11 +405,9 @@ async def test_a_hundred_turns(page, inspected, engine, look, api):
     names = [text.partition(" ")[0] for text in await lines.all_text_contents()]
     assert (names[0], names[-2:], len(names) < 8) == ("thinking", ["call_ids", "tool_names"], True)
     await expect(page.locator(".changes tr")).to_have_count(0)
-    await expect(page.locator("section", has_text="Prompt prefix")).to_contain_text(
-        "turn-99, at messages[0].content"
-    )
+    await expect(page.locator("#prefix")).to_contain_text("turn-99, at messages[0].content")
     await expect(page.locator(".prefix :is(.removed, .added)")).to_have_text(["5", "6"])
-    await look("history")
+    await look(f"history-{api}")
 
     await page.locator("summary", has_text="call_ids ×200").click()
     paths = page.locator(".changes tbody th")
@@ -409,9 +417,7 @@ async def test_a_hundred_turns(page, inspected, engine, look, api):
         'messages[201].tool_call_id"call_0063""functions.tide_table:99"'
     )
     await page.get_by_role("link", name="turn-99", exact=True).click()
-    await expect(page.locator("section", has_text="Prompt prefix")).to_contain_text(
-        re.compile("intact.*all 198 messages.*turn-98")
-    )
+    await expect(page.locator("#prefix")).to_contain_text(re.compile("intact.*all 198 messages.*turn-98"))
 
 
 async def test_long_reasoning_is_folded(page, inspected, engine, look):
@@ -462,7 +468,7 @@ async def test_a_failed_fetch_recovers(page, inspected):
     await expect(page.locator("#trouble")).to_be_empty()
 
 
-async def test_settings_are_current_and_show_what_was_detected(page, inspected, engine, look, tmp_path):
+async def test_settings_show_what_was_detected(page, inspected, engine, look):
     models = {"object": "list", "data": [{"id": "moonshotai/Kimi-K2.5", "owned_by": "vllm"}]}
     engine.routes["/v1/models"] = models
     await engine.stop()
@@ -471,25 +477,21 @@ async def test_settings_are_current_and_show_what_was_detected(page, inspected, 
     await expect(page.locator("#detected")).to_contain_text("has not been found yet")
     await engine.start(engine.port)
     await send(proxy, "a")
-
-    def value(name):
-        return page.locator("#settings tr", has=page.get_by_text(name, exact=True)).locator("td").first
-
-    await expect(value("profile")).to_have_text("kimi-k2.5")
-    await expect(value("engine")).to_have_text("vllm")
-    await expect(value("--profile")).to_have_text("auto")
-    await expect(value("--upstream-api-key")).to_have_text("<hidden>")
+    await expect(setting(page, "profile")).to_have_text("kimi-k2.5")
+    await expect(setting(page, "engine")).to_have_text("vllm")
+    await expect(setting(page, "--profile")).to_have_text("auto")
+    await expect(setting(page, "--upstream-api-key")).to_have_text("<hidden>")
     assert "sk-engine-secret" not in await page.content()
     await look("settings")
 
-    async def reloaded(route):
-        shown = await (await route.fetch()).json()
-        next(each for each in shown["settings"] if each["flag"] == "--profile")["value"] = "qwen3"
-        await route.fulfill(json=shown)
 
-    await page.route("**/api/settings", reloaded)  # test_processes.py reloads a real one
-    await expect(value("--profile")).to_have_text("qwen3")
-    await page.unroute_all(behavior="ignoreErrors")
+async def test_settings_follow_a_reload(page, logs):
+    config = Config(upstream="http://127.0.0.1:1", debug_port=0)
+    async with recording(config) as recorder:
+        await page.goto(f"{recorder.inspector_url}/#settings")
+        await expect(setting(page, "--debug-requests")).to_have_text("200")
+        await recorder.configure(replace(config, debug_requests=7))
+        await expect(setting(page, "--debug-requests")).to_have_text("7")
 
 
 async def test_the_keys_and_the_address(page, inspected):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -30,14 +31,16 @@ def marked(detail, side):
     return {(piece["text"], piece["how"], piece["repair"]) for piece in pieces if "how" in piece}
 
 
+@pytest.mark.timeout(400)
 def test_the_page_in_chromium(tmp_path):
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
     env = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "HOME": str(tmp_path)}
+    env["SCREENSHOTS"] = os.environ.get("SCREENSHOTS", "")
     if not (shutil.which("chromium") and shutil.which("unshare")):
         pytest.skip("it needs the chromium and unshare commands")
     if subprocess.run([*isolated, "true"], env=env, capture_output=True).returncode:
         pytest.skip("it needs the ip command, and leave to make a network namespace")
-    tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--basetemp={tmp_path / 'shots'}"]
+    tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--basetemp={tmp_path / 'inner'}"]
     one_loop = [f"--override-ini=asyncio_default_{kind}_loop_scope=session" for kind in ("fixture", "test")]
     argv = [*isolated, *tests, *one_loop, Path(__file__).with_name("in_browser.py")]
     done = subprocess.run(argv, env=env, cwd=ROOT, capture_output=True, text=True)

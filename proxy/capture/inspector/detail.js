@@ -85,11 +85,14 @@ function facts(request) {
   const { first_token_secs: first, duration_secs: total, completion_tokens: written } = request;
   const paced = request.stream && first !== null && written > 1 && total > first;
   const checks = Object.entries(request.call_checks).map(([result, times]) => `${times} ${result}`);
+  const toPrefix = () => $("prefix").scrollIntoView({ block: "center" });
+  const previous = request.previous_turn;
   const known = [
     ["First token", first === null ? null : duration(first)],
     ["Total", duration(total)],
     ["Prompt tokens", request.prompt_tokens?.toLocaleString()],
     ["Cached tokens", request.cached_tokens?.toLocaleString()],
+    ["Prefix", previous && (previous.breaks.length ? button("jump", "differs", toPrefix) : "intact")],
     ["Output tokens", written?.toLocaleString()],
     ["Tokens/s", paced ? ((written - 1) / (total - first)).toFixed(1) : null],
     ["Calls", checks.join(", ")],

@@ -2,6 +2,8 @@
 
 import { button, el, folded, none, prose, section, table } from "./parts.js";
 
+const RESPELLED = ["messages.stop_reason", "responses.status"]; // every such reply has one, so it gets no colour
+
 export function output(request) {
   if (!request.choices.length) {
     const isPlain = request.error || request.client_left; // a card has said why
@@ -44,7 +46,7 @@ function pieces(list, named) {
   const last = new Map(labelled.map((piece) => [piece.repair, piece]));
   return list.map((piece) => {
     if (!piece.how) return folded(piece.text);
-    const mark = el("mark", piece.how, folded(piece.text));
+    const mark = el("mark", RESPELLED.includes(piece.repair) ? "respelled" : piece.how, folded(piece.text));
     mark.title = piece.repair;
     const isCoerced = piece.repair.startsWith("coercion.") && named.includes(piece.how);
     if (isCoerced || last.get(piece.repair) === piece) mark.dataset.name = piece.repair;

@@ -77,9 +77,10 @@ function move(step) {
   const shown = visible();
   const next = shown[shown.findIndex((request) => request.id === pane.id) + step];
   if (!next) return;
-  const isInList = $("list").contains(document.activeElement);
+  const isInDetail = $("detail").contains(document.activeElement);
   go(next.id);
-  if (isInList) focusRow();
+  if (isInDetail) $("detail").focus(); // what had the focus is gone
+  else focusRow(); // which also keeps new rows out of the list
 }
 
 function openMatch() {

@@ -17,7 +17,7 @@ export function button(className, label, onclick) {
   return Object.assign(el("button", className, label), { onclick });
 }
 
-export const duration = (secs) => (secs < 1 ? `${Math.round(secs * 1000)} ms` : `${secs.toFixed(2)} s`);
+export const duration = (secs) => (secs < 1 ? `${Math.round(secs * 1000) || "<1"} ms` : `${secs.toFixed(2)} s`);
 export const clock = (at) => new Date(at * 1000).toLocaleTimeString([], { hourCycle: "h23" });
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 export const dotted = (parts) => parts.filter(Boolean).join("  ·  ");

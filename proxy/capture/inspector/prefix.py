@@ -27,6 +27,7 @@ class _Messages(NamedTuple):
 
     all: "array[int]"
     replies: "array[int]"  # the assistant's
+    opening: int  # of its first message, whatever that is
 
 
 class Conversations:
@@ -47,9 +48,19 @@ class Conversations:
         if not own.replies:
             return None
         counts = Counter(own.all)
-        scores = [(_shared(known[each], counts), each) for each in lines if each < number]
-        score, best = max(scores, default=(0, 0))
+        # Two agents may be given one task, and then only the system message tells their first turns apart.
+        scores = [
+            (_shared(known[each], counts), known[each].opening == own.opening, each)
+            for each in lines
+            if each < number
+        ]
+        score, _, best = max(scores, default=(0, False, 0))
         return best if score else None
+
+
+def has_history(entry: JsonObject) -> bool:
+    """Whether there was a previous turn, and this request could be compared with it."""
+    return any(message.get("role") == "assistant" for message in _sent(entry).get("messages", ()))
 
 
 def compare(previous: JsonObject, entry: JsonObject) -> JsonObject:
@@ -75,16 +86,18 @@ def compare(previous: JsonObject, entry: JsonObject) -> JsonObject:
 
 
 def _sent(entry: JsonObject) -> JsonObject:
-    """The engine's request, or an empty one where that is not Chat's."""
+    """The engine's request, or an empty one where that is not Chat's or was not kept whole."""
     is_as_it_came = entry["api"] == "chat" and (entry["observed"] or not entry["rewritten"])
-    body = json_object(bytes_of(entry["request" if is_as_it_came else "rewritten"])) or {}
+    kept = entry["request" if is_as_it_came else "rewritten"]
+    body = (json_object(bytes_of(kept)) if kept and not kept["cut"] else None) or {}
     messages = body.get("messages")
     return body if isinstance(messages, list) and all(isinstance(each, dict) for each in messages) else {}
 
 
 def _messages(body: JsonObject) -> _Messages:
-    found = _Messages(array("q"), array("q"))
-    for message in body.get("messages", ())[-_MOST_MESSAGES:]:
+    messages = body.get("messages", [])
+    found = _Messages(array("q"), array("q"), hash(jsonio.dumps(messages[:1])))
+    for message in messages[-_MOST_MESSAGES:]:
         role, calls = message.get("role"), message.get("tool_calls")
         if role in ("system", "developer"):
             continue

@@ -29,7 +29,9 @@ export function rewrites(request) {
 function rewrite(group, changes, headings) {
   const value = (text, how) => (text === null ? none("absent") : el("span", how, text));
   const brief = (text) => text?.replace(/\s+/g, " ").slice(0, PREVIEW_CHARS);
-  const preview = changes.slice(0, group.is_switch ? 3 : 1).map(({ path, before, after }) =>
+  // What the engine got comes first, since the line may have room for no more.
+  const first = changes.slice(0, group.is_switch ? 3 : 1).sort((one, other) => (one.after === null) - (other.after === null));
+  const preview = first.map(({ path, before, after }) =>
     el("span", "", path, " ", before !== null && el("del", "removed", brief(before)), " ", after !== null && el("ins", "added", brief(after))),
   );
   const summary = [el("b", "", group.count > 1 ? `${group.name} ×${group.count}` : group.name), el("span", "preview", preview)];
@@ -41,23 +43,25 @@ function rewrite(group, changes, headings) {
   ]);
 }
 
-export function prefix({ previous_turn: previous }, addressOf) {
-  if (!previous) return null;
+export function prefix({ previous_turn: previous, has_history: hasHistory }, addressOf) {
+  const titled = (tone, verdict, text, ...more) =>
+    Object.assign(section("Prompt prefix", el("span", tone, verdict), el("p", "quiet", text), more), { id: "prefix" });
+  if (!previous) return hasHistory && titled("chip", "unknown", "No earlier turn of this conversation is in the list.");
   const link = Object.assign(el("a", "link", previous.request_id), { href: addressOf(previous.id) });
   const { breaks, messages_before: before, messages_now: now, messages_kept: kept } = previous;
   if (!breaks.length) {
-    const added = now > before ? `and adds ${(now - before).toLocaleString()}` : "and adds none";
-    return section("Prompt prefix", [
-      el("span", "status", "intact"),
-      el("span", "quiet", `It repeats all ${count(before, "message")} of the previous turn, `, link, `, ${added}.`),
-    ]);
+    const added = now > before ? (now - before).toLocaleString() : "none";
+    return titled("status", "intact", [`It repeats all ${count(before, "message")} of the previous turn, `, link, `, and adds ${added}.`]);
   }
   const side = (parts, how) => (parts ? [parts[0], parts[1] ? el("span", how, parts[1]) : el("span", "caret"), parts[2]] : none("absent"));
   const place = (found) => [path(found.path), el("div", "quiet", [found.role, found.offset > 0 && `after ${count(found.offset, "character")}`].filter(Boolean).join(", "))];
-  const share = kept < before ? `${kept.toLocaleString()} of its ${count(before, "message")} (${Math.floor(previous.share_kept * 100)}% by size) come before the first changed one.` : "Its messages are unchanged.";
-  return section(
-    "Prompt prefix",
-    [el("span", "status warn", "differs"), el("span", "quiet", "from the previous turn, ", link, `, at ${breaks[0].path}. ${share}`)],
+  const lost = breaks[0].path.startsWith("messages")
+    ? `A prefix cache misses from there on: ${(before - kept).toLocaleString()} of that turn's ${count(before, "message")}, or ${100 - Math.floor(previous.share_kept * 100)}% by size.`
+    : "If the template prints that ahead of the messages, a prefix cache misses them all.";
+  return titled(
+    "status warn",
+    "differs",
+    ["It first differs from the previous turn, ", link, `, at ${breaks[0].path}. ${lost}`],
     table("prefix", ["", "Previous turn", "This turn"], breaks.map((found) => [place(found), side(found.before, "removed"), side(found.after, "added")])),
   );
 }

@@ -47,6 +47,8 @@ def rewrite_groups(entry: JsonObject, rerun: Rerun | None) -> list[JsonObject]:
     # What is left comes from what the engine had refused, which a rerun does not know.
     unseen = [name for name in entry["rewrites"] if all(name not in names for names, _ in steps)]
     retries = [each["cause"] for each in entry.get("attempts", ()) if each["cause"] not in _NOT_REFUSALS]
+    if entry["request"]["cut"] or entry["rewritten"]["cut"]:  # a shortened string is no rewrite's work
+        sent |= {key: steps[-1][1][key] for key in _LISTS if key in steps[-1][1]}
     steps.append((unseen or list(dict.fromkeys(retries)) or ["other"], sent))
     groups = []
     for (_, before), (names, after) in pairwise(steps):

@@ -6,6 +6,7 @@ from proxy.capture import delivery, marks, replay
 from proxy.capture.answers import Answer, json_object, read_answers
 from proxy.capture.entries import bytes_of
 from proxy.capture.inspector.invalid_calls import invalid_calls
+from proxy.capture.inspector.prefix import has_history
 from proxy.capture.inspector.request_diff import rewrite_groups
 from proxy.capture.inspector.values import pretty, shortened
 from proxy.capture.saved import UnreadableError
@@ -43,6 +44,7 @@ def detail(line: bytes, config: Config) -> JsonObject:
         **{key: entry[key] and _body(entry[key]) for key in _BODIES},
         "attempts": [_attempt(attempt) for attempt in entry.get("attempts", ())],
         "problems": _problems(entry),
+        "has_history": has_history(entry),
         "changes": [change for group in groups for change in group["changes"]],
         "rewrite_groups": [{**group, "changes": len(group["changes"])} for group in groups],  # runs of those
         "meanings": {name: meaning(name) for name in entry["repairs"]},
