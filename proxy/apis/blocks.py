@@ -4,6 +4,8 @@ import os
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Protocol
 
+import orjson
+
 from proxy.apis.base import Shortcut
 from proxy.apis.ordering import InOrder
 from proxy.request.record import Record
@@ -192,7 +194,11 @@ def escaped(text: str) -> bytes:
 
 
 def unescaped(data: bytes | bytearray) -> str:
-    return str(jsonio.loads_text(f'"{data.decode(errors="replace")}"'))
+    try:
+        text: str = orjson.loads(b'"%b"' % data)
+    except orjson.JSONDecodeError:  # a lone surrogate, or bytes that are not UTF-8
+        text = jsonio.loads_text(f'"{data.decode(errors="replace")}"')
+    return text
 
 
 def _count(usage: object, *path: str) -> int:

@@ -13,9 +13,9 @@ from typing import Literal
 import orjson
 
 from proxy.apis.base import Encoder, Shortcut
+from proxy.apis.blocks import unescaped
 from proxy.relay.envelope import Envelope, Piece, with_text
 from proxy.relay.shortcuts import placeholder
-from proxy.wire import jsonio
 from proxy.wire.events import Lane
 from proxy.wire.frames import Frame
 
@@ -91,10 +91,10 @@ class FastLane:
         return text, match[2]
 
     def take_skipped(self) -> Piece:
-        text = self._skipped_text.decode(errors="replace")
+        text = unescaped(self._skipped_text)
         self._skipped_text.clear()
         self.skipped = 0
-        return with_text(self._like, jsonio.loads_text(f'"{text}"') if "\\" in text else text)
+        return with_text(self._like, text)
 
 
 def open_lane(envelope: Envelope, sample: Frame, promise: Lane, encoder: Encoder) -> FastLane | None:

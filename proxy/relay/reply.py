@@ -118,13 +118,6 @@ class Reply:
         return EarlyStop(self._turn, self._config, self._expected_choices)
 
     def feed(self, data: bytes) -> bytes:
-        # Data that matches a known envelope is exactly one event, so it need not be split.
-        if (
-            self._has_lanes
-            and not self._splitter.partial
-            and (out := self._in_known_envelope(data)) is not None
-        ):
-            return out
         events = self._splitter.feed(data)
         self._ending = 0 < len(events) < _FEWEST_EVENTS_FOR_A_LANE and events[-1] == sse.DONE
         out = self._event(events[0]) if len(events) == 1 else b"".join(map(self._event, events))

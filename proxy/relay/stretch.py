@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 import orjson
 
@@ -19,33 +20,28 @@ _read_value = json.JSONDecoder().raw_decode
 class Stretch:
     """JSON values with fixed bytes between them. Each is proved to be one value, so it can hide nothing."""
 
-    __slots__ = ("_keys", "_record", "_separators", "_usage_at", "_values", "lead")
+    __slots__ = ("_keys", "_record", "_separators", "_values", "lead")
 
     def __init__(self, keys: list[str], leads: list[bytes], record: Record | None) -> None:
         """`leads` are the bytes before each value. The first begins with the quote that ends the text."""
         self._keys = keys
         self.lead, *self._separators = leads
-        self._usage_at = keys.index("usage") if "usage" in keys else None
-        self._record = record
-        self._values: list[bytes] = []  # of the latest event
+        self._record = record if keys[-1] == "usage" else None  # outside the choice, so after its values
+        self._values: Sequence[bytes] = ()  # of the latest event
 
     def read(self, data: bytes) -> bool:
         """Whether `data`, which follows `lead`, is this stretch. If so, its usage is recorded."""
         if _LF in data or _CR in data:  # blank in JSON, but they end a line of the event
             return False
-        values = []
-        for separator in self._separators:
-            value, _, data = data.partition(separator)
-            values.append(value)
-        values.append(data)
+        values = self._split(data) if self._separators else (data,)
         try:
-            parsed = [*map(orjson.loads, values)]
+            for value in values:
+                if (parsed := orjson.loads(value)) is None:  # a frame with nothing else to say is dropped
+                    return False
         except orjson.JSONDecodeError:
             return False
-        if None in parsed:  # a frame with nothing else to say would be dropped
-            return False
-        if self._usage_at is not None and self._record and type(usage := parsed[self._usage_at]) is dict:
-            self._record.usage = usage
+        if self._record is not None and type(parsed) is dict:
+            self._record.usage = parsed
         self._values = values
         return True
 
@@ -67,6 +63,13 @@ class Stretch:
                 return False
             holder[key] = orjson.Fragment(_GAP)
         return True
+
+    def _split(self, data: bytes) -> list[bytes]:
+        values = []
+        for separator in self._separators:
+            value, _, data = data.partition(separator)
+            values.append(value)
+        return [*values, data]
 
 
 def cut_stretch(tail: bytes, record: Record | None) -> tuple[Stretch | None, bytes]:

@@ -17,6 +17,7 @@ MOST_DEPTH = 254  # what orjson writes
 
 _DIGITS_AS_ZERO = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
 _LONG_RUN = b"0" * 19
+_SHORT = 1024  # as most events are: sampling them costs more than reading them whole
 _SAMPLE_STEP = 6  # 19 digits in a row hold at least three samples in a row
 _SAMPLES_AT_ONCE = 64
 # Where a value may start, an integer that may not fit in 64 bits. A string can hold the same bytes.
@@ -37,9 +38,8 @@ class VerbatimNumber(float):
 
 def loads(data: bytes) -> Any:
     """Raises ValueError, whose text gives a position and never the data."""
-    # A bytearray is sliced and translated in half the time.
-    samples = bytearray(data)[::_SAMPLE_STEP].translate(_DIGITS_AS_ZERO)
-    if samples.find(b"000") < 0 or not _may_hold_huge_int(data, samples):
+    has_few_digits = len(data) < _SHORT and data.translate(_DIGITS_AS_ZERO).find(_LONG_RUN) < 0
+    if has_few_digits or not _may_hold_huge_int(data):
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
@@ -92,8 +92,10 @@ def dumps_text(value: Any) -> str:
     return dumps(value).decode()
 
 
-def _may_hold_huge_int(data: bytes, samples: bytearray) -> bool:
+def _may_hold_huge_int(data: bytes) -> bool:
     """Reads only the stretches where three samples in a row are digits."""
+    # A bytearray is sliced and translated in half the time.
+    samples = bytearray(data)[::_SAMPLE_STEP].translate(_DIGITS_AS_ZERO)
     hit = samples.find(b"000")
     while hit >= 0:
         start, end = max(hit - 1, 0) * _SAMPLE_STEP, (hit + _SAMPLES_AT_ONCE + 3) * _SAMPLE_STEP

@@ -39,6 +39,9 @@ LOOK_ALIKES = [
     "[1,\n\n2]",
     "[1,\r2]",
     "\ufeff@",
+    '{"token":"\\ud83d"}',
+    '{"completion_tokens":-1,"prompt_tokens":1.0}',
+    *("false", "[]", '"x"', " @ ", "NaN"),
     *("null", "", "{}", "0", "01", "1.", "[1", '"\x01"', "-Infinity", '{"a":1e400}'),
 ]
 ENVELOPE_TEXTS = ['"},"logprobs":', '"}, "finish_reason": null, "usage": {', '"usage":{}', "content", "\x01"]
@@ -71,8 +74,18 @@ def varied(sent, keys, rng, look_alikes=0.0, compact=True, sort_keys=False):
     yield sent[-1]
 
 
+def as_reads(sent, rng):
+    """The same stream, with some events joined, some cut, and comments between others."""
+    reads = [b""]
+    for event in sent:
+        at = rng.choice([0] * 8 + [len(event), len(event) - 1, rng.randrange(len(event))])
+        reads[-1] += rng.choice([b""] * 20 + [b": ping\n\n"]) + event[:at]
+        reads.append(event[at:])
+    return [read for read in reads if read]
+
+
 def relayed(sent, api, profile, parsers=False, fields=(), **settings):
-    """After each event: what the client got, and the usage that a cut there would leave on record."""
+    """After each read: what the client got, and the usage that a cut there would leave on record."""
     target = Target(SGLANG, FAMILIES[profile], splits_reasoning=parsers, parses_calls=parsers)
     options, record = Options(**settings), Record(api.name, "/", "id")
     request, steps = json.dumps({**REQUESTS[api.name], **dict(fields)}).encode(), []
@@ -113,6 +126,10 @@ def test_the_fast_lane_equals_the_general_path(api, kind):
         plain, _ = some_stream(rng, api, *written, kind)
         keys = rng.sample(KEYS, rng.choice([0, 1, 1, 1, 2, 4]))
         sent = [*varied(plain, keys, rng, rng.choice([0, 0.1, 0.2]), rng.random() < 0.7, rng.random() < 0.1)]
+        if rng.random() < 0.1:
+            sent = [event.replace(b"\n", b"\r\n") for event in sent]
+        if rng.random() < 0.5:
+            sent = as_reads(sent, rng)
         sent = sent[: rng.choice([None, None, rng.randrange(len(sent))])]
         case = {
             "parsers": kind == "parsed",
