@@ -45,8 +45,10 @@ class JoinedReply:
     def frame(self, frame: Frame) -> bytes:
         if self._header is None and frame.parts and frame.doc:
             self._header = {key: frame.doc[key] for key in _HEADER_KEYS if key in frame.doc}
-        if (self.set_aside or self._earlier is not None) and not self._fit(frame):
-            return b""
+        if self.set_aside or self._earlier is not None:
+            frame = Frame(frame.raw, frame.doc, frame.parts)  # the lane learns from the engine's own bytes
+            if not self._fit(frame):
+                return b""
         return self.encoder.frame(frame)
 
     def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"] | None:

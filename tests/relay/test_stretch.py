@@ -84,19 +84,27 @@ def as_reads(sent, rng):
     return [read for read in reads if read]
 
 
-def relayed(sent, api, profile, parsers=False, fields=(), **settings):
-    """After each read: what the client got, and the usage that a cut there would leave on record."""
+def relayed(sent, api, profile, parsers=False, fields=(), earlier=(), **settings):
+    """After each read: what the client got, and the usage that a cut there would leave on record.
+
+    `earlier` is the stream of a first attempt, which makes `sent` that of the second.
+    """
     target = Target(SGLANG, FAMILIES[profile], splits_reasoning=parsers, parses_calls=parsers)
     options, record = Options(**settings), Record(api.name, "/", "id")
     request, steps = json.dumps({**REQUESTS[api.name], **dict(fields)}).encode(), []
     with mock.patch("os.urandom", random.Random(0).randbytes):
         prepared, _, reply = take_in(request, None, api, target, options, record)
         if options.recover and api.repaired:
-            reply.join(Recovery(prepared, reply.encoder, target, options, record))
+            reply.join(recovery := Recovery(prepared, reply.encoder, target, options, record))
+        if earlier:
+            reply.feed(b"".join(earlier))
+            prepared, _, reply = take_in(request, None, api, target, options, record)
+            recovery.ask_again(recovery.end_attempt(), prepared)
+            reply.join(recovery)
         for event in sent:
             out = reply.lane.relay(event) if reply.lane else None
             steps.append((as_values(reply.feed(event) if out is None else out), record.usage))
-        steps.append(as_values(reply.close()))
+        steps.append(as_values(reply.close() + (recovery.conclude() if earlier and reply.set_aside else b"")))
     return (
         steps,
         record.repairs,
@@ -167,3 +175,23 @@ def test_source_code_is_not_parsed_and_each_usage_is_recorded(api, keys):
     assert decode.call_count < 15
     if "usage" in keys:
         assert [usage["completion_tokens"] for _, usage in steps[:-2]] == [*range(len(sent) - 1)]
+
+
+@pytest.mark.parametrize("api", [api for api in GENERATING if api.repaired], ids=lambda api: api.name)
+@pytest.mark.parametrize("keys", [(), ("token_ids",), ("usage",)], ids="+".join)
+@pytest.mark.parametrize(
+    "first",
+    ["So.</think>", "So.</think>" + wire.kimi_call("write", '{"size": "big"}')],
+    ids=["empty", "invalid"],
+)
+def test_a_second_attempt_takes_the_lane_too(api, keys, first):
+    opening, closing = wire.kimi_call("write", '{"text": "@"}').split("@")
+    plain = wire.stream(*(f" word{number}" for number in range(30)), opening, *"some text" * 4, closing)
+    own_id = [event.replace(wire.HEADER["id"].encode(), b"second") for event in plain]
+    sent = [*varied(own_id, keys, random.Random(0))]
+    case = {"earlier": wire.stream(first), "recover": ("invalid_call", "empty_turn")}
+    with mock.patch("proxy.relay.choice.find", return_value=None):
+        general = relayed(sent, api, "kimi-k2.5", **case)
+    with mock.patch("proxy.wire.frames.decode", wraps=frames.decode) as decode:
+        assert relayed(sent, api, "kimi-k2.5", **case) == general
+    assert decode.call_count < 20 or "usage" in keys  # which must be added to the first attempt's
