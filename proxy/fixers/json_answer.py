@@ -25,7 +25,11 @@ class JsonAnswer(Fixer):
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is Text:
-            if text := "".join([self._kept(part) for part in self._document.feed(event.text)]):
+            scanner, text = self._document.scanner, event.text
+            inside = scanner.skim(text) if scanner.depth else 0  # all that is in the value stays
+            if inside == len(text):
+                out.append(event)
+            elif text := text[:inside] + "".join(map(self._kept, self._document.feed(text[inside:]))):
                 out.append(Text(text))
             return
         if type(event) is Finish and (

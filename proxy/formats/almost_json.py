@@ -39,7 +39,7 @@ def with_backslashes_escaped(text: str) -> str:
 
 def is_one_value(text: str) -> bool:
     scanner = JsonScanner()
-    end = scanner.scan(text + " ")[1]
+    end = scanner.skim(text + " ")
     return scanner.complete and not text[end:].strip()
 
 

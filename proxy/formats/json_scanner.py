@@ -18,6 +18,12 @@ NUMBER: Final = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)
 _STRING_BODY = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _SPACE = re.compile(r"[ \t\r\n]+")
 _ATOM_BODY = re.compile(r"[-+.0-9a-zE]*")
+_STRING, _GAP = f'"{_STRING_BODY.pattern}"', r"[ \t\r\n]*+"
+_ITEM = f"{_GAP}(?:{_STRING}|{NUMBER.pattern}|true|false|null){_GAP},"
+_KEY = f"{_GAP}{_STRING}{_GAP}:"
+# Scalars, each with the comma behind it. In an object, the next key may follow.
+_MEMBERS = re.compile(f"(?:{_KEY}{_ITEM})*+({_KEY}{_GAP})?", re.DOTALL)
+_ITEMS = re.compile(f"(?:{_ITEM})*+", re.DOTALL)
 _DIGIT_RUN = re.compile(r"([0-9]{2})[0-9]+")
 _LONGEST_ATOM = 32  # once its runs of digits are shortened
 _DEEPEST = 1000
@@ -90,6 +96,34 @@ class JsonScanner:
             else:
                 self.broken = True
         return tokens, at
+
+    def skim(self, text: str, at: int = 0) -> int:
+        """As `scan` without its tokens, which lets it take a run of scalars in one step."""
+        unused: list[Token] = []
+        size = len(text)
+        while at < size and not (self.complete or self.broken):
+            if (state := self._state) == "in_string":
+                at = self._read_string(text, at, unused, "string", "string_end")
+            elif state == "in_key":
+                at = self._read_string(text, at, unused, "key", "key_end")
+            elif state == "in_atom":
+                at = self._read_atom(text, at, unused)
+            elif state in ("key", "first_key") and (run := _MEMBERS.match(text, at)) and run[0]:
+                self._state, at = "value" if run[1] else "key", run.end()
+            elif (
+                state in ("value", "first_value")
+                and self._closers[-1:] == ["]"]
+                and (run := _ITEMS.match(text, at))
+                and run[0]
+            ):
+                self._state, at = "value", run.end()
+            elif text[at] in " \t\r\n":
+                at = _match_end(_SPACE, text, at)
+            elif self._step(text[at]):
+                at += 1
+            else:
+                self.broken = True
+        return at
 
     def _step(self, char: str) -> Kind | None:
         state = self._state

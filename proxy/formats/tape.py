@@ -166,7 +166,7 @@ class Tape:
         scanner = JsonScanner()
         parts: list[str] = []
         while not scanner.ended and (yield from self.peek()):
-            parts.append(self.take(self._text[self._at : scanner.scan(self._text, self._at)[1]]))
+            parts.append(self.take(self._text[self._at : scanner.skim(self._text, self._at)]))
             self.check_room()
         if not scanner.complete:
             raise Mismatch
@@ -206,7 +206,7 @@ class Tape:
             return lane if scanner.in_string else None
 
         while True:
-            at, self._at = self._at, scanner.scan(self._text, self._at)[1]
+            at, self._at = self._at, scanner.skim(self._text, self._at)
             if self._at > at:
                 write(self._text[at : self._at])
             if scanner.ended or self.ended:
