@@ -103,7 +103,9 @@ class Choice:
         else:
             shortcut = self._shortcuts.get(promise.output, promise.call_index)
         if shortcut is not None:
-            self.lane = FastLane(self._shortcuts.envelope, promise, shortcut)
+            silent = self._shortcuts.get(None) if promise.holds else None
+            envelope = self._shortcuts.envelope
+            self.lane = FastLane(envelope, promise, shortcut, None if silent == "as_it_came" else silent)
 
     def _learn(self, frame: Frame, encoder: Encoder, native: bool) -> bool:
         self._unused += 1

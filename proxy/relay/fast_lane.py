@@ -32,6 +32,7 @@ class FastLane:
         "_like",
         "_prefix",
         "_shortcut",
+        "_silent",
         "_skipped_text",
         "_stretch",
         "_suffix",
@@ -42,15 +43,20 @@ class FastLane:
     )
 
     def __init__(
-        self, envelope: Envelope, promise: Lane, shortcut: Shortcut | Literal["as_it_came"] | None
+        self,
+        envelope: Envelope,
+        promise: Lane,
+        shortcut: Shortcut | Literal["as_it_came"] | None,
+        silent: Shortcut | None = None,
     ) -> None:
-        """With no shortcut, events go out as they came."""
+        """With no shortcut, events go out as they came. `silent` is for one whose whole text is held."""
         self._prefix, self._suffix, self._like = envelope.prefix, envelope.suffix, envelope.like
         self._wrapping = len(envelope.prefix) + len(envelope.suffix)
         self._is_plain, self._accepts = _text_tests(promise.stops, promise.passes_escapes, promise.holds)
         self._tail = b""  # a held newline or half an escape, which is judged again with the next text
         self._stretch = envelope.stretch
         self._shortcut = None if shortcut == "as_it_came" else shortcut
+        self._silent = silent
         self._skipped_text = bytearray()
         self.skipped = 0  # events that were relayed, but not yet seen by the chain
         self.promise = promise
@@ -63,17 +69,19 @@ class FastLane:
             return None
         if (stretch := self._stretch) is not None:
             text, _, varying = text.partition(stretch.lead)
-        output, tail = text, self._tail
+        output, tail, shortcut = text, self._tail, self._shortcut
         if tail or not self._is_plain(text):
             output, tail = self._promised(text)
-        if not output or (stretch is not None and not stretch.read(varying)):
+        if not output and not (text and tail and (shortcut := self._silent)):
+            return None
+        if stretch is not None and not stretch.read(varying):
             return None
         self._tail = tail
         self._skipped_text += text
         self.skipped += 1
-        if self._shortcut is None:
+        if shortcut is None:
             return event
-        return self._shortcut(output) if stretch is None else stretch.fill(self._shortcut(output))
+        return shortcut(output) if stretch is None else stretch.fill(shortcut(output))
 
     def _promised(self, text: bytes) -> tuple[bytes, bytes]:
         """The chain's output for a text, or nothing if its promise does not say. And the new tail."""

@@ -50,7 +50,9 @@ class Shortcuts:
             text, template = "", self.get(None)
         elif len(fixed) == 1 and isinstance(only := fixed[0], (CallArgs, Text, Reasoning)):
             text = only.text
-            template = self.get(type(only), only.index if type(only) is CallArgs else 0, text != piece.text)
+            # Content that becomes arguments is rewritten whatever its text, so it shares the lane's template.
+            changed = text != piece.text and not (type(only) is CallArgs and type(piece) is Text)
+            template = self.get(type(only), only.index if type(only) is CallArgs else 0, changed)
         else:
             return None
         if template is None or template == "as_it_came":
