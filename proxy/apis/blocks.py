@@ -195,7 +195,7 @@ def escaped(text: str) -> bytes:
 
 def unescaped(data: bytes | bytearray) -> str:
     try:
-        text: str = orjson.loads(b'"%b"' % data)
+        text: str = orjson.loads(b'"' + data + b'"')
     except orjson.JSONDecodeError:  # a lone surrogate, or bytes that are not UTF-8
         text = jsonio.loads_text(f'"{data.decode(errors="replace")}"')
     return text
