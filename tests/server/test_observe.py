@@ -6,6 +6,7 @@ import pytest
 
 from proxy.relay.reply import Reply
 from proxy.settings.schema import SettingsError
+from tests.capture import traffic
 from tests.support import wire
 from tests.support.metrics import scrape
 
@@ -37,6 +38,26 @@ async def test_both_directions_keep_their_bytes_and_the_counts_are_the_real_ones
     observed = await scrape(observer)
     assert changes(observed) == changes(await scrape(repairer)) != []
     assert observed.total("build_info", mode="observe") == 1
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("api", ["messages", "responses"])
+async def test_repairs_are_counted_on_the_engines_own_routes(engine, start_proxy, api, stream):
+    engine.says(traffic.REASONING, "</think>", traffic.CALL)
+    body = traffic.session(api, 0, stream=stream, thinking={"type": "adaptive"})
+    # With nothing to repair, a proxy encodes the reply as an engine with no parsers would.
+    unparsed = await traffic.ask(await start_proxy(profile="generic"), api, "a", body)
+
+    async def answer(asked):
+        await asked.stream([unparsed.data]) if stream else asked.reply(unparsed.data)
+
+    engine.routes[traffic.PATHS[api]] = answer
+    observer, repairer = [await start_proxy(profile="kimi-k2.5", observe=on) for on in (True, False)]
+    assert (await traffic.ask(observer, api, "a", body)).data == unparsed.data
+    await traffic.ask(repairer, api, "a", body)
+    observed = await scrape(observer)
+    assert changes(observed) == changes(await scrape(repairer))
+    assert observed.total("repairs_total", fixer="coercion") == 2
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages", "/v1/responses"])
