@@ -8,14 +8,30 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from tokenizers import Tokenizer, pre_tokenizers
 
 from proxy.prompts.files import download
-from tests.prompts.models import Model
+from tests.prompts.models import Model, write_json
+
+CHATML = """\
+{% for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content }}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
 
 
 @pytest.fixture(scope="session")
-def smol_folder():
-    return download("HuggingFaceTB/SmolLM2-135M-Instruct")
+def chatml_folder(tmp_path_factory):
+    """GPT-2's vocabulary, with what a chat model adds: turn markers, a template and a rule for digits."""
+    tokenizer = Tokenizer.from_file(str(download("openai-community/gpt2") / "tokenizer.json"))
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    digits = pre_tokenizers.Digits(individual_digits=True)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([digits, tokenizer.pre_tokenizer])
+    folder = tmp_path_factory.mktemp("chatml")
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {"bos_token": "<|im_start|>", "eos_token": "<|im_end|>", "chat_template": CHATML}
+    write_json(folder, "tokenizer_config.json", config)
+    return folder
 
 
 @pytest.fixture(scope="session")

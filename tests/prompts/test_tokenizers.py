@@ -22,10 +22,10 @@ def sentencepiece_model(folder):
     return folder
 
 
-@pytest.fixture(scope="module", params=["bytes", "sentencepiece", "kimi", "smol"])
+@pytest.fixture(scope="module", params=["bytes", "sentencepiece", "kimi", "chatml"])
 def model(request, tmp_path_factory):
-    if request.param == "smol":
-        return Model(request.getfixturevalue("smol_folder"))
+    if request.param == "chatml":
+        return Model(request.getfixturevalue("chatml_folder"))
     write = {"bytes": byte_model, "sentencepiece": sentencepiece_model, "kimi": kimi_model}[request.param]
     return Model(write(tmp_path_factory.mktemp("model")))
 

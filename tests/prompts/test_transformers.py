@@ -30,47 +30,49 @@ FEATURES = """\
 
 
 @pytest.fixture(scope="module")
-def reference(smol_folder):
-    """AutoTokenizer would rebuild it as GPT-2's, and lose tokenizer.json's rule for digits."""
+def reference(chatml_folder):
+    """AutoTokenizer may rebuild a tokenizer as its class's, and lose tokenizer.json's rule for digits."""
     from transformers import PreTrainedTokenizerFast
 
-    return PreTrainedTokenizerFast.from_pretrained(smol_folder)
+    return PreTrainedTokenizerFast.from_pretrained(chatml_folder)
 
 
 @pytest.fixture(scope="module")
-def smol(smol_folder):
-    return Model(smol_folder)
+def chatml(chatml_folder):
+    return Model(chatml_folder)
 
 
 @given(messages=MESSAGES, opens=st.booleans())
-def test_prompts_have_the_same_ids(smol, reference, messages, opens):
+def test_prompts_have_the_same_ids(chatml, reference, messages, opens):
     expected = reference.apply_chat_template(messages, add_generation_prompt=opens, return_dict=False)
-    assert smol.prompt(*messages, add_generation_prompt=opens).ids == expected
+    assert chatml.prompt(*messages, add_generation_prompt=opens).ids == expected
 
 
 @given(text=TEXTS)
-def test_bare_completions_have_the_same_ids(smol, reference, text):
-    assert smol.tokenizer.encode(text, add_bos=True) == reference.encode(text)
+def test_bare_completions_have_the_same_ids(chatml, reference, text):
+    assert chatml.tokenizer.encode(text, add_bos=True) == reference.encode(text)
 
 
-@given(ids=st.lists(st.integers(0, 300) | st.integers(0, 49151)), skip=st.booleans())
-def test_replies_have_the_same_text(smol, reference, ids, skip):
-    assert "".join(smol.pieces(ids, skip)) == reference.decode(ids, skip_special_tokens=skip)
+@given(
+    ids=st.lists(st.integers(0, 300) | st.integers(0, 50258) | st.integers(50256, 50258)), skip=st.booleans()
+)
+def test_replies_have_the_same_text(chatml, reference, ids, skip):
+    assert "".join(chatml.pieces(ids, skip)) == reference.decode(ids, skip_special_tokens=skip)
 
 
-def test_a_prompt_that_is_encoded_in_pieces_has_the_same_ids(smol, reference):
+def test_a_prompt_that_is_encoded_in_pieces_has_the_same_ids(chatml, reference):
     messages = [role(f" {number} tides,\n" * 1500) for number in range(4) for role in (user, assistant)]
     expected = reference.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
-    assert smol.prompt(*messages).ids == expected
+    assert chatml.prompt(*messages).ids == expected
 
 
-def test_a_continued_message_ends_in_the_same_place(smol, reference):
+def test_a_continued_message_ends_in_the_same_place(chatml, reference):
     messages = [user("Count."), assistant("One, two, ")]
     expected = reference.apply_chat_template(messages, continue_final_message=True, return_dict=False)
-    assert smol.prompt(*messages, continue_final_message=True).ids == expected
+    assert chatml.prompt(*messages, continue_final_message=True).ids == expected
 
 
-def test_a_template_has_the_same_filters_tags_and_whitespace(smol_folder, reference, tmp_path):
+def test_a_template_has_the_same_filters_tags_and_whitespace(chatml_folder, reference, tmp_path):
     def history(arguments):
         return [
             system("s"),
@@ -85,7 +87,7 @@ def test_a_template_has_the_same_filters_tags_and_whitespace(smol_folder, refere
     expected = reference.apply_chat_template(
         history(arguments), [TIDES], chat_template=FEATURES, mood="calm", return_dict=False
     )
-    model = Model(smol_folder, chat_template=path)
+    model = Model(chatml_folder, chat_template=path)
     prompt = model.prompt(
         *history(json.dumps(arguments)), tools=[TIDES], chat_template_kwargs={"mood": "calm"}
     )

@@ -16,13 +16,13 @@ _HTTP_FIXTURES = {"direct", "engine_log"}
 def pytest_collection_modifyitems(config, items):
     """test_learning.py has an engine of its own, and test_grpc.py runs over gRPC alone.
 
-    Other tests run over both transports, unless they need HTTP.
+    Other tests run over both transports, unless they need HTTP. Only test_recovery.py takes either model.
     """
     over_grpc = os.environ.get("ENGINE_URL", "").startswith("grpc")
     on_granite = "granite" in os.environ.get("MODEL_DIR", "").rpartition("/")[2]
 
     def applies(item):
-        if (item.path.name == "test_learning.py") != on_granite:
+        if item.path.name != "test_recovery.py" and (item.path.name == "test_learning.py") != on_granite:
             return False
         if item.path.name == "test_grpc.py":
             return over_grpc
@@ -61,9 +61,11 @@ def kimi_flags(tmp_path_factory, engine_url):
     """Over gRPC the prompt says whether reasoning is open, so the template must open it as Kimi's does."""
     if not engine_url.startswith("grpc"):
         return ("--profile", "kimi-k2.5")
-    config = json.loads(Path(os.environ["MODEL_DIR"], "tokenizer_config.json").read_text())
+    folder = Path(os.environ["MODEL_DIR"])
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    source = config.get("chat_template") or (folder / "chat_template.jinja").read_text()
     template = tmp_path_factory.mktemp("template") / "kimi.jinja"
-    template.write_text(config["chat_template"] + "{% if thinking is not false %}<think>{% endif %}")
+    template.write_text(source + "{% if thinking is not false %}<think>{% endif %}")
     return ("--profile", "kimi-k2.5", "--chat-template", str(template))
 
 
