@@ -94,12 +94,13 @@ class Activity:
         if not self._idle_timeout_secs:
             return
         for exchange, events in list(self.exchanges.items()):
+            last = known.get(exchange)
+            if last is None or last[0] != events:
+                self._last_output[exchange] = events, now
+                continue
             # While the client does not read, neither does the proxy, so the silence is not the engine's.
             if not (events and exchange.began) or exchange.writer.backed_up:
                 continue
-            last = known.get(exchange)
-            if last is None or last[0] != events:
-                last = events, now
             self._last_output[exchange] = last
             if now - last[1] >= self._idle_timeout_secs:
                 exchange.on_end(engine_errors.went_idle(self._idle_timeout_secs))
