@@ -45,7 +45,7 @@ async def _run(suites: list[str], names: list[str], rows: list[str], rounds: int
         with ExitStack() as stack:
             setups = {ROWS[row].setup for row in rows}
             ours = {setup: await start(stack, "tokenmend", upstream, setup) for setup in setups}
-            others = [await start(stack, name, upstream, Setup()) for name in names if name != "tokenmend"]
+            others = [await start(stack, name, upstream, Setup()) for name in names if name == "smg"]
             for _ in range(rounds):
                 async for figure, name, value in one_round(rows, ours, others, engine):
                     results[figure][name].append(value)

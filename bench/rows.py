@@ -1,20 +1,19 @@
-"""Measures the named rows. A peer other than tokenmend gets each as Chat Completions."""
+"""Measures the named rows. smg gets each as Chat Completions."""
 
 from collections.abc import AsyncIterator, Mapping
 
 from bench.client import Client
 from bench.engine import Engine
+from bench.measures import STREAMS as _AT_ONCE
 from bench.measures import cpu_micros
 from bench.peers import Peer, Setup
 from bench.streams import STREAMS, Stream, is_repaired
-from bench.traffic import STEP_SECS, compact, post
+from bench.traffic import compact, post
 from bench.turns import TURNS, Turn, is_rewritten
 
 ROWS: dict[str, Stream | Turn] = dict(sorted(STREAMS.items())) | TURNS
 
-# As many events a second as in the cost suite, in a fifth of the time.
-_STREAMS = 50
-_STEP_SECS = STEP_SECS / 5
+
 _CLIENTS, _REQUESTS_EACH = 4, 15
 
 
@@ -22,7 +21,6 @@ async def one_round(
     rows: list[str], ours: Mapping[Setup, Peer], others: list[Peer], engine: Engine
 ) -> AsyncIterator[tuple[str, str, float]]:
     """Yields each figure's name, its peer and its value."""
-    engine.step_secs = _STEP_SECS
     measured: dict[tuple[str, bytes, bytes], float] = {}  # rows that differ only for tokenmend share a run
     for name in rows:
         row = ROWS[name]
@@ -37,7 +35,6 @@ async def one_round(
             if load not in measured:
                 measured[load] = await _cost(name, peer, request, engine)
             yield figure, peer.name, measured[load]
-    engine.step_secs = STEP_SECS
 
 
 async def _cost(name: str, peer: Peer, request: bytes, engine: Engine) -> float:
@@ -48,7 +45,7 @@ async def _cost(name: str, peer: Peer, request: bytes, engine: Engine) -> float:
         if peer.name == "tokenmend" and not is_rewritten(row, engine.last_request):
             raise RuntimeError(f"the {name} request was not rewritten, so its cost does not count")
         return micros / _CLIENTS / _REQUESTS_EACH
-    micros, clients = await cpu_micros(peer, [Client().ask(peer.port, request) for _ in range(_STREAMS)])
+    micros, clients = await cpu_micros(peer, [Client().ask(peer.port, request) for _ in range(_AT_ONCE)])
     if peer.name == "tokenmend" and not all(is_repaired(row, bytes(each.reply)) for each in clients):
         raise RuntimeError(f"the {name} stream was not repaired, so its cost does not count")
-    return micros / _STREAMS / len(row.deltas)
+    return micros / _AT_ONCE / len(row.deltas)
