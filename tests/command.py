@@ -2,13 +2,14 @@
 
 import contextlib
 import json
-import socket
 import subprocess
 import sys
 import time
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
+
+from tests.support.sockets import free_port
 
 TOKENMEND = [sys.executable, "-m", "proxy"]
 ROOT = Path(__file__).parents[1]
@@ -46,8 +47,7 @@ def status_of(url, data=None):
 
 @contextlib.contextmanager
 def serving(log, *flags, env=None):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     argv = [*TOKENMEND, "serve", "--listen", address, *flags]
     with log.open("wb") as stderr, subprocess.Popen(argv, stderr=stderr, env=env or {}, cwd=ROOT) as process:
         try:

@@ -1,15 +1,23 @@
 """Raw requests, for what HTTP clients will not send."""
 
 import asyncio
+import contextlib
+import itertools
 import json
+import os
 import socket
 from urllib.parse import urlsplit
 
+# Below the ports that the kernel hands out, and apart for each test worker, so that nothing takes one first.
+_FIRST_PORT = 20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 500))
+
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    for port in itertools.islice(_PORTS, 500):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 async def connect(url):
