@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 _Value = TypeVar("_Value")
 
 _ENTRY_BYTES = 512
+_MOST_ENTRIES = 4096  # or small schemas that differ with each request would fill all the room
 
 
 class SizedCache(Generic[_Value]):
@@ -28,6 +29,6 @@ class SizedCache(Generic[_Value]):
             if source not in self._entries:
                 self._entries[bytes(memoryview(source))] = value, size  # orjson's bytes have room to spare
                 self._room -= size
-            while self._room < 0:
+            while self._room < 0 or len(self._entries) > _MOST_ENTRIES:
                 _, (_, freed) = self._entries.popitem(last=False)
                 self._room += freed

@@ -16,6 +16,7 @@ LARGE_BYTES = 1 << 20  # anything smaller is read within a few milliseconds
 _STEP_BYTES = 1 << 16
 _MOST_VALUES_AT_ONCE = 400_000
 _VALUE_BYTES, _CONTAINER_BYTES = 56, 200
+_NO_VALUE_FOLLOWS = bytes(byte for byte in range(256) if byte not in b",[{")
 _WIDE_ESCAPE = re.compile(rb"\\u(?!00)")
 
 # What an engine sends for each token. The proxy only passes it on.
@@ -42,16 +43,17 @@ class Size(NamedTuple):
 
 
 def measure(data: bytes) -> Size:
-    commas = containers = 0
+    values = commas = 0
     is_wide = False
     for start in range(0, len(data), _STEP_BYTES):
         piece = data[start : start + _STEP_BYTES]
-        commas += piece.count(b",")
-        containers += piece.count(b"{") + piece.count(b"[")
+        marks = piece.translate(None, _NO_VALUE_FOLLOWS)
+        values += len(marks)
+        commas += marks.count(b",")
         is_wide = is_wide or not piece.isascii() or bool(_WIDE_ESCAPE.search(piece))
     # One emoji makes each character of its string take four bytes.
     text_bytes = len(data) * (4 if is_wide else 1)
-    return Size(commas + containers, commas * _VALUE_BYTES + containers * _CONTAINER_BYTES, text_bytes)
+    return Size(values, commas * _VALUE_BYTES + (values - commas) * _CONTAINER_BYTES, text_bytes)
 
 
 def loads(data: bytes) -> Any:

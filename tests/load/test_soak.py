@@ -28,9 +28,9 @@ def request_for(dice, fate):
     """A route and a body. The prompt tells the engine what to do."""
     prompt = f"[{fate}] " + "x" * dice.choice([10, 10, 1000, 50_000])
     messages = 5 if fate == "bad request" else [{"role": "user", "content": prompt}]
-    # Schemas vary, so that a cache with no bound would grow.
+    # Schemas vary, so that a cache with no bound would grow. One with a bound is full after two rounds.
     schema = {**SCHEMA, "description": str(dice.random())}
-    function = {"name": "f", "parameters": schema, "strict": dice.random() < 0.2}
+    function = {"name": "f", "parameters": schema, "strict": dice.random() < 0.5}
     bodies = {
         "/v1/chat/completions": {"messages": messages, "tools": [{"type": "function", "function": function}]},
         "/v1/messages": {

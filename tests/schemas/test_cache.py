@@ -17,6 +17,15 @@ def test_the_least_recently_used_make_room():
         cache[b"b"]
 
 
+def test_tiny_entries_do_not_fill_all_the_room():
+    cache = SizedCache(1 << 30)
+    for number in range(4097):
+        cache.put(b"%d" % number, number, 0)
+    assert cache[b"1"] == 1
+    with pytest.raises(KeyError):
+        cache[b"0"]
+
+
 @pytest.mark.parametrize(
     ("pattern", "fields", "verdict"),
     [
