@@ -13,7 +13,6 @@ from bench.turns import TURNS, Turn, is_rewritten
 
 ROWS: dict[str, Stream | Turn] = dict(sorted(STREAMS.items())) | TURNS
 
-
 _CLIENTS, _REQUESTS_EACH = 4, 15
 
 

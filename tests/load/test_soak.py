@@ -100,10 +100,14 @@ async def test_soak(engine, tmp_path):
         )
     url = (await watched.stdout.readline()).decode().strip()
 
-    async def at_rest():
-        await asyncio.sleep(4)  # the pool lets go of idle connections
+    async def sample(after_secs):
+        await asyncio.sleep(after_secs)
         watched.stdin.write(b"\n")
         return json.loads(await watched.stdout.readline())
+
+    async def at_rest():
+        """Once the pool has let go of idle connections. The one that polls the models lapses for moments."""
+        return max([await sample(4), await sample(1)], key=lambda held: held["files"])
 
     async def ask_many(proxy):
         for _ in range(REQUESTS_PER_ROUND // CLIENTS):
@@ -125,10 +129,7 @@ async def test_soak(engine, tmp_path):
 
     print(dict(fates))
     warm, last = samples[1], samples[-1]
-    assert last["tasks"] == fresh["tasks"]
-    assert (
-        last["files"] <= fresh["files"] + 1
-    )  # the connection that watches the engine's models comes and goes
+    assert (last["files"], last["tasks"]) == (fresh["files"], fresh["tasks"])
     assert last["rss_mb"] < warm["rss_mb"] * 1.05
     assert last["objects"] < warm["objects"] + 2000
     assert b'"level":"error"' not in log.read_bytes()

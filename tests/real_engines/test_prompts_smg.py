@@ -4,7 +4,6 @@ import contextlib
 import json
 import random
 import re
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -19,6 +18,7 @@ from smg_grpc_proto import sglang_scheduler_pb2_grpc as rpc
 from tests.command import eventually, status_of
 from tests.prompts import samples
 from tests.prompts.models import KIMI_K2, KIMI_K3, Model, kimi_model, user, write_json
+from tests.support.sockets import free_port
 
 SMG = Path(sys.executable).with_name("smg")
 pytestmark = pytest.mark.skipif(not SMG.exists(), reason="needs `pip install smg==1.13.0`")
@@ -47,20 +47,15 @@ class Listener(rpc.SglangSchedulerServicer):
         )
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return str(free.getsockname()[1])
-
-
 @contextlib.contextmanager
 def smg_ids(folder):
     """A function from a request to the ids that smg sends its engine."""
-    engine, server, port = Listener(folder), grpc.server(ThreadPoolExecutor(4)), free_port()
+    engine, server, port = Listener(folder), grpc.server(ThreadPoolExecutor(4)), str(free_port())
     rpc.add_SglangSchedulerServicer_to_server(engine, server)
     worker = f"grpc://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
     argv = [SMG, "launch", "--host", "127.0.0.1", "--port", port]
-    argv += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port(), "--log-level", "warn"]
+    argv += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port()), "--log-level", "warn"]
     argv += ["--worker-urls", worker, "--model-path", folder]
 
     def ask(messages, **fields):
