@@ -6,8 +6,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from proxy import old_paths
-
 __version__ = "0.1.0"
 __all__ = ["Options", "Repaired", "Repairer", "ToolCall", "__version__", "repair"]
 
@@ -21,6 +19,3 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module("proxy.library"), name)
-
-
-old_paths.install()

@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from proxy.catalog.dialects import GENERIC
-from proxy.catalog.families import FAMILIES
 from proxy.catalog.family import Family
 from proxy.catalog.profile_file import read_profile
+from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
+from proxy.events import CallArgs, CallStart, Event, Finish, Reasoning, Text
 from proxy.fixers.chain import FIXER_NAMES, build_chain
 from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.rewrites import prepare_chat
-from proxy.settings.schema import SettingsError
-from proxy.settings.spelling import one_of
 from proxy.wire.errors import ApiError
-from proxy.wire.events import CallArgs, CallStart, Event, Finish, Reasoning, Text
+from proxy.wire.operator_input import SettingsError, one_of
 
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "abort")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from proxy import Options, Repairer, repair
-from proxy.wire.events import CallArgs
+from proxy.events import CallArgs
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}]

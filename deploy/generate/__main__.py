@@ -5,7 +5,7 @@ from pathlib import Path
 
 from deploy.generate import CHART, DEPLOY, LIBRARY, dashboard, patch, schemas
 from proxy.config import Config
-from proxy.settings.schema import settings_of
+from proxy.config.schema import settings_of
 
 
 def _restart_list() -> str:

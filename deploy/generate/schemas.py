@@ -6,7 +6,7 @@ import yaml
 
 from deploy.generate import CHART
 from proxy.config import Config
-from proxy.settings.schema import Setting, settings_of
+from proxy.config.schema import Setting, settings_of
 
 Schema = dict[str, Any]
 

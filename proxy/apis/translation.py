@@ -5,7 +5,7 @@ from typing import Any
 
 from proxy.catalog.target import Target
 from proxy.request.options import Options
-from proxy.rewrites import Prepared, attachments, prepare_chat
+from proxy.rewrites import Prepared, media, prepare_chat
 from proxy.rewrites.media import newest_turn
 from proxy.rewrites.tool_forms import only_hosted_tools
 from proxy.wire.errors import ApiError, bad_field
@@ -222,7 +222,7 @@ class Translation:
             self.leave_out(f"content.{part['name']}")
             return text_part("")
         self.leave_out("media.image" if part["type"] == "image_url" else "media.file")
-        return attachments.note(_media_type(part))
+        return media.note(_media_type(part))
 
     def _refuse_if_newest(self, index: int, error: ApiError) -> None:
         """What comes with tool results is the tools': Claude Code puts a PDF that it read beside them."""
@@ -278,14 +278,14 @@ def _sent(part: JsonObject) -> JsonObject:
 
 
 def _media_type(part: JsonObject) -> str:
-    return part.get("media_type") or attachments.media_type_of(part)
+    return part.get("media_type") or media.media_type_of(part)
 
 
 def _refusal(part: JsonObject) -> ApiError:
     path = part.get("path", "")
     if part["type"] == "unknown":
         return bad_field(f"{path}type", "must be text, an image or a text document")
-    return attachments.refusal(path[:-1], _media_type(part))
+    return media.refusal(path[:-1], _media_type(part))
 
 
 def _joined(content: Content) -> str | Content:

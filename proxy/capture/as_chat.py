@@ -7,8 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from proxy.apis.responses.actions import CALLS
-from proxy.apis.responses.tools import function_name
+from proxy.apis.responses.tools import CALLS, function_name
 from proxy.capture.answers import is_stream, json_object
 from proxy.wire import engine_errors, jsonio, sse
 from proxy.wire.jsonio import JsonObject

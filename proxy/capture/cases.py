@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from proxy.capture.answers import Answer, documents, json_object, read_answers
-from proxy.capture.rerun import Rerun
+from proxy.capture.replay import Rerun
+from proxy.events import CallFragment, Event, Reasoning, Text
 from proxy.request.turn import SPELLED_BRACKET, Turn
 from proxy.wire import frames
-from proxy.wire.events import CallFragment, Event, Reasoning, Text
 from proxy.wire.jsonio import JsonObject
 
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from proxy.formats.channels import AddressedChannels, Channels
 from proxy.formats.markers import Markers
 from proxy.formats.parser import Markup
-from proxy.formats.shape import CallShape
+from proxy.formats.shape import AddressedChannels, CallShape, Channels
 
 
 class Span(NamedTuple):

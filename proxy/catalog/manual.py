@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-from proxy.catalog.families import BUILT_IN
 from proxy.catalog.family import Family
 from proxy.catalog.profile_file import kinds_of, when_it_reasons
+from proxy.catalog.profiles import BUILT_IN
 
 _START = "<!-- `make docs` writes this table from proxy/catalog/built_in/. -->\n"
 _END = "<!-- End of the written table. -->\n"

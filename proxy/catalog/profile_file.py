@@ -10,20 +10,15 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from proxy.catalog.detection import Patterns, Signs
 from proxy.catalog.family import HISTORY_SHAPES, Family, Span
-from proxy.formats.channels import Channels
 from proxy.formats.harmony import Harmony
-from proxy.formats.messages import Messages
-from proxy.formats.recipients import Recipients
-from proxy.formats.shape import CallShape, Spellings
-from proxy.formats.shapes.json import JsonCalls
-from proxy.formats.shapes.named_json import NamedJsonCalls
+from proxy.formats.messages import Messages, Recipients
+from proxy.formats.shape import CallShape, Channels, Spellings
+from proxy.formats.shapes.json import JsonCalls, NamedJsonCalls
 from proxy.formats.shapes.nested import NestedCalls
 from proxy.formats.shapes.python import BracedCalls, PythonCalls, PythonLineCalls
 from proxy.formats.shapes.tagged import TaggedCalls
 from proxy.formats.xtml import Xtml
-from proxy.settings.file import read_toml
-from proxy.settings.schema import SettingsError
-from proxy.settings.spelling import hint, nearest, one_of
+from proxy.wire.operator_input import SettingsError, hint, nearest, one_of, read_toml
 
 SHAPES: dict[str, type[CallShape]] = {
     "json": JsonCalls,

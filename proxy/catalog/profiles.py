@@ -5,15 +5,52 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from proxy.catalog import families
-from proxy.catalog.detection import matching, plain
+from proxy.catalog.detection import best_match, matching, plain
 from proxy.catalog.family import Family
 from proxy.catalog.profile_file import Declared, declared_in, read_profile
+from proxy.wire.operator_input import read_toml
 
 DERIVED = "derived"  # the name of a profile that was read from a chat template
+
+
+def _read_folder(folder: Path) -> dict[str, Declared]:
+    """Each file has its profile's name."""
+    paths = {path.stem: path for path in folder.glob("*.toml")}
+    documents = {name: read_toml(path) for name, path in paths.items()}
+    bases = {name: [keys["extends"]] if "extends" in keys else [] for name, keys in documents.items()}
+    known: dict[str, Family] = {}
+    profiles = {}
+    for name in TopologicalSorter(bases).static_order():
+        profiles[name] = declared_in(paths[name], documents[name], known)
+        known[name] = profiles[name].family
+    return {name: profiles[name] for name in sorted(profiles, key=lambda name: (name != "generic", name))}
+
+
+BUILT_IN = _read_folder(Path(__file__).with_name("built_in"))
+FAMILIES: dict[str, Family] = {name: profile.family for name, profile in BUILT_IN.items()}
+GENERIC = FAMILIES["generic"]
+
+
+def identify(
+    names: Sequence[str],
+    model_type: str | None,
+    template: str | None,
+    among: Mapping[str, Declared] = BUILT_IN,
+) -> tuple[str, str] | None:
+    """The profile for a model with these served names and paths, and the evidence for it."""
+    signs = {name: profile.signs for name, profile in among.items() if profile.signs}
+    bases = {name: profile.base for name, profile in among.items()}
+    return best_match(signs, bases, names, model_type, template)
+
+
+def detect(names: Sequence[str], model_type: str | None, template: str | None) -> tuple[Family, str] | None:
+    """The built-in family of a model, and the evidence in a few words."""
+    found = identify(names, model_type, template)
+    return (FAMILIES[found[0]], found[1]) if found else None
 
 
 @dataclass(frozen=True)
@@ -31,9 +68,9 @@ class Profiles:
                     return profile.family, f"the model name {found[0]}"
             if model_type in profile.model_types:
                 return profile.family, f"the model_type {model_type}"
-        if own := families.identify(names, model_type, template, self.declared):
+        if own := identify(names, model_type, template, self.declared):
             return self.families[own[0]], own[1]
-        return families.detect(names, model_type, template)
+        return detect(names, model_type, template)
 
     def learned(self, keys: Mapping[str, Any]) -> Family:
         """From a profile file's keys without a name. It keeps that of its base. Raises SettingsError."""
@@ -46,7 +83,7 @@ class Profiles:
         as_read = replace(
             chosen, name=found.name, prompt=found.prompt, tokenizer=found.tokenizer, guided=found.guided
         )
-        if chosen is families.GENERIC or as_read == found:
+        if chosen is GENERIC or as_read == found:
             return False
         profile = self.declared.get(chosen.name)
         return not (profile and profile.base) or self.contradicts(self.families[profile.base], found)
@@ -77,7 +114,7 @@ def load_profiles(paths: tuple[Path, ...]) -> Profiles:
 
 
 def _read(paths: tuple[Path, ...]) -> Profiles:
-    profiles = Profiles(dict(families.FAMILIES), {})
+    profiles = Profiles(dict(FAMILIES), {})
     for path in dict.fromkeys(paths):
         profile = read_profile(path, profiles.families)
         profiles.families[profile.family.name] = profile.family

@@ -10,9 +10,8 @@ import sys
 from collections.abc import Sequence
 
 from proxy import __version__
-from proxy.cli._parser import Parser
-from proxy.settings.schema import SettingsError
-from proxy.settings.spelling import hint, nearest
+from proxy.cli.arguments import Parser
+from proxy.wire.operator_input import SettingsError, hint, nearest
 
 _COMMANDS = {
     "serve": "Serve in front of an engine.",

@@ -5,10 +5,10 @@ import asyncio
 import shlex
 import sys
 
-from proxy.capture.columns import Columns
+from proxy.capture.answers import Columns
 from proxy.config import Config
-from proxy.debug.scenes import PROFILE
 from proxy.telemetry import logs
+from proxy.tools.demo import PROFILE
 
 CONFIG = Config(
     upstream="",
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     logs.configure(CONFIG)
-    from proxy.debug.demo import play, render
+    from proxy.tools.demo import play, render
 
     print(render(asyncio.run(play(CONFIG)), Columns.for_stdout(), _command()))
     return 0

@@ -9,18 +9,23 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from itertools import count
 
-from proxy.capture.columns import Columns, printable, show, show_json
+from proxy.capture.answers import Columns, printable, show, show_json
 from proxy.config import Config
-from proxy.config.flags import REPAIR_FLAGS, add_settings, given_settings, offline_config
-from proxy.debug.doctor import report
-from proxy.debug.doctor.checkup import GROUP_OF, GROUPS, Checkup, Result, chosen_probes, examine
-from proxy.debug.doctor.endpoint import Options, UnusableError
-from proxy.debug.doctor.probe import Probe
-from proxy.debug.doctor.profile import chosen_target
-from proxy.settings.addresses import engine_url
-from proxy.settings.schema import SettingsError
-from proxy.settings.spelling import one_of
+from proxy.config.schema import engine_url
+from proxy.config.sources import REPAIR_FLAGS, add_settings, given_settings, offline_config
 from proxy.telemetry import logs
+from proxy.tools.doctor import report
+from proxy.tools.doctor.checkup import (
+    GROUP_OF,
+    GROUPS,
+    Checkup,
+    Result,
+    chosen_probes,
+    chosen_target,
+    examine,
+)
+from proxy.tools.doctor.probe import Options, Probe, UnusableError
+from proxy.wire.operator_input import SettingsError, one_of
 
 _KEY_VARIABLE = "TOKENMEND_API_KEY"
 _PROXY_FLAGS = ("engine", "model_dir", *REPAIR_FLAGS, "disable_rewrite", "guided_calls")

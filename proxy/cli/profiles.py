@@ -1,19 +1,28 @@
 """`tokenmend profiles`"""
 
 import argparse
+import json
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
 
+from proxy.catalog import profiles
 from proxy.catalog.family import Family
-from proxy.catalog.profile_file import kinds_of, when_it_reasons
+from proxy.catalog.model_files import read_model_files
+from proxy.catalog.profile_file import declared_in, kinds_of, when_it_reasons
 from proxy.catalog.profiles import Profiles, load_profiles
-from proxy.cli._derive import derived_profile
 from proxy.config import Config
-from proxy.settings.schema import SettingsError
-from proxy.settings.sources import load
+from proxy.config.sources import load
+from proxy.learning.job import Lesson, UnusableTemplate, job_for
+from proxy.learning.sandbox import learn_in_sandbox
+from proxy.wire.jsonio import JsonObject
+from proxy.wire.operator_input import SettingsError
 
 _HEADINGS = ("PROFILE", "REASONS", "STARTS IN", "CALLS", "CALL MARKER", "SOURCE")
 _VARIABLE = "TOKENMEND_PROFILE_FILE"
+
+_LONGEST_STEM = 56  # of a name, which leaves room for a suffix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,3 +66,44 @@ def _table(profiles: Profiles) -> str:
 
 def _calls(family: Family) -> tuple[str, str]:
     return ", ".join(kinds_of(family)) or "-", family.calls.openers[0] if family.calls else "-"
+
+
+def derived_profile(folder: Path, name: str | None) -> str:
+    """The text of a profile file. Raises SettingsError."""
+    name = _default_name(folder) if name is None else name
+    declared_in(Path("--name"), {"name": name}, profiles.FAMILIES)
+    try:
+        lesson = _learn(folder)
+    except (UnusableTemplate, OSError, ValueError) as error:
+        raise SettingsError(f"--derive: {error}") from None
+    if lesson.profile is None:
+        faults = "; ".join(lesson.faults)
+        raise SettingsError(f"--derive: no profile reads back the chat template in {folder}: {faults}")
+    proof = "It reads back the calls that the template prints" if lesson.shows_calls else "It prints no call"
+    return (
+        f"# Derived from a chat template. {proof}.\n{_toml({'version': 1, 'name': name, **lesson.profile})}"
+    )
+
+
+def _learn(folder: Path) -> Lesson:
+    files, job = read_model_files(folder), job_for(folder)
+    if not job.templates:
+        raise ValueError(f"{folder} has no chat template, in chat_template.jinja or tokenizer_config.json")
+    found = profiles.detect([str(folder.resolve())], files.model_type, files.template)
+    return learn_in_sandbox(replace(job, detected=found[0].name if found else None))
+
+
+def _default_name(folder: Path) -> str:
+    stem = re.sub(r"[^a-z0-9.]+", "-", folder.resolve().name.lower()).strip(".-")[:_LONGEST_STEM] or "model"
+    return f"{stem}-derived" if stem in (*profiles.FAMILIES, "auto") else stem
+
+
+def _toml(table: JsonObject) -> str:
+    """Strings, booleans and arrays of strings are spelled in TOML as in JSON."""
+    lines = [
+        f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+        for key, value in table.items()
+        if not isinstance(value, dict)
+    ]
+    lines += [f"\n[{key}]\n{_toml(value)}" for key, value in table.items() if isinstance(value, dict)]
+    return "".join(lines)

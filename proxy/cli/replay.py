@@ -8,17 +8,16 @@ from dataclasses import asdict
 from pathlib import Path
 
 from proxy.capture import replay
-from proxy.capture.answers import Answer, json_object
+from proxy.capture.answers import BOLD, Answer, Columns, json_object, printable, show, show_json
 from proxy.capture.cases import beyond_a_case, case_of
-from proxy.capture.columns import BOLD, Columns, printable, show, show_json
-from proxy.capture.rerun import Outcome, Rerun
+from proxy.capture.replay import Outcome, Rerun
 from proxy.capture.saved import Saved, UnreadableError, decode, read_saved
-from proxy.config.flags import REPAIR_FLAGS, add_settings, given_settings, offline_config
-from proxy.settings.schema import SettingsError
+from proxy.config.sources import REPAIR_FLAGS, add_settings, given_settings, offline_config
 from proxy.telemetry import logs
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
+from proxy.wire.operator_input import SettingsError
 
 _Sent = dict[int, Answer] | None
 

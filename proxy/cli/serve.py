@@ -1,17 +1,20 @@
 """`tokenmend serve`"""
 
 import argparse
+import gc
 import os
 import sys
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from proxy.catalog.model_files import read_model_files
-from proxy.cli._flags import add_flags, read_flags
-from proxy.cli._imports import import_server
+from proxy.cli.arguments import add_flags, read_flags
 from proxy.config import Config
-from proxy.config.names import with_known_names
-from proxy.settings.schema import SettingsError
-from proxy.settings.sources import FILE_VARIABLE
+from proxy.config.sources import FILE_VARIABLE, with_known_names
+from proxy.wire.operator_input import SettingsError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,3 +54,28 @@ def _check_model_dir(config: Config) -> None:
 def _reason(error: OSError) -> str:
     # asyncio's own wording repeats the address. A failed name look-up has a negative number.
     return os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
+
+
+def import_server() -> None:
+    gc.disable()  # nearly all that an import makes stays
+    try:
+        # Wherever rich is installed, structlog loads it and pygments, to print tracebacks that we never log.
+        with _replaced(sys.modules, "rich", sys.modules.get("rich")):  # None makes its import fail
+            import_module("structlog")
+        # aiohttp reads the system's certificates twice for its client, so ours must bring their own context.
+        with _replaced(os.environ, "SSL_CERT_FILE", os.devnull):
+            import_module("aiohttp")
+        import_module("proxy.server.run")
+    finally:
+        gc.enable()
+
+
+@contextmanager
+def _replaced(table: MutableMapping[str, Any], key: str, value: object) -> Iterator[None]:
+    before = {key: table[key]} if key in table else {}
+    table[key] = value
+    try:
+        yield
+    finally:
+        del table[key]
+        table.update(before)

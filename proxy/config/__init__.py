@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+from proxy.config.schema import About, engine_url, host_and_port, route_path, settings_of, split_address
 from proxy.request.options import (
     Fault,
     GuidedCalls,
@@ -14,8 +15,6 @@ from proxy.request.options import (
     ReasoningField,
     UnknownTools,
 )
-from proxy.settings.addresses import engine_url, host_and_port, route_path, split_address
-from proxy.settings.schema import About, settings_of
 
 _SERVING = "Serving"
 _MODEL = "Engine and model"

@@ -4,7 +4,7 @@ import ssl
 from pathlib import Path
 
 from proxy.config import Config
-from proxy.settings.schema import SettingsError
+from proxy.wire.operator_input import SettingsError
 
 
 def client_keys(config: Config) -> tuple[str, ...]:

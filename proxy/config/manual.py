@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 from proxy.config import Config
-from proxy.config.names import known_names
-from proxy.settings.file import FORMAT_VERSION
-from proxy.settings.schema import Setting, grouped
+from proxy.config.schema import Setting, grouped
+from proxy.config.sources import known_names
+from proxy.wire.operator_input import FORMAT_VERSION
 
 _INTRODUCTION = f"""\
 <!-- Written by `make docs` from proxy/config/__init__.py and proxy/config/manual.py. -->

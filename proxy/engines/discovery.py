@@ -1,6 +1,7 @@
-"""Ask the engine what the settings left on `auto`. A setting always wins, and any answer may be junk."""
+"""Asks the engine what the settings left on `auto`. A setting always wins, and any answer may be junk."""
 
 import asyncio
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,16 +11,22 @@ from proxy.catalog.family import Family
 from proxy.catalog.model_files import ModelFiles, find_model_folder, read_model_files
 from proxy.catalog.target import ALL_MEDIA, Target
 from proxy.config import Config
-from proxy.engines import variants
-from proxy.engines.listing import Listed, listed_models, text_of
-from proxy.engines.profile_choice import Evidence, choose_profile
-from proxy.engines.rendering import EngineRender, Fetch
+from proxy.engines.profile_choice import EngineRender, Evidence, Fetch, choose_profile
 from proxy.wire.jsonio import JsonObject
 
 _MOST_LEARNED = 8  # models; a gateway may list hundreds, and the rest go by their names
 _PARSER_KEYS = ("reasoning_parser", "tool_call_parser")
 _PROBE_TOKENS = 16  # enough to get past a reasoning opener or a Harmony header
 _PROBE_TOOL = {"type": "function", "function": {"name": "ping", "parameters": {"type": "object"}}}
+
+_RELEASE = re.compile(r"v?(\d{1,6})\.(\d{1,6})(?:\.(\d{1,6}))?")
+
+
+@dataclass
+class Listed:
+    card: JsonObject
+    aliases: list[str] = field(default_factory=list)  # other served names of the same checkpoint
+    adapters: list[str] = field(default_factory=list)  # their names say nothing about the base's format
 
 
 async def discover(config: Config, fetch: Fetch) -> Target:
@@ -38,7 +45,7 @@ class _Discovery:
         models = listed_models(await self.fetch("/v1/models", None))
         card = models[0].card
         dialect = self._choose_dialect(card)
-        if not card and self.config.engine == "auto" and await variants.is_trtllm_router(self.fetch):
+        if not card and self.config.engine == "auto" and await is_trtllm_router(self.fetch):
             dialect, self.reasons["engine"] = dialects.TRTLLM, "it has /version and /cluster_info"
         info = await self._first_answer(dialect.model_info_paths)
         first = await self._describe(models[0], dialect, info, learns=True)
@@ -58,7 +65,7 @@ class _Discovery:
         model = text_of(listed.card, "id") or text_of(info, "served_model_name")
         locations = _texts(info, "model_path", "tokenizer_path") + _texts(listed.card, "root", "id")
         files = await asyncio.to_thread(self._choose_files, locations)
-        dialect = await variants.refine(dialect, self.fetch, info, files.template)
+        dialect = await refine(dialect, self.fetch, info, files.template)
         evidence = Evidence(
             names=[*filter(None, [model]), *locations, *listed.aliases],
             files=files,
@@ -180,3 +187,53 @@ def _first_entry(answer: Any, key: str) -> JsonObject:
 
 def _texts(source: JsonObject, *keys: str) -> list[str]:
     return [text for key in keys if (text := text_of(source, key))]
+
+
+def listed_models(listing: Any) -> list[Listed]:
+    """In the engine's order. With no usable entry, there is one model of which nothing is known."""
+    entries = listing.get("data") if isinstance(listing, dict) else None
+    cards = [card for card in entries if isinstance(card, dict)] if isinstance(entries, list) else []
+    names = {text_of(card, "id") for card in cards} - {None}
+    by_root: dict[str | None, Listed] = {}
+    by_name: dict[str, Listed] = {}
+    adapters = []
+    for card in cards:
+        name, parent = text_of(card, "id"), text_of(card, "parent")
+        if name and parent in names and parent != name:
+            adapters.append((name, parent))
+        elif name or not by_root:
+            model = by_root.setdefault(text_of(card, "root") or name, Listed(card))
+            if name and model.card is not card:
+                model.aliases.append(name)
+            by_name[name or ""] = model
+    for name, parent in adapters:
+        if parent in by_name:
+            by_name[name] = by_name[parent]
+            by_name[parent].adapters.append(name)
+    return list(by_root.values()) or [Listed(cards[0] if cards else {})]
+
+
+def text_of(source: JsonObject, key: str) -> str | None:
+    value = source.get(key)
+    return value if value and isinstance(value, str) else None
+
+
+async def is_trtllm_router(fetch: Fetch) -> bool:
+    """`trtllm-serve disaggregated` may have no /v1/models. No other server has both of these routes."""
+    return isinstance(await fetch("/cluster_info", None), dict) and await _release(fetch) is not None
+
+
+async def refine(dialect: Dialect, fetch: Fetch, info: JsonObject, template: str | None) -> Dialect:
+    """`info` is the engine's description of its model, and `template` the model's, if it is known."""
+    if dialect is dialects.TRTLLM and (release := await _release(fetch)):
+        return dialects.trtllm_release(release, template)
+    if dialect is dialects.SGLANG and info.get("disaggregation_mode") in ("prefill", "decode"):
+        return replace(dialect, alone_fields=dialects.SGLANG_WITHOUT_TRANSFER)
+    return dialect
+
+
+async def _release(fetch: Fetch) -> tuple[int, ...] | None:
+    """A release candidate counts as its release."""
+    answer = await fetch("/version", None)
+    found = _RELEASE.match(str(answer.get("version"))) if isinstance(answer, dict) else None
+    return tuple(int(number) for number in found.groups("0")) if found else None

@@ -4,17 +4,24 @@ Replies are pushed: a transport calls its receiver from the event loop, and no t
 Whatever it speaks to the engine, it hands over what an OpenAI-compatible server would have sent.
 """
 
+import asyncio
+import zlib
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.rewrites import Prepared
+from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 
 Headers = list[tuple[str, str]]  # names in lower case
 # Of the last discovery. It is incomplete if the engine was too busy or broken to answer a question.
 Standing = Literal["holds", "incomplete", "changed"]
+
+_ENCODINGS = ("gzip", "x-gzip", "deflate")
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_PIECE_BYTES = 1 << 18
 
 
 @dataclass(slots=True)
@@ -77,3 +84,63 @@ class Transport(Protocol):
         """The length of the prompt that `send` would give the model. Raises ApiError."""
 
     async def close(self) -> None: ...
+
+
+class Inflating:
+    """A Receiver that hands on the reply as it was before compression."""
+
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._inflater: zlib._Decompress | None = None
+        self._ended = False
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        if dict(headers).get("content-encoding", "").lower() in _ENCODINGS:
+            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+            headers = [each for each in headers if each[0] not in ("content-encoding", "content-length")]
+        self._receiver.on_head(status, headers)
+
+    def on_body(self, data: bytes) -> None:
+        if self._inflater is None:
+            self._receiver.on_body(data)
+            return
+        try:
+            while not self._ended and (piece := self._inflater.decompress(data, _PIECE_BYTES)):
+                self._receiver.on_body(piece)
+                data = self._inflater.unconsumed_tail
+        except zlib.error:
+            self.on_end(engine_errors.broken_reply("is wrongly compressed"))
+
+    def on_end(self, error: ApiError | None) -> None:
+        if not self._ended:
+            self._ended = True
+            self._receiver.on_end(error)
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.status = 0
+        self.body = bytearray()
+        self.ended: asyncio.Future[ApiError | None] = asyncio.get_running_loop().create_future()
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        self.status = status
+
+    def on_body(self, data: bytes) -> None:
+        self.body += data
+
+    def on_end(self, error: ApiError | None) -> None:
+        if not self.ended.done():
+            self.ended.set_result(error)
+
+
+async def collect(transport: Transport, request: EngineRequest) -> tuple[int, bytes]:
+    """The status and the body. Raises ApiError when there is no complete reply."""
+    collector = _Collector()
+    flow = transport.send(request, Inflating(collector))
+    try:
+        if error := await collector.ended:
+            raise error
+    finally:
+        flow.close()
+    return collector.status, bytes(collector.body)

@@ -1,9 +1,9 @@
 """Counts a finished turn that is empty, or that ignores the caller's constraint. It changes nothing."""
 
+from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.constrained_answer import breaks_pattern
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
 from proxy.schemas.validation import is_json, judge_value
-from proxy.wire.events import Event, Finish, Lane, Reasoning, Text
 
 _MOST_KEPT_CHARS = 1 << 20
 

@@ -9,17 +9,16 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
 from proxy.fixers.coercion import Coercer
-from proxy.fixers.doubts import Doubts
-from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
-from proxy.fixers.string_escapes import StringEscapes
+from proxy.fixers.held_arguments import Doubts, StringEscapes
+from proxy.fixers.leaks import Edges
 from proxy.fixers.whole_arguments import WholeArguments
 from proxy.formats.almost_json import Closing
 from proxy.formats.json_scanner import RAW_STOPS, JsonScanner
 from proxy.formats.markers import markers_of
 from proxy.schemas.types import Schema
-from proxy.wire.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
 
 _CLOSING: dict[CallEnding, Closing] = {"markup": "after_any_value", "turn": "after_closed_value"}
 _ESCAPE_OR_QUOTE = re.compile(r"""\\.?|["']""", re.DOTALL)

@@ -1,9 +1,102 @@
-"""The calls as clients get them: dense indexes, unique ids, and `{}` for no arguments."""
+"""The calls as clients get them: dense indexes, unique ids, and `{}` for no arguments.
 
+Whichever copy comes first streams. A later call of the same name from the other source waits for the end of
+the reply, and so do the calls behind it, which keeps their order.
+"""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
+from proxy.formats.markers import Held
 from proxy.formats.names import new_call_id, read_kimi_id
 from proxy.formats.shapes.tagged import TaggedCalls
-from proxy.wire.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
+from proxy.schemas.validation import Verdict, is_json, judge_for_metrics
+
+_MOST_KEPT_CHARS = 1 << 20  # of one choice's arguments
+
+
+@dataclass(slots=True)
+class _SeenCall:
+    start: CallStart
+    arguments: Held
+    end: CallEnd | None = None
+
+    @property
+    def origin(self) -> tuple[str, bool]:
+        return self.start.name, self.start.index < 0
+
+
+class DuplicateCalls(Fixer):
+    name = "calls"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._sent: dict[int, _SeenCall] = {}
+        self._origins: set[tuple[str, bool]] = set()
+        self._waiting: dict[int, _SeenCall] = {}
+        self._waiting_chars = 0
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        if type(event) is CallStart:
+            call = _SeenCall(event, self._context.buffer())
+            if self._waiting or (event.name, event.index >= 0) in self._origins:
+                self._waiting[event.index] = call
+            else:
+                self._send(call, out)
+        elif type(event) is CallArgs and event.index in self._waiting:
+            self._waiting[event.index].arguments.add(event.text)
+            self._waiting_chars += len(event.text)
+            if self._waiting_chars > self._context.config.max_held_chars:
+                self._count("overflow")
+                self._release(out, drop_echoes=False)
+        elif type(event) is CallEnd and event.index in self._waiting:
+            self._waiting[event.index].end = event
+        else:
+            if type(event) is CallArgs:
+                self._sent[event.index].arguments.remember(event.text)
+            elif type(event) is Finish:
+                self._release(out, drop_echoes=True)
+            out.append(event)
+
+    def lane(self, lane: Lane) -> Lane | None:
+        return None if lane.output is CallArgs and lane.call_index in self._waiting else lane
+
+    def _release(self, out: list[Event], drop_echoes: bool) -> None:
+        for call in self._waiting.values():
+            if drop_echoes and any(_repeats(call, sent) for sent in self._sent.values()):
+                self._count("echo")
+            else:
+                self._send(call, out)
+        self._waiting, self._waiting_chars = {}, 0
+
+    def _send(self, call: _SeenCall, out: list[Event]) -> None:
+        index = call.start.index
+        self._sent[index] = call
+        self._origins.add(call.origin)
+        out.append(call.start)
+        if call.arguments.size:
+            out.append(CallArgs(index, call.arguments.peek()))
+        if call.end:
+            out.append(call.end)
+
+
+def _repeats(call: _SeenCall, original: _SeenCall) -> bool:
+    name, parsed = call.origin
+    if original.origin != (name, not parsed):
+        return False
+    text, original_text = call.arguments.peek().strip(), original.arguments.peek().strip()
+    cut_short = parsed and not call.end and original_text.startswith(text)
+    return cut_short or _canonical(text) == _canonical(original_text)
+
+
+def _canonical(arguments: str) -> str:
+    try:
+        return json.dumps(json.loads(arguments or "{}", strict=False), sort_keys=True)
+    except (ValueError, RecursionError):
+        return arguments
 
 
 class CallList(Fixer):
@@ -97,3 +190,53 @@ class CallList(Fixer):
             out.append(CallArgs(index, "{}"))
         self._blank.discard(index)
         out.append(CallEnd(index, by))
+
+
+@dataclass(slots=True)
+class _KeptCall:
+    tool: str
+    pieces: list[str] | None  # None once there are too many to keep
+
+
+class CallCheck(Fixer):
+    name = "call_check"
+
+    def __init__(self, context: Context, verdicts: Counter[str]) -> None:
+        super().__init__(context)
+        self._verdicts = verdicts
+        self._calls: dict[int, _KeptCall] = {}
+        self._room = _MOST_KEPT_CHARS
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        out.append(event)
+        if type(event) is CallArgs:
+            self._keep(self._calls[event.index], event.text)
+        elif type(event) is CallStart:
+            self._calls[event.index] = _KeptCall(event.name, [])
+        elif type(event) is Finish:
+            calls, self._calls = list(self._calls.values()), {}
+            if calls and event.reason not in NATURAL_ENDS and not is_json("".join(calls[-1].pieces or ())):
+                calls.pop()  # it was cut short
+            for call in calls:
+                self._verdicts[self._judge(call)] += 1
+
+    def lane(self, lane: Lane) -> Lane | None:
+        return lane
+
+    def _keep(self, call: _KeptCall, text: str) -> None:
+        if call.pieces is None:
+            return
+        if len(text) <= self._room:
+            self._room -= len(text)
+            call.pieces.append(text)
+        else:
+            self._room += sum(map(len, call.pieces))
+            call.pieces = None
+
+    def _judge(self, call: _KeptCall) -> Verdict:
+        turn = self._context.turn
+        if call.tool not in turn.tools:
+            return "invalid" if turn.tools and not turn.family.has_built_in(call.tool) else "unchecked"
+        if call.pieces is None:
+            return "unchecked"
+        return judge_for_metrics("".join(call.pieces), turn.tools[call.tool])

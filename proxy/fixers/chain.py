@@ -7,13 +7,13 @@ CallArgs, CallEnd and Finish. While `repairs` is empty, what has come out means 
 from collections import Counter
 from itertools import count
 
+from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers import order
-from proxy.fixers.call_check import CallCheck
+from proxy.fixers.call_list import CallCheck
 from proxy.fixers.engine_calls import EngineCalls, PlainEngineCalls
 from proxy.fixers.fixer import Context, Fixer
 from proxy.request.options import Options
 from proxy.request.turn import Turn
-from proxy.wire.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 
 FIXER_NAMES = order.FIXER_NAMES
 

@@ -4,12 +4,17 @@
 own parser may have left framing in either.
 """
 
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued, joined
-from proxy.formats.channels import Channels, Opening
+from dataclasses import replace
+
+from proxy.events import CallArgs, CallStart, Event, Finish, Lane, Reasoning, Text
+from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued, joined, narrowed
+from proxy.formats.shape import Channels, Opening
 from proxy.formats.tape import Reading, Tape
-from proxy.wire.events import Event, Finish, Lane, Reasoning, Text
+from proxy.request.turn import SPELLED_BRACKET
 
 _CALL_REPAIRS = ("markup", "malformed_markup")
+
+_BRACKET, _MARK = SPELLED_BRACKET[0], SPELLED_BRACKET[1]
 
 
 class ChannelSplit(Fixer):
@@ -69,3 +74,30 @@ class ChannelSplit(Fixer):
             self._context.repairs["calls", kind] += 1
         else:
             self._count_once(kind)
+
+
+class SpelledBrackets(Fixer):
+    name = "chain"  # it has no off switch
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._after_bracket = False
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        if type(event) is CallStart:
+            event = replace(event, name=event.name.replace(SPELLED_BRACKET, _BRACKET))
+        elif isinstance(event, Text | Reasoning | CallArgs):
+            text = event.text
+            if _MARK in text:
+                text = text.removeprefix(_MARK) if self._after_bracket else text
+                text = text.replace(SPELLED_BRACKET, _BRACKET)
+            self._after_bracket = event.text.endswith(_BRACKET)
+            if text != event.text:
+                self._count_once("spelled_bracket")
+                event = replace(event, text=text)
+            if not text:
+                return
+        out.append(event)
+
+    def lane(self, lane: Lane) -> Lane | None:
+        return None if self._after_bracket else narrowed(lane, _BRACKET)

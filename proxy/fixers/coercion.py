@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from proxy.formats.almost_json import Reader
-from proxy.formats.held import Held
 from proxy.formats.json_scanner import NUMBER, JsonScanner, Token, read_string, type_of
 from proxy.formats.literals import quoted
+from proxy.formats.markers import Held
 from proxy.schemas.types import ANYTHING, Schema
 from proxy.wire import jsonio
 

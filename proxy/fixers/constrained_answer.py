@@ -8,10 +8,10 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
 
-from proxy.fixers.edges import Edges
 from proxy.fixers.fixer import Context, ignore
+from proxy.fixers.leaks import Edges
 from proxy.fixers.reasoning_end import ReasoningEnd
-from proxy.formats.json_document import JsonDocument
+from proxy.formats.almost_json import JsonDocument
 from proxy.request.turn import SPELLED_BRACKET
 
 if TYPE_CHECKING:

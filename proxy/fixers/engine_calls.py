@@ -6,12 +6,12 @@ The calls stay open until Finish, because an engine may return to any of them.
 import re
 from dataclasses import dataclass, field
 
+from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Text
 from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.whole_arguments import sole_call
-from proxy.formats.held import Held
 from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
+from proxy.formats.markers import Held
 from proxy.formats.names import offered_tool, read_name, same_tool
-from proxy.wire.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Text
 
 _GLUED_TAGS = re.compile(r"[^<]+(?:<[^<>=\s]*>\s*)+")
 

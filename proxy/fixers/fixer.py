@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import ClassVar, Protocol, cast
 
-from proxy.formats.held import Held
+from proxy.events import CallArgs, Event, Lane, Reasoning, Text
+from proxy.formats.markers import Held
 from proxy.formats.tape import ParserContext
 from proxy.request.options import Options
 from proxy.request.turn import Turn
-from proxy.wire.events import CallArgs, Event, Lane, Reasoning, Text
 
 # The engine's reasons that mean the model ended the turn itself.
 NATURAL_ENDS = ("stop", "tool_calls")

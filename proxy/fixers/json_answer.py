@@ -3,12 +3,12 @@
 An answer that does not open with an object, an array or a fenced value is prose (a refusal, say) and stays.
 """
 
-from proxy.fixers.edges import Edges
+from proxy.events import Event, Finish, Lane, Text
 from proxy.fixers.fixer import Context, Fixer, narrowed
-from proxy.formats.json_document import DocumentToken, JsonDocument
+from proxy.fixers.leaks import Edges
+from proxy.formats.almost_json import DocumentToken, JsonDocument
 from proxy.formats.json_scanner import STRING_STOPS
 from proxy.formats.markers import markers_of
-from proxy.wire.events import Event, Finish, Lane, Text
 
 
 class JsonAnswer(Fixer):

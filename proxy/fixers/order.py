@@ -9,25 +9,20 @@ from functools import lru_cache
 
 from proxy.fixers.answer_check import answer_check
 from proxy.fixers.arguments import ArgumentRepairs, Arguments
-from proxy.fixers.brackets import SpelledBrackets
-from proxy.fixers.call_list import CallList
-from proxy.fixers.calls_in_reasoning import CallsInReasoning
-from proxy.fixers.channels import ChannelSplit
-from proxy.fixers.duplicate_calls import DuplicateCalls
+from proxy.fixers.call_list import CallList, DuplicateCalls
+from proxy.fixers.channels import ChannelSplit, SpelledBrackets
 from proxy.fixers.engine_calls import EngineCalls, PlainEngineCalls
 from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.forced import ForcedCalls
 from proxy.fixers.json_answer import JsonAnswer
-from proxy.fixers.label import ReasoningLabel
-from proxy.fixers.later_thoughts import LaterThoughts
 from proxy.fixers.leaks import Leaks
-from proxy.fixers.markup import MarkupCalls
+from proxy.fixers.markup import CallsInReasoning, MarkupCalls
 from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
 from proxy.fixers.stop_strings import StopStrings
-from proxy.fixers.unasked_reasoning import UnaskedReasoning
+from proxy.fixers.stray_reasoning import LaterThoughts, ReasoningLabel, UnaskedReasoning
 from proxy.fixers.written_text import WrittenText
-from proxy.formats.channels import Channels
 from proxy.formats.parser import Markup
+from proxy.formats.shape import Channels
 from proxy.request.repairs import ANY_FIXER, KINDS, NO_SWITCH
 from proxy.request.turn import Turn
 

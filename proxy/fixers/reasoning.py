@@ -7,10 +7,10 @@ split them, a tool section or a constrained answer that it filed as reasoning mo
 from typing import Literal
 
 from proxy.catalog.family import THINK_TAGS
+from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.constrained_answer import Candidate, JsonCandidate, OpenCandidate, RegexCandidate
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued
 from proxy.fixers.reasoning_end import ReasoningEnd
-from proxy.wire.events import Event, Finish, Lane, Reasoning, Text
 
 _LONGEST_INDENT = 256  # whitespace before an opening tag
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import count
 
 from proxy.catalog.family import Span
+from proxy.events import CallStart, Text
 from proxy.fixers.fixer import Context, ignore
 from proxy.formats.markers import markers_of
 from proxy.formats.parser import CallParser, Markup
-from proxy.formats.quoted_tags import QuotedTags, closes_span
-from proxy.wire.events import CallStart, Text
+from proxy.formats.quoting import QuotedTags, closes_span
 
 _LONGEST_TRIAL = 1024  # of the text behind an opener
 

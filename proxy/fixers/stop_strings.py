@@ -1,8 +1,8 @@
 """Ends the answer at the first stop string that the engine was not given."""
 
+from proxy.events import Event, Finish, Lane, Text
 from proxy.fixers.fixer import Context, Fixer, narrowed
 from proxy.request.stops import StopMatcher
-from proxy.wire.events import Event, Finish, Lane, Text
 
 
 class StopStrings(Fixer):

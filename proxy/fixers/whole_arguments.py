@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from proxy.events import CallArgs, CallEnd, CallStart, Text
 from proxy.fixers.coercion import coerced
 from proxy.fixers.fixer import Context, ignore
 from proxy.formats.almost_json import Closing, Reader
@@ -14,7 +15,6 @@ from proxy.formats.names import same_tool
 from proxy.formats.parser import CallParser
 from proxy.schemas.types import Schema
 from proxy.schemas.validation import judge
-from proxy.wire.events import CallArgs, CallEnd, CallStart, Text
 
 # An object that starts with one of these, undeclared, may be a wrapper. "name" starts a whole call.
 WRAPPER_KEYS = ("arguments", "input", "name")

@@ -1,7 +1,7 @@
 """Notes the reasoning and the answer for --recover, before any is hidden or inlined. It changes nothing."""
 
+from proxy.events import Event, Lane, Reasoning, Text
 from proxy.fixers.fixer import Fixer
-from proxy.wire.events import Event, Lane, Reasoning, Text
 
 
 class WrittenText(Fixer):

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from proxy.formats.channels import Opening
+from proxy.events import CallArgs, Lane, Reasoning, Text
 from proxy.formats.markers import Markers
 from proxy.formats.names import read_name
+from proxy.formats.shape import Opening
 from proxy.formats.tape import Reading, Tape
-from proxy.wire.events import CallArgs, Lane, Reasoning, Text
 
 _CHANNELS = ("analysis", "commentary", "final")
 _KNOWN = "|".join(_CHANNELS)

@@ -7,10 +7,10 @@ import sys
 import unicodedata
 from contextlib import suppress
 
+from proxy.events import CallArgs, Lane
 from proxy.formats.json_scanner import NUMBER
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
-from proxy.wire.events import CallArgs, Lane
 
 quoted = json.JSONEncoder(ensure_ascii=False).encode
 

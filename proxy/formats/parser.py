@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
+from proxy.events import CallArgs, CallEnd, Event, Lane, Text
 from proxy.formats.drifts import WholeAnswer, drifts_of, whole_answers_of
-from proxy.formats.fences import Fences, Lookahead
+from proxy.formats.markdown import Fences, Lookahead
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import offered_tool
 from proxy.formats.quoting import Quoting
 from proxy.formats.shape import CallShape, Place
 from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
-from proxy.wire.events import CallArgs, CallEnd, Event, Lane, Text
 
 _SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
 _PLAIN = re.compile(r"[^`\r\n]*")

@@ -1,9 +1,14 @@
-"""Whether a call's marker is only shown: it is in Markdown code, or in an example that began there."""
+"""Whether a call's marker or a reasoning tag is only shown, as in Markdown code or an example."""
 
-from proxy.formats.fences import Fences
+import re
+
+from proxy.formats.markdown import Fences
 from proxy.formats.markers import Markers
 
 _LAYOUT = " \t\r\n>`~"  # all that lies between an example's outer and inner opener
+
+_LONGEST_LINE = 4096  # in which the span's opener is looked for
+_CODE_SPAN = re.compile(r"(?<!`)(`++).*?(?<!`)\1(?!`)")
 
 
 class Quoting:
@@ -44,3 +49,31 @@ class Quoting:
     def end_example(self) -> None:
         """The marker that was in doubt is real."""
         self._shown = False
+
+
+class QuotedTags:
+    __slots__ = ("_line", "_open_tag")
+
+    def __init__(self, open_tag: str) -> None:
+        self._open_tag = open_tag
+        self._line = ""  # the last one, if it has a backtick
+
+    def read(self, text: str) -> None:
+        """All the text before a tag."""
+        if self._line or "`" in text:
+            line = (self._line + text).rpartition("\n")[2][-_LONGEST_LINE:]
+            self._line = line if "`" in line else ""
+
+    def closer(self) -> str:
+        """What would close a span of only the next tag, or of both tags. Empty if no such span is open."""
+        if not self._line:
+            return ""
+        before, backtick, inside = _CODE_SPAN.sub(" ", self._line).rpartition("`")
+        if not backtick or not (inside in ("", " ") or inside.startswith(self._open_tag)):
+            return ""
+        run = "`" * (len(before) - len(before.rstrip("`")) + 1)
+        return " " + run if inside == " " else run
+
+
+def closes_span(following: str, closer: str) -> bool:
+    return following.startswith(closer) and not following.startswith(closer + "`")

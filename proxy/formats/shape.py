@@ -1,12 +1,13 @@
-"""What every way of writing tool calls has in common.
+"""What every way of writing calls has in common, and the formats that frame a whole reply.
 
-    LEAD  SECTION_OPEN  CALL_OPEN … CALL_CLOSE  SEPARATOR  CALL_OPEN … CALL_CLOSE  SECTION_CLOSE
+LEAD  SECTION_OPEN  CALL_OPEN … CALL_CLOSE  SEPARATOR  CALL_OPEN … CALL_CLOSE  SECTION_CLOSE
 
 A shape holds its markers as data, and reads what lies inside one call.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, Protocol, runtime_checkable
 
 from proxy.formats.loose_values import copy_value
 from proxy.formats.markers import Markers, markers_of
@@ -106,3 +107,38 @@ class Place:
     def wraps(self, shape: CallShape) -> bool:
         """Whether every marker that should come before the call did."""
         return bool(self.opener) and not self.drifted and (self.in_section or not shape.section_open)
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """How a run of text in one of the engine's fields begins, and what is to be made of it."""
+
+    channel: Literal["reasoning", "content"]
+    engine_parsed: bool  # the engine's parser has run, so a marker is more likely to be data
+    constrained: bool  # a constrained answer may come with no framing, even where reasoning is due
+    reads_calls: bool
+    marks_preambles: bool
+
+
+class Channels(Protocol):
+    @property
+    def closers(self) -> tuple[str, ...]:
+        """The markers that an engine's parser may leave at the end of a call's arguments."""
+
+    def read(self, tape: Tape, opening: Opening) -> Reading[None]:
+        """Reads to the end, and counts "framing" before it changes anything."""
+
+
+@runtime_checkable
+class AddressedChannels(Channels, Protocol):
+    """Channels that read the calls too: a call is a message to a tool, and cannot stay text."""
+
+    @property
+    def preamble_open(self) -> str:
+        """Opens the wrapper in which a client may send back what the model said before a call."""
+
+    def unwrapped(self, content: str) -> str:
+        """The content as it would have been without wrappers."""
+
+    def is_built_in(self, tool: str) -> bool:
+        """Whether the model knows this tool without being offered it."""

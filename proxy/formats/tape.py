@@ -9,10 +9,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from proxy.formats.held import Held
+from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Lane, Text
 from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
-from proxy.formats.markers import Markers, markers_of
-from proxy.wire.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Lane, Text
+from proxy.formats.markers import Held, Markers, markers_of
 from proxy.wire.jsonio import JsonObject
 
 _T = TypeVar("_T")

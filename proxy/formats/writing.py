@@ -6,8 +6,7 @@ from html import escape
 from typing import Any, NamedTuple
 
 from proxy.formats.shape import CallShape, Spellings
-from proxy.formats.shapes.json import JsonCalls
-from proxy.formats.shapes.named_json import NamedJsonCalls
+from proxy.formats.shapes.json import JsonCalls, NamedJsonCalls
 from proxy.formats.shapes.nested import NestedCalls
 from proxy.formats.shapes.python import BracedCalls, PythonCalls, PythonLineCalls
 from proxy.formats.shapes.tagged import TaggedCalls

@@ -9,11 +9,11 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxy.formats.channels import Opening
+from proxy.events import Lane, Reasoning, Text
 from proxy.formats.markers import Markers
-from proxy.formats.quoted_tags import QuotedTags, closes_span
+from proxy.formats.quoting import QuotedTags, closes_span
+from proxy.formats.shape import Opening
 from proxy.formats.tape import Reading, Tape
-from proxy.wire.events import Lane, Reasoning, Text
 
 _FRAMING = ("think", "response", "message")
 _SPAN_CLOSER = re.compile("[ `]*")

@@ -5,11 +5,13 @@ beside it, and a required key without a schema can never be written. What cannot
 """
 
 import math
+import re
+import time
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import orjson
 
-from proxy.guidance import deadline, patterns
 from proxy.schemas.cache import SizedCache
 from proxy.schemas.keywords import (
     BY_TYPE,
@@ -24,6 +26,21 @@ from proxy.schemas.types import type_of
 from proxy.wire import jsonio, large_json
 from proxy.wire.jsonio import JsonObject
 
+DEADLINE: ContextVar[float | None] = ContextVar("deadline", default=None)  # by time.monotonic()
+
+_ANY = r'[^"\\\x00-\x1f]*'
+# The kinds of syntax that mean the same in JSON text as in the string, and that xgrammar reads.
+_PLAIN_PATTERN = re.compile(
+    r"""(?:
+        \\[dwsDWS] | \\[^\w"\\]
+      | \[ (?: \\[dws] | \\[^\w"\\] | [^]["\\\x00-\x1f] )++ \]
+      | \( (?: \?: | (?!\?) )
+      | [^][("\\^$\x00-\x1f]
+    )*+""",
+    re.VERBOSE,
+)
+_NO_STRUCTURE = re.compile(r"\\.|\[(?:\\.|[^]\\])*\]")
+
 ANY_OBJECT: JsonObject = {"type": "object", "additionalProperties": True}
 
 _MOST_STEPS = 8000  # merging can multiply a schema
@@ -31,6 +48,38 @@ _MOST_DEPTH = 48
 _LARGEST_BOUND = 2**53
 # A string with a length limit can hold no escape, so one that may be prose or code is left unlimited.
 _LONGEST_COUNTED = 256
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+def check() -> None:
+    deadline = DEADLINE.get()
+    if deadline is not None and time.monotonic() > deadline:
+        raise OutOfTimeError
+
+
+def anchored(pattern: str) -> str | None:
+    """The pattern with its open end filled in, or None if the grammar cannot follow it.
+
+    One with no anchor is left out too: it may be meant for long text, which needs escapes.
+    """
+    is_closed = pattern.endswith("$") and not pattern.endswith("\\$")
+    body = (pattern[:-1] if is_closed else pattern).removeprefix("^")
+    if body == pattern or not _PLAIN_PATTERN.fullmatch(body) or _has_outer_choice(body):
+        return None
+    return f"^{'' if pattern.startswith('^') else _ANY}{body}{'' if is_closed else _ANY}$"
+
+
+def _has_outer_choice(body: str) -> bool:
+    """In `^a|b$`, each anchor belongs to one side alone."""
+    depth = 0
+    for character in _NO_STRUCTURE.sub("", body):
+        depth += (character == "(") - (character == ")")
+        if character == "|" and not depth:
+            return True
+    return False
 
 
 class Fitted(NamedTuple):
@@ -59,7 +108,7 @@ def fit(schema: JsonObject) -> Fitted | None:
 
 
 def _fit(source: bytes) -> Fitted | None:
-    deadline.check()
+    check()
     root = jsonio.loads(source)
     try:
         survey(root)
@@ -85,7 +134,7 @@ class _Fitting:
 
     def _restate(self, given: Any, depth: int) -> JsonObject:
         self._steps += 1
-        deadline.check()
+        check()
         if self._steps > _MOST_STEPS or depth > _MOST_DEPTH:
             raise UnusableSchema
         node = assertions(given)
@@ -189,7 +238,7 @@ class _Fitting:
         lengths: JsonObject = {key: int(own[key]) for key in ("minLength", "maxLength") if key in own}
         if lengths.get("minLength") == 0:
             del lengths["minLength"]
-        pattern = patterns.anchored(own["pattern"]) if "pattern" in own else None
+        pattern = anchored(own["pattern"]) if "pattern" in own else None
         is_short = lengths.get("maxLength", math.inf) <= _LONGEST_COUNTED
         # xgrammar follows only one of the three.
         self._complete &= bool(pattern) == ("pattern" in own) and (not lengths or (is_short and not pattern))

@@ -10,8 +10,7 @@ from typing import Literal, NamedTuple
 from proxy.catalog.family import Family
 from proxy.formats.harmony import Harmony
 from proxy.formats.shape import CallShape, Spellings
-from proxy.formats.shapes.json import JsonCalls
-from proxy.formats.shapes.named_json import NamedJsonCalls
+from proxy.formats.shapes.json import JsonCalls, NamedJsonCalls
 from proxy.formats.xtml import Xtml
 from proxy.guidance import tagged_calls
 from proxy.guidance.tagged_calls import StyledShape, Version, style_of

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from proxy.prompts.base import Prompt
-from proxy.prompts.codec import Codec, text_prompt
+from proxy.prompts.base import Codec, Prompt, text_prompt
 from proxy.prompts.conversation import (
     Conversation,
     arguments_object,

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import openai_harmony as harmony
 from openai_harmony import ReasoningEffort, Role
 
-from proxy.prompts.base import Prompt
-from proxy.prompts.codec import ids_prompt, well_formed
+from proxy.prompts.base import Prompt, ids_prompt, well_formed
 from proxy.prompts.conversation import Conversation, arguments_text, response_schema, texts_of, unknown_role
 from proxy.prompts.harmony_tokenizer import HarmonyTokenizer
 from proxy.wire import jsonio

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from PIL import Image, UnidentifiedImageError
 
-from proxy.prompts.data_urls import bad_image
+from proxy.prompts.conversation import bad_image
 from proxy.wire.errors import ApiError
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")  # some of Pillow's others run outside programs

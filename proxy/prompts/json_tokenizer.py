@@ -8,8 +8,7 @@ from pathlib import Path
 
 import tokenizers
 
-from proxy.prompts.base import Detokenizer
-from proxy.prompts.codec import well_formed
+from proxy.prompts.base import Detokenizer, well_formed
 from proxy.prompts.detokenizing import Vocabulary, WindowDetokenizer, byte_level_bytes
 from proxy.prompts.tokenizer_config import TokenizerConfig
 from proxy.wire import jsonio

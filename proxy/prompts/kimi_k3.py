@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from proxy.prompts.base import Prompt
-from proxy.prompts.codec import Codec, ids_prompt, required_id
+from proxy.prompts.base import Codec, Prompt, ids_prompt, required_id
 from proxy.prompts.conversation import (
     Conversation,
     arguments_object,

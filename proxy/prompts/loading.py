@@ -1,20 +1,92 @@
 """A model's folder as a Prompter. Each tokenizer library is imported only for a model that needs it."""
 
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from proxy.catalog.family import Family
-from proxy.catalog.model_files import read_model_files
+from proxy.catalog.model_files import DEFAULT_TEMPLATE, TOOL_TEMPLATE, read_model_files, read_template_sources
 from proxy.config import Config
-from proxy.prompts.base import Prompter
-from proxy.prompts.codec import Codec
+from proxy.prompts.base import Codec, ImageForm, Prompt, Prompter, Tokenizer, text_prompt, well_formed
+from proxy.prompts.conversation import Conversation, image_parts, read_conversation, sorted_keys
 from proxy.prompts.deepseek import deepseek_prompt
 from proxy.prompts.files import TIKTOKEN_MODEL, TOKENIZER_JSON, has_tokenizer
 from proxy.prompts.kimi_k3 import KimiK3Format
-from proxy.prompts.prompter import Format, ModelPrompter
-from proxy.prompts.template_format import TemplateFormat, read_templates
+from proxy.prompts.kimi_tools import declare_tools
+from proxy.prompts.templates import ChatTemplate
 from proxy.prompts.tokenizer_config import TokenizerConfig, read_tokenizer_config
-from proxy.prompts.vision import read_vision
+from proxy.prompts.vision import Vision, read_vision
+from proxy.request.turn import Turn
+from proxy.wire.errors import ApiError, bad_field
+from proxy.wire.jsonio import JsonObject
+
+Format = Callable[[Conversation], Prompt]
+
+
+class TemplateFormat:
+    def __init__(self, codec: Codec, templates: Mapping[str, ChatTemplate], kimi_tools: bool) -> None:
+        self._codec = codec
+        self._templates = templates
+        self._kimi_tools = kimi_tools
+
+    def __call__(self, conversation: Conversation) -> Prompt:
+        tools = conversation.callable_tools
+        name = TOOL_TEMPLATE if tools and TOOL_TEMPLATE in self._templates else DEFAULT_TEMPLATE
+        if name not in self._templates:
+            message = "This model has no usable chat template: use /v1/completions, or set --chat-template."
+            raise ApiError(400, message, code="no_chat_template")
+        variables: JsonObject = {}
+        if self._kimi_tools and tools:  # what the checkpoint's tokenizer class would do
+            conversation = replace(conversation, tools=sorted_keys(tools))
+            if declarations := declare_tools(conversation.tools):
+                variables["tools_ts_str"] = declarations
+        return text_prompt(self._codec, self._templates[name].render(conversation, variables))
+
+
+def read_templates(folder: Path, override: Path | None, tokens: Mapping[str, str]) -> dict[str, ChatTemplate]:
+    """Raises ValueError. A base model has none."""
+    sources = read_template_sources(folder, override)
+    return {name: ChatTemplate(source, str(path), tokens) for name, (source, path) in sources.items()}
+
+
+class ModelPrompter:
+    def __init__(
+        self, tokenizer: Tokenizer, prompt_format: Format, vision: Vision | None, marks_spelled: bool
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.marks_spelled = marks_spelled
+        self.takes_images = vision is not None
+        self._format = prompt_format
+        self._vision = vision
+
+    def image_urls(self, body: JsonObject) -> list[str]:
+        images = list(image_parts(body["messages"]))
+        if images and self._vision is None:
+            raise bad_field(images[0][0], "is an image, and over gRPC only Kimi's vision models take images")
+        return [url for _, url in images]
+
+    def render(self, body: JsonObject, turn: Turn, images: Sequence[bytes], form: ImageForm) -> Prompt:
+        if len(self.image_urls(body)) != len(images):
+            raise ValueError("`images` must hold one file for each of image_urls(body)")
+        try:
+            conversation = read_conversation(body, turn)
+            render = self._resumed if turn.resumes else self._format
+            if not (images and self._vision):
+                return render(conversation)
+            conversation.image_sizes = self._vision.measure(images)
+            return self._vision.attach(render(conversation), images, form)
+        except RecursionError:
+            raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
+
+    def _resumed(self, conversation: Conversation) -> Prompt:
+        """The earlier attempt's prompt, and then its text. A template would drop the reasoning."""
+        *history, begun = conversation.messages
+        prompt = self._format(replace(conversation, messages=history, opens_reply=True, continues=False))
+        family = conversation.turn.family
+        is_open = family.reasoning is not None and prompt.tail.rstrip().endswith(family.reasoning.open)
+        text = well_formed(family.written(begun.get("reasoning_content") or "", begun["content"], is_open))
+        return replace(prompt, ids=prompt.ids + self.tokenizer.encode(text), tail=prompt.tail + text)
 
 
 def load_prompter(folder: Path, family: Family, config: Config, runs_template: bool = True) -> Prompter:

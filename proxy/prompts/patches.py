@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from proxy.prompts.base import Tensor
-from proxy.prompts.data_urls import bad_image
+from proxy.prompts.conversation import bad_image
 from proxy.prompts.images import opened
 from proxy.prompts.patch_grid import Chessboard, Grid, PatchSettings
 

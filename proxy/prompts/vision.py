@@ -6,9 +6,8 @@ from pathlib import Path
 
 from proxy.catalog.model_files import read_object
 from proxy.config import Config
-from proxy.prompts.base import ImageForm, ImageTensors, Prompt
-from proxy.prompts.codec import Codec
-from proxy.prompts.data_urls import bad_image, check_size
+from proxy.prompts.base import Codec, ImageForm, ImageTensors, Prompt
+from proxy.prompts.conversation import bad_image, check_size
 from proxy.prompts.patch_grid import PatchSettings, read_patch_settings
 from proxy.wire.errors import ApiError
 

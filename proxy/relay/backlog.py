@@ -8,8 +8,8 @@ client   "a <"   " b"     both frames, as they came, once the chain has let go o
 from collections import defaultdict
 from collections.abc import Iterable
 
+from proxy.events import Event
 from proxy.request.record import Repairs
-from proxy.wire.events import Event
 from proxy.wire.frames import Frame, as_delta
 
 _MOST_FRAMES = 256

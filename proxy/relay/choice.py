@@ -5,13 +5,12 @@ from contextlib import suppress
 import structlog
 
 from proxy.apis.base import Encoder
+from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.chain import Chain
 from proxy.relay.envelope import Envelope, Piece, find, lone_piece
-from proxy.relay.fast_lane import FastLane
+from proxy.relay.fast_lane import FastLane, Shortcuts
 from proxy.relay.recovery import Recovery
-from proxy.relay.shortcuts import Shortcuts
 from proxy.request.record import Record
-from proxy.wire.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.wire.frames import Frame
 
 log = structlog.get_logger()

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import count
 from typing import cast
 
+from proxy.events import Event, Finish
 from proxy.fixers import order
 from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.stop_strings import StopStrings
 from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.wire import engine_errors, frames, jsonio, large_json, sse
-from proxy.wire.events import Event, Finish
 from proxy.wire.frames import Part
 from proxy.wire.jsonio import JsonObject
 

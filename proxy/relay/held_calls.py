@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from proxy.events import CallArgs, CallEnd, CallStart, Event
 from proxy.request.turn import Turn
 from proxy.schemas.validation import judge
 from proxy.wire import jsonio
-from proxy.wire.events import CallArgs, CallEnd, CallStart, Event
 
 
 @dataclass(slots=True)

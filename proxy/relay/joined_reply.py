@@ -3,11 +3,11 @@
 from typing import Any, Literal
 
 from proxy.apis.base import Encoder, Shortcut, fill_in
-from proxy.relay.shortcuts import nothing
+from proxy.events import Event
+from proxy.relay.fast_lane import nothing
 from proxy.request.record import Record
 from proxy.wire import jsonio, sse
 from proxy.wire.errors import ApiError
-from proxy.wire.events import Event
 from proxy.wire.frames import Frame, Part
 from proxy.wire.jsonio import JsonObject
 

@@ -3,6 +3,7 @@
 from proxy.apis.base import Api, Encoder
 from proxy.catalog.family import THINK_TAGS
 from proxy.catalog.target import Target
+from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Reasoning, Text
 from proxy.fixers.fixer import NATURAL_ENDS
 from proxy.relay.held_calls import Call, HeldCalls
 from proxy.relay.joined_reply import JoinedReply
@@ -13,7 +14,6 @@ from proxy.rewrites import Prepared, second_try
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.history import History
 from proxy.rewrites.second_try import SoFar, WantedCall
-from proxy.wire.events import CallArgs, CallEnd, CallStart, Event, Finish, Reasoning, Text
 
 _TEXTS = (Text, Reasoning)
 _MOST_CHARS_IN_A_TOKEN = 8  # on average; it bounds the count where an event carries many tokens

@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from proxy.apis.base import Api, Encoder
 from proxy.apis.blocks import BlockEncoder
+from proxy.events import Finish
 from proxy.fixers.chain import FIXER_NAMES, build_chain
 from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
@@ -19,7 +20,6 @@ from proxy.request.record import Record
 from proxy.rewrites import Prepared
 from proxy.wire import engine_errors, frames, jsonio, sse
 from proxy.wire.errors import ApiError
-from proxy.wire.events import Finish
 from proxy.wire.frames import Frame
 from proxy.wire.jsonio import JsonObject
 

@@ -1,7 +1,7 @@
 """What the model has written in one attempt, kept under --recover for the next to go on from."""
 
+from proxy.events import CallArgs, Reasoning, Text
 from proxy.formats.repetition import LoopWatch, without_loop
-from proxy.wire.events import CallArgs, Reasoning, Text
 
 
 class Written:

@@ -12,9 +12,8 @@ from proxy.request.turn import Turn
 from proxy.rewrites import order
 from proxy.rewrites.constraints import read_answer_schema, read_constraint
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.fields import check_id, new_engine_id, read_body_id, wanted_fields
 from proxy.rewrites.history import History, hash_message, read_history
-from proxy.rewrites.ids import check_id, new_engine_id, read_body_id
-from proxy.rewrites.nvext import wanted_fields
 from proxy.rewrites.optional_fields import field_names
 from proxy.rewrites.prefill import read_continuation
 from proxy.rewrites.thinking import read_switch

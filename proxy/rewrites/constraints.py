@@ -1,18 +1,114 @@
-"""What the caller's constraint means to the fixers, and its way to the field that the engine reads."""
+"""The caller's constraint on the answer, in any engine's spelling, and its way to the engine's field."""
 
-from typing import Any, Literal
+import re
+from typing import Any, Literal, NamedTuple
 
-from proxy.rewrites import constraint_fields
-from proxy.rewrites.constraint_fields import FIELDS, Kind, find_constraint
+from proxy.guidance.fitting import ANY_OBJECT
 from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
-from proxy.wire.fields import put, remove
+from proxy.wire.fields import optional, put, remove
 from proxy.wire.jsonio import JsonObject
 
-Constraint = Literal["json", "grammar"]
+Kind = Literal["json_schema", "json_object", "regex", "choice", "grammar", "structural_tag", "unknown"]
+AnswerForm = Literal["json", "regex", "grammar"]
 
-_ANSWERS: dict[Kind, Constraint | Literal["regex"] | None] = {
+
+class Constraint(NamedTuple):
+    kind: Kind
+    source: Any  # the schema, pattern, choices, grammar or tag, as the caller wrote it
+    param: str  # where the source stands in the request
+
+    @property
+    def pattern(self) -> str | None:
+        """The regular expression for exactly the answers that a regex or a choice allows."""
+        if self.kind == "choice":
+            return f"({'|'.join(_REGEX_SYNTAX.sub(_ESCAPED, choice) for choice in self.source)})"
+        return self.source if self.kind == "regex" else None
+
+
+# Each type of `response_format`: its kind, and the keys that may hold its source.
+_FORMAT_TYPES: dict[str, tuple[Kind, tuple[str, ...]]] = {
+    "json_object": ("json_object", ()),
+    "json_schema": ("json_schema", ()),
+    "json": ("json_schema", ("schema",)),
+    "regex": ("regex", ("pattern", "regex")),
+    "ebnf": ("grammar", ("ebnf",)),
+    "structural_tag": ("structural_tag", ()),
+}
+_STRUCTURED_OUTPUTS: dict[str, Kind] = {
+    "json": "json_schema",
+    "json_object": "json_object",
+    "grammar": "grammar",
+    "choice": "choice",
+    "structural_tag": "structural_tag",
+    "regex": "regex",
+}
+_TOP_LEVEL: dict[str, Kind] = {
+    "regex": "regex",
+    "guided_regex": "regex",
+    "ebnf": "grammar",
+    "grammar": "grammar",
+    "guided_grammar": "grammar",
+    "json_schema": "json_schema",
+    "guided_json": "json_schema",
+    "guided_choice": "choice",
+    "structural_tag": "structural_tag",
+}
+FIELDS = frozenset({"response_format", "structured_outputs", *_TOP_LEVEL})
+
+_REGEX_SYNTAX = re.compile(r"[][\\.|(){}*+?^$]")
+_ESCAPED = r"\\\g<0>"
+
+
+def find_constraint(body: JsonObject) -> Constraint | None:
+    """The first that the request holds. Raises ApiError for a pattern or choices of the wrong type."""
+    if FIELDS.isdisjoint(body):
+        return None
+    structured = optional(body, "structured_outputs", dict) or {}
+    found = (
+        _in_response_format(optional(body, "response_format", dict) or {})
+        or _in_fields(structured, _STRUCTURED_OUTPUTS, "structured_outputs.")
+        or _in_fields(body, _TOP_LEVEL, "")
+    )
+    if found and found.kind == "regex" and type(found.source) is not str:
+        raise bad_field(found.param, "must be a string")
+    if found and found.kind == "choice" and not _are_choices(found.source):
+        raise bad_field(found.param, "must be an array of strings")
+    return found
+
+
+def _in_response_format(fields: JsonObject) -> Constraint | None:
+    name = optional(fields, "type", str, "response_format.")
+    if name is None or name == "text":
+        return None
+    if name not in _FORMAT_TYPES:
+        return Constraint("unknown", fields, "response_format.type")
+    kind, keys = _FORMAT_TYPES[name]
+    if name == "json_schema":
+        wrapper = fields.get("json_schema")
+        if type(wrapper) is not dict:
+            return Constraint(kind, None, "response_format.json_schema")
+        return Constraint(kind, wrapper.get("schema"), "response_format.json_schema.schema")
+    if not keys:
+        return Constraint(kind, fields, "response_format")
+    key = next((key for key in keys if fields.get(key) is not None), keys[0])
+    return Constraint(kind, fields.get(key), f"response_format.{key}")
+
+
+def _in_fields(fields: JsonObject, kinds: dict[str, Kind], parent: str) -> Constraint | None:
+    for key, kind in kinds.items():
+        source = fields.get(key)
+        if source is not None and source is not False and source != "":
+            return Constraint(kind, source, parent + key)
+    return None
+
+
+def _are_choices(source: Any) -> bool:
+    return type(source) is list and bool(source) and all(type(choice) is str for choice in source)
+
+
+_ANSWERS: dict[Kind, AnswerForm | None] = {
     "json_schema": "json",
     "json_object": "json",
     "regex": "regex",
@@ -23,15 +119,28 @@ _ANSWERS: dict[Kind, Constraint | Literal["regex"] | None] = {
 }
 
 
-def read_constraint(body: JsonObject) -> tuple[Constraint | Literal["regex"] | None, str | None]:
+def read_constraint(body: JsonObject) -> tuple[AnswerForm | None, str | None]:
     """What kind of answer is due, and its pattern if it has one."""
     found = find_constraint(body)
     return (_ANSWERS[found.kind], found.pattern) if found else (None, None)
 
 
 def read_answer_schema(body: JsonObject) -> JsonObject | None:
+    """None if the request has none that can be read. The engine then says what is wrong with it."""
     found = find_constraint(body)
-    return found.source if found and found.kind == "json_schema" and type(found.source) is dict else None
+    if found is None or found.kind not in ("json_schema", "json_object"):
+        return None
+    schema: Any = ANY_OBJECT if found.kind == "json_object" else found.source
+    try:
+        schema = jsonio.loads_text(schema) if type(schema) is str else schema
+    except ValueError:
+        return None
+    return schema if type(schema) is dict else None
+
+
+def remove_constraint(body: JsonObject) -> None:
+    for key in FIELDS.intersection(body):
+        del body[key]
 
 
 def regex(draft: Draft) -> bool:
@@ -68,13 +177,12 @@ def constraints(draft: Draft) -> bool:
         return False
     spelled = _spell(found, engine)
     # The first is the one that the fixers go by, so no other may stay to compete with it.
-    for key in FIELDS.intersection(body):
-        del body[key]
+    remove_constraint(body)
     body.update(spelled)
     return True
 
 
-def _is_read(found: constraint_fields.Constraint, body: JsonObject, engine: str) -> bool:
+def _is_read(found: Constraint, body: JsonObject, engine: str) -> bool:
     """Whether the engine reads the constraint where it stands."""
     field = found.param.partition(".")[0]
     if field == "structured_outputs":
@@ -89,7 +197,7 @@ def _is_read(found: constraint_fields.Constraint, body: JsonObject, engine: str)
     return engine == "trtllm" or shape["type"] == "json_object"
 
 
-def _spell(found: constraint_fields.Constraint, engine: str) -> JsonObject:
+def _spell(found: Constraint, engine: str) -> JsonObject:
     if found.kind == "json_object":
         return {"response_format": {"type": "json_object"}}
     if found.kind == "json_schema":
@@ -106,7 +214,7 @@ def _spell(found: constraint_fields.Constraint, engine: str) -> JsonObject:
     return {key: text} if engine == "sglang" else {"response_format": {"type": key, key: text}}
 
 
-def _as_object(found: constraint_fields.Constraint) -> JsonObject:
+def _as_object(found: Constraint) -> JsonObject:
     """Some spellings hold the object as JSON text."""
     try:
         source: Any = jsonio.loads_text(found.source) if type(found.source) is str else found.source
@@ -132,3 +240,12 @@ def _triggered_tags(legacy: JsonObject, param: str) -> JsonObject:
         return {"type": "triggered_tags", "triggers": legacy["triggers"], "tags": tags}
     except (KeyError, TypeError):
         raise bad_field(param, "must have `format`, or `structures` and `triggers`") from None
+
+
+def answer_schema(draft: Draft) -> bool:
+    """A turn that must be a call has no answer, so its schema goes."""
+    if draft.turn.constraint != "json" or not draft.turn.forces_call:
+        return False
+    remove_constraint(draft.body)
+    draft.turn.constraint = None
+    return True

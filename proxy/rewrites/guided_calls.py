@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from proxy.guidance import grammar
 from proxy.guidance.fitting import ANY_OBJECT, fit
-from proxy.rewrites.answer_schema import read_answer_schema, remove_constraint
+from proxy.rewrites.constraints import remove_constraint
 from proxy.rewrites.draft import Draft, Outcome
 from proxy.wire.jsonio import JsonObject
 
@@ -63,7 +63,7 @@ def _answer_beside_calls(draft: Draft) -> JsonObject | None:
     turn = draft.turn
     if turn.constraint != "json" or turn.forces_call:
         return None
-    return read_answer_schema(draft.body) if draft.target.parses_calls or draft.fixers_read_calls else None
+    return turn.answer_schema if draft.target.parses_calls or draft.fixers_read_calls else None
 
 
 def _offered(draft: Draft) -> list[Any]:

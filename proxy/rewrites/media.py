@@ -1,11 +1,77 @@
 """Media that the model cannot take becomes a note, unless the user has only just sent it."""
 
+import base64
+import json
+import re
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from proxy.catalog.dialects import GENERIC
-from proxy.rewrites import attachments
 from proxy.rewrites.draft import Draft
+from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
+
+# The kind of media in each type of Chat part.
+KINDS = {
+    "image_url": "image",
+    "input_audio": "audio",
+    "audio_url": "audio",
+    "video_url": "video",
+    "file": "file",
+}
+
+_MEDIA_TYPE = re.compile(r"[\w.+-]{1,40}/[\w.+-]{1,100}", re.ASCII)
+_DATA_URL = re.compile(r"data:([^,]{0,1024}),", re.IGNORECASE)
+_TEXT_TYPE = re.compile(
+    r"text/.*|application/(.*\+|x-)?(json|jsonl|ndjson|xml|yaml|toml|csv|sql|sh|javascript|typescript)"
+)
+_UNTYPED = ("", "application/octet-stream")
+
+
+def media_type(declared: object, otherwise: str) -> str:
+    """`declared` is a media type or a data: URL. Nothing else of it may reach a note or an error."""
+    if not isinstance(declared, str):
+        return otherwise
+    found = _MEDIA_TYPE.match(declared, len("data:") if _DATA_URL.match(declared) else 0)
+    return found[0].lower() if found else otherwise
+
+
+def media_type_of(part: JsonObject) -> str:
+    """Of a Chat part whose type is in KINDS."""
+    kind, source = KINDS[part["type"]], part.get(part["type"])
+    if isinstance(source, dict):
+        if source.get("format"):
+            return media_type(f"{kind}/{source['format']}", kind)
+        source = source.get("url") or source.get("file_data")
+    return media_type(source, kind) if isinstance(source, str) and _DATA_URL.match(source) else kind
+
+
+def document_text(data: str, declared: str = "") -> str | None:
+    """`data` is base64 or a data: URL. None unless it is a text document."""
+    header = _DATA_URL.match(data)
+    declared = media_type(header[0] if header else declared, "")
+    if declared not in _UNTYPED and not _TEXT_TYPE.fullmatch(declared):
+        return None
+    payload = data[header.end() :] if header else data
+    try:
+        is_base64 = not header or header[1].lower().endswith(";base64")
+        content = base64.b64decode(payload + "==") if is_base64 else unquote_to_bytes(payload)
+        text = content.decode(json.detect_encoding(content), "strict" if declared in _UNTYPED else "replace")
+    except ValueError:
+        return None
+    return None if "\0" in text or text.startswith("%PDF-") else text
+
+
+def note(what: str) -> JsonObject:
+    """Stands in for media. It depends on the media type alone, so it is the same on every turn."""
+    return {"type": "text", "text": f"[{what} omitted: this model cannot read it]"}
+
+
+def refusal(param: str, what: str) -> ApiError:
+    message = (
+        f"`{param}` holds {what} content, which this model cannot take here. Remove it, or send its text."
+    )
+    return ApiError(400, message, param=param, code="unsupported_media")
 
 
 def media(draft: Draft) -> bool:
@@ -31,9 +97,9 @@ def media(draft: Draft) -> bool:
                 parts[position] = {"type": "text", "text": text}
             elif kind in unreadable and index == newest:
                 param = f"messages[{index}].content[{position}]"
-                raise attachments.refusal(param, attachments.media_type_of(part))
+                raise refusal(param, media_type_of(part))
             elif kind in unreadable or (index < withheld_before and index != newest):
-                parts[position] = attachments.note(attachments.media_type_of(part))
+                parts[position] = note(media_type_of(part))
                 draft.dropped.append(f"media.{kind}")
             else:
                 place = "newest" if index == newest else "earlier" if index < turn_start else "results"
@@ -70,7 +136,7 @@ def _has_media(part_lists: list[list[Any]]) -> bool:
 
 def _kind(part: Any) -> str | None:
     kind = part.get("type") if type(part) is dict else None
-    return attachments.KINDS.get(kind) if type(kind) is str else None
+    return KINDS.get(kind) if type(kind) is str else None
 
 
 def _is_text(part: Any) -> bool:
@@ -81,5 +147,5 @@ def _file_text(part: JsonObject) -> str | None:
     file = part.get("file")
     if type(file) is not dict or type(file.get("file_data")) is not str:
         return None
-    text, name = attachments.document_text(file["file_data"]), file.get("filename")
+    text, name = document_text(file["file_data"]), file.get("filename")
     return f"{name}\n\n{text}" if text is not None and name and type(name) is str else text

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from proxy.catalog.target import Refusal
-from proxy.rewrites import constraint_fields
+from proxy.rewrites import constraints
 from proxy.wire.jsonio import JsonObject
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ NO_LOSS = frozenset(
 READ_KWARGS = frozenset(f"{KWARGS}.{key}" for key in ("thinking", "enable_thinking", "budget_tokens"))
 _EFFORTS = ("none", "off", "minimal", "low", "medium", "high", "xhigh", "ultra", "max")
 # Without one of these it would be another request, whoever wrote it.
-_ESSENTIAL = constraint_fields.FIELDS | {
+_ESSENTIAL = constraints.FIELDS | {
     *("model", "messages", "prompt", "tools", "tool_choice", "stream", "stop", "max_tokens"),
     *("max_completion_tokens", "continue_final_message", "add_generation_prompt"),
     *("include_stop_str_in_output", "bootstrap_host", "bootstrap_room"),

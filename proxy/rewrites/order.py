@@ -3,25 +3,14 @@
 from functools import lru_cache
 from itertools import compress
 
-from proxy.rewrites import (
-    constraints,
-    decoding,
-    fitting,
-    ids,
-    messages,
-    nvext,
-    prefill,
-    strict,
-    thinking,
-    tools,
-)
-from proxy.rewrites.answer_schema import answer_schema
+from proxy.rewrites import constraints, fields, fitting, messages, prefill, strict, thinking, tools
+from proxy.rewrites.constraints import answer_schema
 from proxy.rewrites.draft import Draft, Rewrite
 from proxy.rewrites.guided_calls import guided_calls
 from proxy.rewrites.media import media
-from proxy.rewrites.null_required import null_required
 from proxy.rewrites.optional_fields import refused_fields
 from proxy.rewrites.stop_strings import stop_strings
+from proxy.rewrites.tools import null_required
 
 # What the model and its template need, whichever engine runs them.
 _FOR_THE_MODEL: dict[str, Rewrite] = {
@@ -49,26 +38,26 @@ _FOR_THE_MODEL: dict[str, Rewrite] = {
     "repeated_roles": fitting.repeated_roles,
     "thinking": thinking.thinking,
     "answer_schema": answer_schema,
-    "eos_ids": decoding.eos_ids,
+    "eos_ids": fields.eos_ids,
 }
 
 # The engine's spelling. The last two remove fields, so they must see what the others added.
 _FOR_THE_ENGINE: dict[str, Rewrite] = {
-    "request_id": ids.request_id,
+    "request_id": fields.request_id,
     "history_reasoning": messages.history_reasoning,
     "prefill": prefill.prefill,
     "thinking_budget": thinking.thinking_budget,
     "template_kwargs": thinking.template_kwargs,
     "reasoning_effort": thinking.reasoning_effort,
     "include_reasoning": thinking.include_reasoning,
-    "special_tokens": decoding.special_tokens,
+    "special_tokens": fields.special_tokens,
     "regex": constraints.regex,
     "constraints": constraints.constraints,
     "null_required": null_required,
     "tool_choice": tools.tool_choice,
     "guided_calls": guided_calls,
     "stop_strings": stop_strings,
-    "nvext_fields": nvext.nvext_fields,
+    "nvext_fields": fields.nvext_fields,
     "strict_fields": strict.strict_chat,
     "refused_fields": refused_fields,
 }

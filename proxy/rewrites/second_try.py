@@ -7,7 +7,7 @@ from proxy.catalog.family import Family
 from proxy.catalog.target import Target
 from proxy.guidance import grammar, tags
 from proxy.guidance.fitting import ANY_OBJECT, fit
-from proxy.rewrites import constraint_fields, tools
+from proxy.rewrites import constraints, tools
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.guided_calls import grammar_start
 from proxy.rewrites.history import text_of
@@ -50,7 +50,7 @@ def has_call_grammar(family: Family, target: Target) -> bool:
 
 def ask_for_answer(draft: Draft, so_far: SoFar | None) -> None:
     """The turn goes on behind its reasoning, or else starts again with reasoning off."""
-    constrained = constraint_fields.find_constraint(draft.body) is not None or draft.turn.forces_call
+    constrained = constraints.find_constraint(draft.body) is not None or draft.turn.forces_call
     if so_far and _may_continue(draft, constrained):
         _continue(draft, so_far)
     else:
@@ -59,7 +59,7 @@ def ask_for_answer(draft: Draft, so_far: SoFar | None) -> None:
 
 def ask_for_calls(draft: Draft, so_far: SoFar | None, calls: Sequence[WantedCall]) -> None:
     body, turn = draft.body, draft.turn
-    for key in constraint_fields.FIELDS:
+    for key in constraints.FIELDS:
         body.pop(key, None)
     turn.constraint = turn.regex = turn.answer_format = None
     turn.parallel_calls = True

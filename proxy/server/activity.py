@@ -8,7 +8,7 @@ from proxy.config import Config
 from proxy.request.record import Record
 from proxy.server.bodies import Bodies
 from proxy.server.exchange import RawExchange
-from proxy.telemetry.log_output import OUTPUT
+from proxy.telemetry.logs import OUTPUT
 from proxy.telemetry.metrics.board import Board
 from proxy.telemetry.metrics.series import LOG_LINES_DROPPED, count_request
 from proxy.wire import engine_errors

@@ -13,7 +13,7 @@ from proxy.apis.base import Api
 from proxy.capture.trace import Trace
 from proxy.config import Config
 from proxy.engines.transport import EngineRequest
-from proxy.guidance.deadline import DEADLINE, OutOfTimeError
+from proxy.guidance.fitting import DEADLINE, OutOfTimeError
 from proxy.relay.intake import parse_object, take_in
 from proxy.relay.recovery import Recovery, can_recover
 from proxy.relay.reply import Reply
@@ -21,13 +21,12 @@ from proxy.request.record import FIRST_ATTEMPT, Record
 from proxy.rewrites import Prepared
 from proxy.server import headers
 from proxy.server.attempts import Configs, Plan, next_attempt, next_recovery, note_refusal
-from proxy.server.bodies import json_response
+from proxy.server.bodies import identify, json_response
 from proxy.server.engine_client import EngineClient, respond
 from proxy.server.exchange import RawExchange
 from proxy.server.observed_exchange import ObservedExchange
 from proxy.server.refit import Refit
 from proxy.server.refused_media import MEDIA_REFUSED, RefusedMedia
-from proxy.server.refused_requests import identify
 from proxy.server.repaired_exchange import RepairedExchange
 from proxy.server.response_writer import ResponseWriter
 from proxy.wire import jsonio

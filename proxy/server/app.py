@@ -15,14 +15,12 @@ from proxy.config import Config
 from proxy.engines.upstream import Upstream
 from proxy.server.activity import Activity
 from proxy.server.api_handler import ApiHandler
-from proxy.server.connections import Clients
+from proxy.server.connections import BACKLOG, Clients, Listeners
 from proxy.server.engine_client import EngineClient
 from proxy.server.forwarding import Forwarder
-from proxy.server.health import Health
-from proxy.server.listeners import BACKLOG, Listeners
+from proxy.server.health import Health, Scrape
 from proxy.server.reloading import Loaded, load
 from proxy.server.router import BeginSpans, Route, Router
-from proxy.server.scrape import Scrape
 from proxy.telemetry.metrics.board import Board
 from proxy.telemetry.metrics.series import LOOP_LAG
 

@@ -1,19 +1,27 @@
 """Reads request bodies within their limits, and writes the proxy's own JSON responses."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 from aiohttp import HttpVersion11, web
 
 from proxy.config import Config
 from proxy.request.record import Record
-from proxy.server.refused_requests import identify
-from proxy.server.tool_schemas import ToolSchemas
-from proxy.wire import engine_errors, large_json
+from proxy.rewrites.fields import check_id
+from proxy.wire import engine_errors, jsonio, large_json
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
+
+# Until the requests that have tools add up to this, they keep their own, and sharing costs them nothing.
+_MOST_UNSHARED_BYTES = 16 << 20
+_NAME_BYTES = 160  # what each request still keeps for a tool
+
+_WAIT_SECS = 0.05  # many clients write the body just after the headers
 
 _Result = TypeVar("_Result")
 
@@ -22,6 +30,83 @@ _WAITING_COPIES = 2
 _PARSING_COPIES = 4  # the body, the parser's copy, and the rewritten body as it grows
 _COPIES_IN_ALL = 3  # of max_buffered_bytes: the waiting requests and the one that is being parsed
 _MOST_PARSED_COPIES = 9  # of max_body_bytes
+
+
+@dataclass(slots=True)
+class _Shared:
+    source: bytes
+    schema: JsonObject
+    size: int
+    users: int = 0
+
+
+class ToolSchemas:
+    def __init__(self) -> None:
+        self.size = 0  # of the shared ones, in bytes of memory
+        self._shared: dict[bytes, _Shared] = {}
+        # Both by the id of a request's record.
+        self._unshared: OrderedDict[int, tuple[dict[str, JsonObject], int]] = OrderedDict()
+        self._used: dict[int, list[_Shared]] = {}
+        self._unshared_bytes = 0
+
+    def keep(self, record: Record, tools: dict[str, JsonObject], request_bytes: int) -> None:
+        """Until `release`, a schema in `tools` may be replaced by an equal one, which must not be changed."""
+        if id(record) in self._unshared:  # --recover still holds those of the earlier attempt
+            self._share_all(id(record))
+        self._unshared[id(record)] = tools, request_bytes
+        self._unshared_bytes += request_bytes
+        while self._unshared_bytes > _MOST_UNSHARED_BYTES:
+            self._share_all(next(iter(self._unshared)))
+
+    def release(self, record: Record) -> None:
+        if own := self._unshared.pop(id(record), None):
+            self._unshared_bytes -= own[1]
+        for shared in self._used.pop(id(record), ()):
+            self.size -= _NAME_BYTES
+            shared.users -= 1
+            if not shared.users:
+                self.size -= shared.size
+                del self._shared[shared.source]
+
+    def _share_all(self, owner: int) -> None:
+        tools, request_bytes = self._unshared.pop(owner)
+        self._unshared_bytes -= request_bytes
+        self._used.setdefault(owner, []).extend([self._share(tools, name) for name in tools])
+
+    def _share(self, tools: dict[str, JsonObject], name: str) -> _Shared:
+        source = jsonio.dumps(tools[name])
+        shared = self._shared.get(source)
+        if shared is None:
+            source = bytes(memoryview(source))  # orjson's result has room to spare
+            parsed = large_json.measure(source)
+            size = len(source) + parsed.text_bytes + parsed.value_bytes
+            shared = self._shared[source] = _Shared(source, tools[name], size)
+            self.size += size
+        tools[name] = shared.schema
+        shared.users += 1
+        self.size += _NAME_BYTES
+        return shared
+
+
+def identify(record: Record, body: bytes) -> None:
+    """Takes what is usable, from any bytes."""
+    with suppress(ValueError, ApiError):
+        fields = large_json.loads(body)
+        if isinstance(fields, dict):
+            record.stream = fields.get("stream") is True
+            if isinstance(given := fields.get("request_id"), str):
+                record.request_id = check_id(given, "request_id") or record.request_id
+
+
+async def identify_unread(record: Record, request: web.BaseRequest) -> None:
+    """A refusal must stay cheap, so it reads only a small, plain body that is already on its way."""
+    if not 0 < (request.content_length or 0) <= large_json.LARGE_BYTES:
+        return
+    if "Content-Encoding" in request.headers or "Expect" in request.headers:
+        return
+    with suppress(TimeoutError, web.RequestPayloadError):
+        async with asyncio.timeout(_WAIT_SECS):
+            identify(record, await request.content.read())
 
 
 class Bodies:

@@ -1,21 +1,22 @@
-"""Health routes. Their replies reveal no address, model or engine error: those go to the log."""
+"""Health routes and /metrics. No reply reveals an address, a model or an engine's error."""
 
 import asyncio
 import re
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 import structlog
 from aiohttp import web
 
 from proxy.config import Config
-from proxy.engines.collect import collect
-from proxy.engines.transport import EngineRequest
+from proxy.engines.transport import EngineRequest, collect
 from proxy.engines.upstream import Upstream
 from proxy.rewrites import prepare_chat
 from proxy.server.access import Access
 from proxy.server.activity import Activity
 from proxy.server.bodies import json_response
+from proxy.telemetry.metrics.board import Board
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
 
@@ -23,6 +24,10 @@ log = structlog.get_logger()
 
 _PATIENCE_SECS = 0.5  # under the kubelet's default timeout
 _BUSY = re.compile(r"queue is full|overloaded|too many requests", re.IGNORECASE)
+
+_ENGINE_SECS = 3.0  # a stuck engine must not cost the scrape that would show it
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_PROMETHEUS_TEXT = re.compile(rb"\s*(# |[a-zA-Z_:][\w:]*(\{.*\})? +([-+]?[\d.]|NaN|[-+]Inf))")
 
 
 class Health:
@@ -109,3 +114,45 @@ def _has_choice(body: bytes) -> bool:
 
 def _answer(ok: bool) -> web.Response:
     return json_response(200, b'{"status":"ok"}') if ok else json_response(503, b'{"status":"unavailable"}')
+
+
+class Scrape:
+    def __init__(
+        self, config: Config, upstream: Upstream, access: Access, health: Health, board: Board
+    ) -> None:
+        self._config = config
+        self._upstream = upstream
+        self._access = access
+        self._health = health
+        self._board = board
+
+    async def answer(self, request: web.BaseRequest) -> web.Response:
+        from proxy.telemetry.metrics.exposition import render  # prometheus-client would slow the start
+
+        if request.rel_url.path.rstrip("/") != "/metrics":  # the metrics port serves nothing else
+            return web.Response(status=404)
+        up, theirs = await asyncio.gather(self._engine_is_up(), self._engine_series(request))
+        ours = render(self._board, up, self._config.observe)
+        return web.Response(body=ours + theirs, headers={"content-type": _CONTENT_TYPE})
+
+    async def _engine_is_up(self) -> bool:
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(self._health.engine_is_up(), _ENGINE_SECS)
+        return False
+
+    async def _engine_series(self, request: web.BaseRequest) -> bytes:
+        target = self._upstream.target
+        if target is None or self._config.speaks_grpc:
+            return b""
+        path = target.dialect.metrics_path
+        authorization = self._access.for_engine(request)
+        asked = EngineRequest("GET", path, [("authorization", authorization)] if authorization else [])
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_ENGINE_SECS):
+                status, body = await collect(self._upstream.transport, asked)
+                if status in (307, 308):  # `trtllm-serve disaggregated` has it behind a trailing slash
+                    asked.path += "/"
+                    status, body = await collect(self._upstream.transport, asked)
+            if status == 200 and _PROMETHEUS_TEXT.match(body):
+                return body.rstrip().removesuffix(b"# EOF").rstrip() + b"\n"
+        return b""

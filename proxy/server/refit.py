@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from proxy.guidance.refusal import names_grammar
 from proxy.rewrites import Prepared
 from proxy.rewrites.guided_calls import SENT
-from proxy.rewrites.null_required import remove_null_required
 from proxy.rewrites.optional_fields import leave_out
+from proxy.rewrites.tools import remove_null_required
 from proxy.server.refused_fields import Finding, find_refused, remember
 from proxy.server.token_limit import lower_limit, set_limit
 from proxy.wire import jsonio

@@ -10,11 +10,12 @@ import structlog
 
 from proxy.catalog.profiles import Profiles, load_profiles, reading_again
 from proxy.config import Config, credentials
+from proxy.config.schema import settings_of
 from proxy.server.access import Access
-from proxy.settings.schema import SettingsError, settings_of
 from proxy.telemetry import logs
 from proxy.telemetry.metrics.board import Sheet
 from proxy.telemetry.metrics.series import RELOADS
+from proxy.wire.operator_input import SettingsError
 
 log = structlog.get_logger()
 

@@ -14,15 +14,14 @@ from proxy.apis.chat import CHAT
 from proxy.apis.routes import APIS
 from proxy.capture.trace import Trace
 from proxy.request.record import Record, Traced
-from proxy.rewrites.ids import check_id
+from proxy.rewrites.fields import check_id
 from proxy.server import paths
 from proxy.server.access import Access
 from proxy.server.activity import Activity
 from proxy.server.api_handler import ApiHandler, ClientRequest
-from proxy.server.bodies import json_response
+from proxy.server.bodies import identify_unread, json_response
 from proxy.server.connections import ClientConnection
 from proxy.server.forwarding import Forwarder
-from proxy.server.refused_requests import identify_unread
 from proxy.telemetry.request_log import log_request
 from proxy.wire.errors import ApiError
 

@@ -18,13 +18,13 @@ from proxy import __version__
 from proxy.capture import tracing
 from proxy.config import Config, credentials
 from proxy.server.app import App
-from proxy.server.listeners import Listeners, listen
+from proxy.server.connections import Listeners, listen
 from proxy.server.reloading import POLL_SECS, Loaded, Reloader, load
 from proxy.server.supervisor import STOP_SIGNALS, Child, Supervisor
-from proxy.settings.schema import SettingsError
 from proxy.telemetry.metrics.board import Board, Sheet
 from proxy.telemetry.metrics.series import WORKER_RESTARTS
 from proxy.telemetry.span_export import exporting
+from proxy.wire.operator_input import SettingsError
 
 log = structlog.get_logger()
 

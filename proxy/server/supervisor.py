@@ -12,7 +12,7 @@ from typing import NoReturn
 import structlog
 
 from proxy.server.reloading import POLL_SECS
-from proxy.settings.schema import SettingsError
+from proxy.wire.operator_input import SettingsError
 
 log = structlog.get_logger()
 

@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.wire.context_errors import read_sizes
+from proxy.wire.engine_errors import read_sizes
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 

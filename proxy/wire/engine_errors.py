@@ -1,7 +1,7 @@
 """The engines' flat, nested and bare error bodies, read as one ApiError."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
@@ -19,6 +19,17 @@ _OVERLONG = re.compile(
 # Pydantic's messages go on to quote the request.
 _QUOTED_INPUT = re.compile(r""",? ?(['"]input['"]:|input_value=).*""", re.DOTALL)
 _LONGEST_MESSAGE = 2000
+
+_CONTEXT = re.compile(
+    r"(?:(?:context|allowed|model) (?:length|size)|max_(?:seq|input|model)_len|max_(?:num|total)_tokens)"
+    r"(?:(?: is only| is| of)? \(?|=| must be <= )(\d+)"
+)
+_PROMPT = re.compile(
+    r"(\d+) (?:input tokens|tokens from the input|in the messages)"
+    r"|(?:input|prompt|request)(?: length|_len`)? \((?:length )?(\d+)|(?:resulted in|prompt has) (\d+)",
+    re.IGNORECASE,
+)
+_OUTPUT = re.compile(r"(\d+) (?:output tokens|(?:tokens for|in) the completion)|too large: (\d+)")
 
 
 def unreachable() -> ApiError:
@@ -67,3 +78,20 @@ def from_doc(doc: JsonObject, status: int | None = None) -> ApiError:
 def _message(value: Any) -> str:
     text = value if isinstance(value, str) else jsonio.dumps_text(value) if value else ""
     return _QUOTED_INPUT.sub("", text[:_LONGEST_MESSAGE])
+
+
+class Sizes(NamedTuple):
+    """In tokens. 0 stands for a number that the message does not give."""
+
+    context: int
+    prompt: int
+    output: int
+
+
+def read_sizes(message: str) -> Sizes:
+    return Sizes(*(_number(pattern, message) for pattern in (_CONTEXT, _PROMPT, _OUTPUT)))
+
+
+def _number(pattern: re.Pattern[str], message: str) -> int:
+    match = pattern.search(message)
+    return int(match[match.lastindex or 0]) if match else 0

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Reasoning, Text
 from proxy.wire import jsonio
-from proxy.wire.events import CallArgs, CallFragment, CallStart, Event, Finish, Reasoning, Text
 from proxy.wire.jsonio import JsonObject
 
 

@@ -3,7 +3,7 @@
 import copy
 
 from proxy.catalog.dialects import GENERIC
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.request.record import Record

@@ -5,7 +5,7 @@ from pathlib import Path
 import anthropic
 import pytest
 
-from proxy.apis.messages.errors import error_body
+from proxy.apis.messages.encoder import error_body
 from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 from tests.apis.reading import call, messages, said

@@ -6,9 +6,10 @@ import threading
 
 import pytest
 
-from proxy.capture import capture_file, redaction
-from proxy.capture.capture_file import CaptureFile
-from proxy.settings.schema import SettingsError
+from proxy.capture import entries as redaction
+from proxy.capture import recorder
+from proxy.capture.recorder import CaptureFile
+from proxy.wire.operator_input import SettingsError
 from tests.capture import traffic
 from tests.capture.test_replay import SAMPLE
 from tests.support import wire
@@ -69,7 +70,7 @@ async def test_a_full_disk_costs_no_request(start_proxy, engine, path, logs, mon
         return write(descriptor, data)
 
     with monkeypatch.context() as patch:
-        patch.setattr(capture_file.os, "write", fill_up)
+        patch.setattr(recorder.os, "write", fill_up)
         assert wire.fold(await traffic.exchange(proxy, engine, "lost", "Noon.")).content == "Noon."
         (warning,) = await traffic.until(
             lambda: [line for line in logs if line["event"] == "capture_not_written"]

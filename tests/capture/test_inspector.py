@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.capture.ring import Ring
-from proxy.settings.schema import SettingsError
+from proxy.capture.inspector.server import Ring
+from proxy.wire.operator_input import SettingsError
 from tests.capture import traffic
 from tests.command import ROOT
 from tests.support import wire

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.catalog.families import BUILT_IN, detect, identify
+from proxy.catalog.profiles import BUILT_IN, detect, identify
 
 SECTION = "<|tool_calls_section_begin|>"
 GENERATE = "{% if add_generation_prompt %}"

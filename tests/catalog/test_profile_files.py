@@ -6,15 +6,14 @@ from pathlib import Path
 import pytest
 
 from proxy.catalog.detection import Signs
-from proxy.catalog.families import BUILT_IN, FAMILIES
 from proxy.catalog.family import Family
 from proxy.catalog.manual import with_table
 from proxy.catalog.profile_file import FRAMINGS, SHAPES
-from proxy.catalog.profiles import load_profiles
+from proxy.catalog.profiles import BUILT_IN, FAMILIES, load_profiles
 from proxy.cli import main
 from proxy.config import Config
-from proxy.config.names import with_known_names
-from proxy.settings.schema import SettingsError
+from proxy.config.sources import with_known_names
+from proxy.wire.operator_input import SettingsError
 from tests.engines.test_discovery import serving
 from tests.formats.expecting import check
 

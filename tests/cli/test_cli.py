@@ -8,8 +8,8 @@ import pytest
 from proxy import __version__
 from proxy.cli import main
 from proxy.config import Config
-from proxy.config.names import known_names, with_known_names
-from proxy.settings.schema import settings_of
+from proxy.config.schema import settings_of
+from proxy.config.sources import known_names, with_known_names
 from tests.command import TOKENMEND, serving, status_of
 
 
@@ -88,7 +88,7 @@ def test_http_mode_imports_nothing_heavy(tmp_path, dead_engine):
     with serving(tmp_path / "log", "--upstream", dead_engine, env={"PYTHONPROFILEIMPORTTIME": "1"}) as served:
         imported = {line.rpartition("|")[2].strip() for line in served.log.read_text().splitlines()}
     assert "aiohttp.web" in imported
-    assert not imported & {"grpc", "tokenizers", "tiktoken", "jinja2", "proxy.debug.demo", "rich.console"}
+    assert not imported & {"grpc", "tokenizers", "tiktoken", "jinja2", "proxy.tools.demo", "rich.console"}
 
 
 def test_importing_the_server_leaves_the_process_as_it_was():

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import pytest
 
-from proxy.cli._flags import add_flags, read_flags
-from proxy.cli._parser import Parser
+from proxy.cli.arguments import Parser, add_flags, read_flags
 from proxy.config import Config, manual
-from proxy.settings.schema import About, SettingsError, settings_of
+from proxy.config.schema import About, settings_of
+from proxy.wire.operator_input import SettingsError
 
 URL = "http://127.0.0.1:30000"
 

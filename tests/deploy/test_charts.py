@@ -12,7 +12,7 @@ from deploy.generate import CHART, LIBRARY
 from deploy.generate.__main__ import files
 from proxy import __version__
 from proxy.config import Config
-from proxy.settings.sources import load
+from proxy.config.sources import load
 from tests.deploy.charts import (
     EVERYTHING,
     EXAMPLES,

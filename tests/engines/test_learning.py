@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from proxy.learning import sandbox
+from proxy.learning.local import LocalRender
+from proxy.learning.probes import OPENS_REPLY
 from proxy.library import repair
-from proxy.prompts.learning import sandbox
-from proxy.prompts.learning.local import LocalRender
-from proxy.prompts.learning.rendering import OPENS_REPLY
 from tests.capture import traffic
 from tests.engines.test_discovery import Engine, serving
 

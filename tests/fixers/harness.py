@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 from proxy.config import Config
 from proxy.engines.discovery import discover
+from proxy.events import CallArgs, CallEnd, CallFragment, CallStart, Finish, Reasoning, Text
 from proxy.fixers.chain import build_chain
 from proxy.rewrites import prepare_chat
-from proxy.wire.events import CallArgs, CallEnd, CallFragment, CallStart, Finish, Reasoning, Text
 from tests.support import wire
 
 CONFIG = Config(upstream="http://engine")

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from proxy.wire.events import CallArgs, Finish, Reasoning, Text
+from proxy.events import CallArgs, Finish, Reasoning, Text
 from tests.fixers.harness import Reply, chain_for, cut, fold, play
 
 # The repairs that may drop more than markers.

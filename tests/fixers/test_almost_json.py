@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import CallArgs, CallFragment, Finish, Text
 from proxy.request.turn import Turn
-from proxy.wire.events import CallArgs, CallFragment, Finish, Text
 from tests.fixers.harness import chain_for, cut, play
 
 PROPERTIES = {"s": {"type": "string"}, "n": {"type": "int"}, "v": {}}

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.catalog.families import FAMILIES, GENERIC
+from proxy.catalog.profiles import FAMILIES, GENERIC
+from proxy.events import CallArgs, CallFragment, Finish, Reasoning, Text
 from proxy.fixers.chain import FIXER_NAMES
 from proxy.request.turn import Turn
-from proxy.wire.events import CallArgs, CallFragment, Finish, Reasoning, Text
 from tests.fixers.harness import CASES, Reply, chain_for, cut, events_of, play, turn_of
 
 TOOLS = {"write": {"properties": {"text": {"type": "string"}, "n": {"type": "integer"}}}}

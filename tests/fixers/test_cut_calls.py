@@ -1,8 +1,8 @@
 import pytest
 
-from proxy.catalog.families import FAMILIES, GENERIC
+from proxy.catalog.profiles import FAMILIES, GENERIC
+from proxy.events import CallFragment, Finish, Text
 from proxy.request.turn import Turn
-from proxy.wire.events import CallFragment, Finish, Text
 from tests.fixers.harness import cut, play
 
 TOOLS = {"f": {"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}}}

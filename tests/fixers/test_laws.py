@@ -6,10 +6,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from proxy.catalog.families import FAMILIES, GENERIC
+from proxy.catalog.profiles import FAMILIES, GENERIC
+from proxy.events import CallFragment, Finish, Reasoning, Text
 from proxy.fixers.chain import FIXER_NAMES
 from proxy.request.turn import Turn
-from proxy.wire.events import CallFragment, Finish, Reasoning, Text
 from tests.fixers import laws
 from tests.fixers.harness import cut, play
 from tests.fixers.laws import as_a_client_reads, some_sizes

@@ -2,8 +2,8 @@
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
-from proxy.wire.events import Finish, Reasoning, Text
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import Finish, Reasoning, Text
 from tests.fixers.harness import cut, play
 from tests.rewrites.builders import USER, prepare, tool
 

@@ -2,14 +2,14 @@ import ast
 
 import pytest
 
-from proxy.catalog.families import GENERIC
+from proxy.catalog.profiles import GENERIC
+from proxy.events import CallFragment, Finish, Lane, Text
 from proxy.fixers.fixer import Fixer
 from proxy.fixers.manual import with_table
 from proxy.fixers.order import FIXER_NAMES, table
 from proxy.request.repairs import KINDS, meaning
 from proxy.request.turn import Turn
 from proxy.wire import jsonio
-from proxy.wire.events import CallFragment, Finish, Lane, Text
 from tests.command import ROOT
 from tests.fixers.harness import CASES, events_of, play, turn_of
 

@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 
 from proxy.catalog.dialects import SGLANG
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
+from proxy.events import Finish, Text
 from proxy.fixers.chain import build_chain
 from proxy.rewrites import prepare_chat
-from proxy.wire.events import Finish, Text
 from tests.fixers.harness import CONFIG
 from tests.support.metrics import scrape
 

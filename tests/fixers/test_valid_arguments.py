@@ -6,9 +6,9 @@ import random
 
 from jsonschema import Draft7Validator, Draft202012Validator
 
-from proxy.catalog.families import GENERIC
+from proxy.catalog.profiles import GENERIC
+from proxy.events import CallFragment, Finish
 from proxy.request.turn import Turn
-from proxy.wire.events import CallFragment, Finish
 from tests.fixers.harness import cut, play
 
 SEEDS = int(os.environ.get("SCHEMA_SEEDS", "200"))

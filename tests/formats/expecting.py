@@ -2,9 +2,9 @@
 
 import json
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import Finish, Text
 from proxy.request.turn import Turn
-from proxy.wire.events import Finish, Text
 from tests.fixers.harness import cut, play
 
 PROPERTIES = {

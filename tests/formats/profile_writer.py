@@ -2,10 +2,8 @@
 
 import json
 
-from proxy.formats.messages import Messages
-from proxy.formats.recipients import Recipients
-from proxy.formats.shapes.json import JsonCalls
-from proxy.formats.shapes.named_json import NamedJsonCalls
+from proxy.formats.messages import Messages, Recipients
+from proxy.formats.shapes.json import JsonCalls, NamedJsonCalls
 from proxy.formats.shapes.nested import NestedCalls
 from proxy.formats.shapes.python import BracedCalls, PythonCalls, PythonLineCalls
 from proxy.formats.shapes.tagged import TaggedCalls

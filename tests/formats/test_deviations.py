@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.wire.events import CallFragment, Reasoning, Text
+from proxy.events import CallFragment, Reasoning, Text
 from tests.formats import writers
 from tests.formats.expecting import SAME, check
 

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import Finish, Text
 from proxy.request.turn import Turn
-from proxy.wire.events import Finish, Text
 from tests.fixers.harness import cut, play
 from tests.formats.writers import FORMATS, kimi
 

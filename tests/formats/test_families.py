@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
-from proxy.wire.events import Reasoning, Text
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import Reasoning, Text
 from tests.formats.expecting import SAME, check
 from tests.formats.writers import SPELLED_OUT
 

@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import CallFragment, Finish, Reasoning, Text
 from proxy.request.turn import SPELLED_BRACKET, Turn
-from proxy.wire.events import CallFragment, Finish, Reasoning, Text
 from tests.fixers import laws
 from tests.fixers.harness import cut, play
 from tests.formats.test_round_trip import TOOLS, some_call

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.wire.events import CallFragment, Reasoning, Text
+from proxy.events import CallFragment, Reasoning, Text
 from tests.formats.expecting import SAME, check
 
 CH, MSG, END, NEXT = "<|channel|>", "<|message|>", "<|end|>", "<|start|>assistant"

@@ -8,10 +8,10 @@ import pytest
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import backtick
 
-from proxy.catalog.families import FAMILIES
-from proxy.formats.fences import Fences
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import Finish, Reasoning, Text
+from proxy.formats.markdown import Fences
 from proxy.request.turn import Turn
-from proxy.wire.events import Finish, Reasoning, Text
 from tests.fixers.harness import cut, play
 
 ROUNDS = int(os.environ.get("QUOTING_ROUNDS", "250"))

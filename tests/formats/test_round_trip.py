@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import CallArgs, Finish, Reasoning, Text
 from proxy.formats.shapes.nested import NestedCalls
 from proxy.request.turn import Turn
 from proxy.schemas.types import type_of
-from proxy.wire.events import CallArgs, Finish, Reasoning, Text
 from tests.fixers.harness import chain_for, cut, play
 from tests.formats.writers import FORMATS, reasons, rounds
 

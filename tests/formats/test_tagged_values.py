@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import CallArgs, Finish, Text
 from proxy.request.turn import Turn
-from proxy.wire.events import CallArgs, Finish, Text
 from tests.fixers.harness import chain_for, cut, play
 from tests.formats import writers
 from tests.formats.expecting import check

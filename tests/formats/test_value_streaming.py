@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import CallArgs, Finish, Text
 from proxy.formats import values
 from proxy.request.turn import Turn
-from proxy.wire.events import CallArgs, Finish, Text
 from tests.fixers import laws
 from tests.fixers.harness import chain_for, cut, play
 from tests.formats.writers import glm_compact, qwen_xml

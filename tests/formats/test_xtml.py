@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from proxy.wire.events import CallFragment, Reasoning, Text
+from proxy.events import CallFragment, Reasoning, Text
 from tests.formats.expecting import check
 
 

@@ -1,6 +1,6 @@
 """What each family's model writes for a reply, spelled out here or taken from its profile."""
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from tests.formats.profile_writer import PLAIN, braced, dumps, format_of, python_calls, raw
 
 GEMMA_QUOTE = '<|"|>'

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.guidance.grammar import covers
 from tests.guidance.asking import PORT, WRITERS, asking, profile_of, rewritten, tool, written
 from tests.guidance.matching import Grammar

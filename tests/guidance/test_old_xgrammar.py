@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from tests.command import ROOT
 from tests.guidance.asking import asking, rewritten, tool
 from tests.guidance.schemas import SAMPLES, record

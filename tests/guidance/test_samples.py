@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.guidance.grammar import covers
 from tests.formats.test_families import SAMPLES
 from tests.guidance.asking import asking, rewritten, tool

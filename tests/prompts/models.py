@@ -7,9 +7,9 @@ import json
 from PIL import Image
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.config import Config
-from proxy.prompts.data_urls import read_data_url
+from proxy.prompts.conversation import read_data_url
 from proxy.prompts.loading import load_prompter
 from proxy.request.turn import Turn
 from proxy.rewrites.constraints import read_constraint

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from proxy.prompts.data_urls import is_data_url, read_data_url
+from proxy.prompts.conversation import is_data_url, read_data_url
 from proxy.wire.errors import ApiError
 from tests.prompts.models import (
     Model,

@@ -10,9 +10,9 @@ import pytest
 
 from proxy.apis.chat import CHAT
 from proxy.apis.routes import APIS
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
+from proxy.events import CallArgs, Reasoning, Text
 from proxy.relay.fast_lane import FastLane
-from proxy.wire.events import CallArgs, Reasoning, Text
 from tests.formats.writers import FORMATS, reasons, rounds
 from tests.relay.test_laws import contents, cut, events, parsed_call
 from tests.support import wire

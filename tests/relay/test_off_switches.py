@@ -6,7 +6,7 @@ import pytest
 
 from proxy.apis.chat import CHAT
 from proxy.catalog.dialects import VLLM
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.fixers.chain import FIXER_NAMES

@@ -7,11 +7,11 @@ import random
 import pytest
 
 from proxy.catalog.dialects import GENERIC, SGLANG
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.config import Config
+from proxy.events import Finish, Text
 from proxy.rewrites import prepare_chat
-from proxy.wire.events import Finish, Text
 from tests.fixers.harness import cut, play
 from tests.support import wire
 

@@ -9,7 +9,7 @@ import pytest
 
 from proxy.apis.routes import APIS
 from proxy.catalog.dialects import SGLANG
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.relay.intake import take_in
 from proxy.relay.recovery import Recovery

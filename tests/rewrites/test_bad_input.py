@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.catalog.dialects import TRTLLM
-from proxy.catalog.families import GENERIC
+from proxy.catalog.profiles import GENERIC
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.rewrites import prepare_chat

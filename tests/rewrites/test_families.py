@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from tests.rewrites.builders import USER, assistant, call, history, prepare, result, sent
 
 ON, OFF = {"thinking": {"type": "enabled"}}, {"thinking": {"type": "disabled"}}

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.catalog.families import FAMILIES
-from proxy.catalog.profiles import load_profiles
+from proxy.catalog.profiles import FAMILIES, load_profiles
 from proxy.formats.writing import PastCall, write_calls
+from proxy.learning.choice import learn
+from proxy.learning.job import Job
+from proxy.learning.local import LocalRender
 from proxy.library import repair
-from proxy.prompts.learning.choice import learn
-from proxy.prompts.learning.job import Job
-from proxy.prompts.learning.local import LocalRender
 from tests.rewrites.builders import USER, assistant, call, history, result, sent, tool
 
 CALLS = """{% for c in m.tool_calls or [] %}<tool_call>

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.catalog.dialects import DIALECTS
-from proxy.catalog.families import FAMILIES, GENERIC
 from proxy.catalog.family import HISTORY_SHAPES
+from proxy.catalog.profiles import FAMILIES, GENERIC
 from proxy.rewrites import REWRITE_NAMES, order, prepare_chat, prepare_completion
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.catalog.families import GENERIC
+from proxy.catalog.profiles import GENERIC
 from tests.rewrites.builders import USER, assistant, call, history, prepare, result
 
 MISTRAL = replace(GENERIC, call_ids="mistral", names_tool_results=True)

@@ -1,7 +1,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from proxy.rewrites.constraint_fields import find_constraint
+from proxy.rewrites.constraints import find_constraint
 from tests.rewrites.builders import prepare, sent, tool
 
 NAMED = {"type": "function", "function": {"name": "read"}}

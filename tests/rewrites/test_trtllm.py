@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from proxy.catalog.dialects import trtllm_release
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.request.options import Options
 from proxy.rewrites import REWRITE_NAMES, prepare_chat

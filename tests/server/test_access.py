@@ -5,7 +5,7 @@ import ssl
 import pytest
 import trustme
 
-from proxy.settings.schema import SettingsError
+from proxy.wire.operator_input import SettingsError
 from tests.support import sockets, wire
 
 

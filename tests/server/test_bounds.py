@@ -8,7 +8,7 @@ import pytest
 
 from proxy.engines import upstream
 from proxy.request.record import Record
-from proxy.server import api_handler, tool_schemas
+from proxy.server import api_handler, bodies
 from tests.support import wire
 from tests.support.metrics import scrape
 
@@ -28,8 +28,8 @@ async def until_content_is(proxy, content):
 
 
 def test_equal_schemas_are_kept_and_counted_once(monkeypatch):
-    monkeypatch.setattr(tool_schemas, "_MOST_UNSHARED_BYTES", 0)
-    schemas, records = tool_schemas.ToolSchemas(), [Record("chat", "/", "id") for _ in range(2)]
+    monkeypatch.setattr(bodies, "_MOST_UNSHARED_BYTES", 0)
+    schemas, records = bodies.ToolSchemas(), [Record("chat", "/", "id") for _ in range(2)]
     first, second = ({"f": {"title": "x" * 9000}, "g": {"const": own}} for own in (1, True))
     schemas.keep(records[0], first, 1)
     alone = schemas.size
@@ -43,7 +43,7 @@ def test_equal_schemas_are_kept_and_counted_once(monkeypatch):
 
 
 def test_the_schemas_of_an_earlier_attempt_are_shared_and_counted():
-    schemas, record = tool_schemas.ToolSchemas(), Record("chat", "/", "id")
+    schemas, record = bodies.ToolSchemas(), Record("chat", "/", "id")
     attempts = [{"f": {"title": "x" * 9000}} for _ in range(3)]
     for tools in attempts:
         schemas.keep(record, tools, 1)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.relay.reply import Reply
-from proxy.settings.schema import SettingsError
+from proxy.wire.operator_input import SettingsError
 from tests.capture import traffic
 from tests.support import wire
 from tests.support.metrics import scrape

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.catalog.dialects import VLLM
-from proxy.catalog.families import GENERIC
+from proxy.catalog.profiles import GENERIC
 from proxy.catalog.target import Refusal, Target
 from proxy.server.refused_fields import find_refused, remember
 from proxy.server.token_limit import ENGINES_CHOICE, lower_limit

@@ -13,9 +13,8 @@ import trustme
 
 from proxy.catalog.profiles import load_profiles
 from proxy.config import Config
-from proxy.config.names import with_known_names
+from proxy.config.sources import load, with_known_names
 from proxy.server.reloading import Reloader
-from proxy.settings.sources import load
 from proxy.telemetry.metrics.board import Board
 from tests import command
 from tests.conftest import Proxy

@@ -4,7 +4,7 @@ import copy
 
 from proxy.apis.chat import CHAT
 from proxy.catalog.dialects import SGLANG
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.relay.intake import open_reply

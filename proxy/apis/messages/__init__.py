@@ -4,8 +4,7 @@ from functools import partial
 
 from proxy.apis.base import Api, Encoder
 from proxy.apis.messages import request
-from proxy.apis.messages.encoder import MessagesEncoder
-from proxy.apis.messages.errors import error_body
+from proxy.apis.messages.encoder import MessagesEncoder, error_body
 from proxy.apis.translation import Translation
 from proxy.catalog.target import Target
 from proxy.request.options import Options

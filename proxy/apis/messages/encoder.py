@@ -1,22 +1,51 @@
-"""Repaired events as a Messages reply."""
+"""Repaired events as a Messages reply, and errors in its shape."""
 
 import re
 
 from proxy.apis.base import PLACEHOLDER, Shortcut, fill_in
 from proxy.apis.blocks import Block, BlockEncoder, Head, escaped, named_event, new_id
-from proxy.apis.messages.errors import error_body
+from proxy.events import CallStart, Reasoning
 from proxy.formats.json_scanner import JsonScanner
 from proxy.request.record import Record
 from proxy.rewrites import Prepared
 from proxy.wire import jsonio, sse
+from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED, read_sizes
 from proxy.wire.errors import ApiError
-from proxy.wire.events import CallStart, Reasoning
 from proxy.wire.jsonio import JsonObject
+
+_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
 
 _TOOL_USE_ID = re.compile(r"[a-zA-Z0-9_-]+")
 # Clients drop a thinking block that has no signature. The proxy never checks it.
 _SIGNATURE = "dW5zaWduZWQ="
 _EARLY_STOPS = {"length": "max_tokens", "content_filter": "refusal"}
+
+
+def error_body(error: ApiError) -> bytes:
+    kind = _TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+    message = _too_long(error.message) if error.code == CONTEXT_LENGTH_EXCEEDED else error.message
+    return jsonio.dumps({"type": "error", "error": {"type": kind, "message": message}})
+
+
+def _too_long(message: str) -> str:
+    """Agents know these words, and read from the numbers how far to compact or to lower `max_tokens`."""
+    limit, prompt, output = read_sizes(message)
+    if prompt > limit > 0:
+        message = f"{prompt} tokens > {limit} maximum"
+    elif prompt and prompt + output > limit > 0:
+        message = f"input length and `max_tokens` exceed context limit: {prompt} + {output} > {limit}"
+    return message if message.startswith("prompt is too long") else f"prompt is too long: {message}"
 
 
 class _Text:

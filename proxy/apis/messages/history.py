@@ -1,4 +1,4 @@
-"""The system prompt and the content blocks of a Messages request.
+"""The system prompt, the tools and the content blocks of a Messages request.
 
 Agents resend hundreds of blocks on every turn, so the usual ones are checked inline and build no path.
 """
@@ -6,7 +6,7 @@ Agents resend hundreds of blocks on every turn, so the usual ones are checked in
 import re
 from typing import Any
 
-from proxy.apis.messages import tools
+from proxy.apis.client_tools import anthropic_tool
 from proxy.apis.translation import (
     Content,
     Translation,
@@ -18,15 +18,52 @@ from proxy.apis.translation import (
     unknown,
     unreadable,
 )
-from proxy.rewrites.attachments import document_text, media_type
+from proxy.rewrites.media import document_text, media_type
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import optional, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
+CHANGES = ("tool_addition", "tool_removal")
+
 # Claude Code changes this line with every request, so no two prompts would share a prefix.
 _BILLING_LINE = re.compile(r"\s*x-anthropic-billing-header:[^\n]*[\r\n]*", re.IGNORECASE)
-_HISTORY_BLOCKS = ("compaction", *tools.CHANGES)
+
+
+def read_tools(tools: list[Any], out: Translation) -> None:
+    for tool, path in objects(tools, "tools"):
+        _read_tool(tool, path, out)
+
+
+def read_change(block: JsonObject, path: str, out: Translation) -> None:
+    tool, path = optional(block, "tool", dict, path) or {}, f"{path}tool."
+    definition = optional(tool, "definition", dict, path)
+    name = optional(definition or tool, "name", str, path)
+    if name is None or (not definition and tool.get("type") != "tool_reference"):
+        out.leave_out(f"messages.{block['type']}")  # of an MCP server that Anthropic would call
+    elif block["type"] == "tool_removal":
+        out.withdrawn.add(name)
+    else:
+        out.withdrawn.discard(name)
+        if definition:
+            out.tools = [each for each in out.tools if each["function"]["name"] != name]
+            _read_tool(definition, f"{path}definition.", out)
+
+
+def _read_tool(tool: JsonObject, path: str, out: Translation) -> None:
+    kind = optional(tool, "type", str, path) or "custom"
+    if kind == "custom":
+        description = optional(tool, "description", str, path)
+        schema = optional(tool, "input_schema", dict, path)
+    elif known := anthropic_tool(kind):
+        description, schema = known.description, known.schema()
+    else:
+        out.leave_out_hosted(f"tools.{kind}")
+        return
+    out.offer(required(tool, "name", str, path), description, schema, optional(tool, "strict", bool, path))
+
+
+_HISTORY_BLOCKS = ("compaction", *CHANGES)
 _STRING_FIELDS = {"text": ("text",), "thinking": ("thinking",), "tool_use": ("id", "name")}
 _SAYS_ERROR = re.compile(r"\W*(tool_use_)?error\b", re.IGNORECASE)
 
@@ -34,8 +71,8 @@ _SAYS_ERROR = re.compile(r"\W*(tool_use_)?error\b", re.IGNORECASE)
 def read_system(system: Any, param: str, out: Translation) -> None:
     content: Content = []
     for block, path in blocks_of(system, param):
-        if block.get("type") in tools.CHANGES:
-            tools.read_change(block, path, out)
+        if block.get("type") in CHANGES:
+            read_change(block, path, out)
         else:
             content += _parts(block, path)
     if content and (billing := _BILLING_LINE.match(content[0].get("text", ""))):
@@ -127,7 +164,7 @@ def _read_rare_assistant_block(block: JsonObject, path: str, out: Translation) -
 
 def _read_other(block: JsonObject, path: str, out: Translation) -> None:
     if block["type"] != "compaction":
-        tools.read_change(block, path, out)
+        read_change(block, path, out)
         return
     if block.get("content"):  # as the user's, since it opens the history and many templates want a user first
         out.reports(_content(block["content"], f"{path}content"))
@@ -135,8 +172,8 @@ def _read_other(block: JsonObject, path: str, out: Translation) -> None:
         out.leave_out("messages.compaction")
     changes = optional(block, "tool_changes", list, path) or []
     for change, change_path in objects(changes, f"{path}tool_changes"):
-        if change.get("type") in tools.CHANGES:
-            tools.read_change(change, change_path, out)
+        if change.get("type") in CHANGES:
+            read_change(change, change_path, out)
 
 
 def _content(blocks: Any, param: str) -> Content:

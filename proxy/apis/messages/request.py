@@ -1,7 +1,6 @@
 """A Messages request as a Chat one."""
 
-from proxy.apis.messages.history import read_messages, read_system
-from proxy.apis.messages.tools import read_tools
+from proxy.apis.messages.history import read_messages, read_system, read_tools
 from proxy.apis.translation import Translation
 from proxy.catalog.target import Target
 from proxy.wire.errors import ApiError, bad_field

@@ -7,12 +7,12 @@ import orjson
 from proxy.apis.blocks import Block, BlockEncoder, Head, named_event, new_id
 from proxy.apis.responses.items import BuiltInCall, CustomCall, FunctionCall, Item, Message, Thought
 from proxy.apis.responses.tools import Toolbox
+from proxy.events import CallStart, Reasoning
 from proxy.request.record import Record
 from proxy.rewrites import Prepared
 from proxy.wire import jsonio, sse
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.wire.errors import ApiError
-from proxy.wire.events import CallStart, Reasoning
 from proxy.wire.jsonio import JsonObject
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}

@@ -6,8 +6,8 @@ Agents resend hundreds of items on every turn, so the plain ones build no parts 
 from types import NoneType
 from typing import Any
 
-from proxy.apis.responses import actions
-from proxy.apis.responses.sealed import unseal
+from proxy.apis.responses import tools
+from proxy.apis.responses.items import unseal
 from proxy.apis.responses.tools import Toolbox, function_name
 from proxy.apis.translation import (
     Content,
@@ -19,7 +19,7 @@ from proxy.apis.translation import (
     unknown,
     unreadable,
 )
-from proxy.rewrites.attachments import document_text, media_type
+from proxy.rewrites.media import document_text, media_type
 from proxy.rewrites.tool_forms import INPUT_KEY
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
@@ -89,15 +89,15 @@ def _read_if_plain(item: JsonObject, out: Translation) -> bool:
 def _read_other_item(
     kind: str, item: JsonObject, path: str, out: Translation, toolbox: Toolbox, call_ids: dict[str, str]
 ) -> None:
-    if tool := actions.CALLS.get(kind):
+    if tool := tools.CALLS.get(kind):
         call_id = call_ids[optional(item, "id", str, path) or ""] = required(item, "call_id", str, path)
-        out.assistant_calls(call_id, tool, actions.arguments_of(tool, item, path))
-    elif tool := actions.OUTPUTS.get(kind):
+        out.assistant_calls(call_id, tool, tools.arguments_of(tool, item, path))
+    elif tool := tools.OUTPUTS.get(kind):
         # A local_shell result may name its call in `id`, by either of the call's ids.
         named = required(
             item, "id" if tool == "local_shell" and not item.get("call_id") else "call_id", str, path
         )
-        out.tool_returns(call_ids.get(named, named), [text_part(actions.output_text(tool, item, path))])
+        out.tool_returns(call_ids.get(named, named), [text_part(tools.output_text(tool, item, path))])
     elif kind in ("additional_tools", "tool_search_output"):
         toolbox.add(required(item, "tools", list, path), f"{path}tools")
     elif kind.endswith(("_call", "_call_output")) or kind.startswith("mcp_"):

@@ -4,6 +4,7 @@ The rewrites that ran are switched on one at a time, in their order. The first b
 translation to Chat, and the last is the one that the engine got. So the steps add up to the true difference.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -11,9 +12,8 @@ from typing import Any, NamedTuple, get_args
 
 from proxy.capture.answers import json_object
 from proxy.capture.entries import bytes_of
-from proxy.capture.inspector.values import pretty
-from proxy.capture.matching import match
-from proxy.capture.rerun import Rerun
+from proxy.capture.marks import match
+from proxy.capture.replay import Rerun
 from proxy.request.options import Fault
 from proxy.request.record import FIRST_ATTEMPT
 from proxy.rewrites import REWRITE_NAMES
@@ -21,11 +21,23 @@ from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 
+MOST_SHOWN_CHARS = 200_000  # a browser lays out more only slowly; the download has the rest
+
 _MOST_ROWS = 500  # for each rewrite
 _MOST_VALUE_CHARS = 4000
 _LISTS = ("messages", "tools")  # every other field is a switch
 _NOT_REFUSALS = (FIRST_ATTEMPT, *get_args(Fault))  # as causes of an attempt
 _ABSENT: Any = object()
+
+
+def pretty(value: Any, most: int = MOST_SHOWN_CHARS) -> str:
+    compact = json.dumps(value, ensure_ascii=False)
+    return shortened(compact if len(compact) <= 60 else json.dumps(value, ensure_ascii=False, indent=2), most)
+
+
+def shortened(text: str, most: int = MOST_SHOWN_CHARS) -> str:
+    extra, half = len(text) - most, most // 2
+    return text if extra <= 0 else f"{text[:half]}\n… {extra} characters are not shown …\n{text[-half:]}"
 
 
 class _Change(NamedTuple):

@@ -9,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from proxy.config import Config
-from proxy.prompts.data_urls import is_data_url, read_data_url
+from proxy.prompts.conversation import is_data_url, read_data_url
 from proxy.wire.errors import ApiError
 
 _FETCH_SECS = 30.0  # for all of a request's images

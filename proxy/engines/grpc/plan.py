@@ -5,18 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxy.config import Config
-from proxy.engines.grpc.bootstrap import read_bootstrap
-from proxy.engines.grpc.guides import read_guide
 from proxy.engines.grpc.images import load_images
 from proxy.engines.grpc.long_prompts import in_thread, refuse_hopeless, too_long
 from proxy.engines.grpc.model import Model
-from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_sampling
+from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_bootstrap, read_guide, read_sampling
 from proxy.engines.grpc.services.base import Job
 from proxy.engines.grpc.uncarried import dropped_fields, refuse_uncarried
 from proxy.prompts.base import Prompt
 from proxy.request.stops import read_stops
 from proxy.rewrites import Prepared
-from proxy.rewrites.ids import new_engine_id
+from proxy.rewrites.fields import new_engine_id
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import optional
 from proxy.wire.jsonio import JsonObject

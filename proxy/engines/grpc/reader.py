@@ -8,14 +8,56 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from proxy.engines.grpc.model import Model
-from proxy.engines.grpc.output import Output
 from proxy.engines.grpc.plan import GenerateCall, Plan
 from proxy.engines.grpc.writer import Writer, usage_of
+from proxy.prompts.base import Tokenizer
+from proxy.request.stops import StopMatcher
 from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 
 _FINISH_REASONS = {"length": "length", "repetition": "length"}  # any other that is no failure is a stop
 _FAILURES = {"abort": 502, "cancelled": 502, "error": 500, "timeout": 504}
+
+
+class Output:
+    """Tokens are counted here, because each engine counts those of a stream in another way."""
+
+    __slots__ = ("_detokenizer", "_matcher", "_plan", "ends_in_stop_token", "finish_reason", "tokens")
+
+    def __init__(self, plan: Plan, tokenizer: Tokenizer) -> None:
+        self._plan = plan
+        self._detokenizer = tokenizer.detokenizer(plan.skip_special, plan.mark_spelled)
+        self._matcher = StopMatcher(plan.stops, plan.keep_stop) if plan.stops else None
+        self.tokens = 0
+        self.ends_in_stop_token = False
+        self.finish_reason: str | None = None
+
+    @property
+    def stop_string(self) -> str | None:
+        """The one that ended it."""
+        return self._matcher.matched if self._matcher else None
+
+    def push(self, ids: Sequence[int]) -> str:
+        """It sets `finish_reason` at a stop, and reads no further."""
+        push, stop_ids, text = self._detokenizer.push, self._plan.stop_ids, ""
+        for token in ids:
+            self.tokens += 1
+            if token in stop_ids:
+                self.ends_in_stop_token = True
+                return text + self.finish("stop") + (push(token) if self._plan.keep_stop else "")
+            if self._matcher is None or self.tokens <= self._plan.sampling.min_tokens:
+                text += push(token)
+                continue
+            text += self._matcher.push(push(token))
+            if self._matcher.matched:
+                self.finish_reason = "stop"
+                break
+        return text
+
+    def finish(self, reason: str | None) -> str:
+        """What was held back."""
+        self.finish_reason = reason
+        return (self._matcher.flush() if self._matcher else "") + self._detokenizer.flush()
 
 
 class Reader:

@@ -1,17 +1,23 @@
-"""A request's sampling fields, checked here because SGLang's gRPC server checks none of them."""
+"""A request's sampling, constraint and pairing fields, checked here since a gRPC server checks little."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from proxy.rewrites.constraints import find_constraint
+from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
-from proxy.wire.fields import optional
+from proxy.wire.fields import optional, required
 from proxy.wire.jsonio import JsonObject
 
 _LARGEST_INT = 2**31 - 1
 _MOST_CHOICES = 128
 _MOST_TOP_LOGPROBS = 20
 _COMPLETION_TOKENS = 16  # the Completions API's default
+
+Kind = Literal["regex", "json_schema", "grammar", "structural_tag"]
+
+_LARGEST = {"bootstrap_port": 65535, "bootstrap_room": 2**31 - 1}  # over HTTP a room has 63 bits
 
 
 class _Range(NamedTuple):
@@ -112,3 +118,60 @@ def _top_logprobs(body: JsonObject, chat: bool) -> int | None:
     if count:
         raise bad_field("top_logprobs", "needs `logprobs` to be true")
     return None
+
+
+class Guide(NamedTuple):
+    kind: Kind
+    text: str
+
+
+_ANY_OBJECT = Guide("json_schema", '{"type":"object"}')
+
+
+def read_guide(body: JsonObject, regex: str | None = None) -> Guide | None:
+    """`regex` stands in for the request's own constraint. Raises ApiError."""
+    if regex is not None:
+        return _guide("regex", regex, "regex")
+    found = find_constraint(body)
+    if found is None:
+        return None
+    if found.kind == "unknown":
+        raise bad_field(found.param, "is not a known format")
+    if found.kind == "json_object":
+        return _ANY_OBJECT
+    if found.kind == "choice":
+        return _guide("regex", found.pattern, found.param)
+    return _guide(found.kind, found.source, found.param)
+
+
+def _guide(kind: Kind, source: Any, param: str) -> Guide:
+    is_json = kind in ("json_schema", "structural_tag")
+    if is_json and isinstance(source, dict):
+        return Guide(kind, jsonio.dumps_text(source))
+    # TensorRT-LLM would take an empty guide for none.
+    if not source or not isinstance(source, str):
+        raise bad_field(param, "must be an object" if is_json else "must be a string that is not empty")
+    try:
+        source.encode()
+    except UnicodeEncodeError:
+        raise bad_field(param, "must be valid Unicode") from None
+    return Guide(kind, source)
+
+
+class Bootstrap(NamedTuple):
+    host: str
+    port: int  # 0 is the engine's default
+    room: int
+
+
+def read_bootstrap(body: JsonObject) -> Bootstrap | None:
+    """Raises ApiError."""
+    if all(body.get(key) is None for key in ("bootstrap_host", *_LARGEST)):
+        return None
+    host = required(body, "bootstrap_host", str)
+    if not host.isascii():
+        raise bad_field("bootstrap_host", "must be a host name or an address")
+    for key, largest in _LARGEST.items():
+        if not 0 <= (optional(body, key, int) or 0) <= largest:
+            raise bad_field(key, f"must be from 0 to {largest} for a gRPC engine")
+    return Bootstrap(host, body.get("bootstrap_port") or 0, required(body, "bootstrap_room", int))

@@ -6,8 +6,7 @@ import httptools
 import structlog
 
 from proxy.engines.http.pool import Connection, Pool
-from proxy.engines.inflating import Inflating
-from proxy.engines.transport import Headers, Receiver
+from proxy.engines.transport import Headers, Inflating, Receiver
 from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 

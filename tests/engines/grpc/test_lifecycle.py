@@ -7,7 +7,7 @@ import threading
 import grpc
 import pytest
 
-from proxy.prompts.prompter import ModelPrompter
+from proxy.prompts.loading import ModelPrompter
 from tests.engines.grpc.asking import ask, both_ways, complete, only, refusal, status, usage
 from tests.engines.grpc.model import encode, write_model
 from tests.engines.grpc.servers import Sglang, Trtllm, Vllm, forever

@@ -11,9 +11,7 @@ from typing import Any, Literal, NamedTuple
 from google.protobuf.message import Message
 
 from proxy.catalog.dialects import Dialect
-from proxy.engines.grpc.bootstrap import Bootstrap
-from proxy.engines.grpc.guides import Guide
-from proxy.engines.grpc.sampling import Sampling
+from proxy.engines.grpc.sampling import Bootstrap, Guide, Sampling
 from proxy.prompts.base import ImageForm, Prompt
 
 

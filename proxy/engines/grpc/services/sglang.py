@@ -1,7 +1,7 @@
 """SGLang 0.5's scheduler service."""
 
 from proxy.catalog import dialects
-from proxy.engines.grpc.bootstrap import Bootstrap
+from proxy.engines.grpc.sampling import Bootstrap
 from proxy.engines.grpc.services.base import Job, ModelInfo, Service
 from proxy.engines.grpc.stubs import sglang_pb2 as pb
 from proxy.prompts.base import ImageTensors, Tensor

@@ -1,0 +1,71 @@
+"""Command-line arguments: settings as flags, and one-line errors that name the nearest flag."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from typing import NoReturn, TypeVar
+
+from proxy.config.schema import Setting, grouped, settings_of
+from proxy.config.sources import load
+from proxy.wire.operator_input import SettingsError, hint, nearest
+
+_C = TypeVar("_C")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str) -> None:
+        # No abbreviations: one that works today would break when a later flag shares its prefix.
+        super().__init__(prog=prog, description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(message.removeprefix("argument "))
+
+    def read(self, argv: Sequence[str]) -> argparse.Namespace:
+        arguments, unknown = self.parse_known_args(argv)
+        if unknown:
+            self.error(self._complaint(unknown[0]))
+        return arguments
+
+    def _complaint(self, word: str) -> str:
+        """It never quotes a value: a stray one may be a key."""
+        see_help = f"see `{self.prog} --help`"
+        if not word.startswith("-"):
+            return f"a value has no flag before it; {see_help}"
+        flag = word.partition("=")[0]
+        return f"unknown flag {flag}; {hint(nearest(flag, self._option_string_actions), see_help)}"
+
+
+def add_flags(parser: argparse.ArgumentParser, config_class: type) -> None:
+    parser.epilog = (
+        "Each --some-flag is also TOKENMEND_SOME_FLAG in the environment and some-flag in the file."
+        " Flags win over the environment, which wins over the file."
+    )
+    parser.add_argument("--config", metavar="FILE", help="A TOML file of settings.")
+    for title, settings in grouped(config_class).items():
+        group = parser.add_argument_group(title)
+        for setting in settings:
+            if setting.kind is bool:
+                group.add_argument(setting.flag, action=argparse.BooleanOptionalAction, help=_help(setting))
+            else:
+                group.add_argument(
+                    setting.flag, action="append", metavar=setting.placeholder, help=_help(setting)
+                )
+
+
+def read_flags(arguments: argparse.Namespace, config_class: type[_C]) -> _C:
+    """The config that these flags give, with the environment and the file."""
+    flags = {
+        name: value if isinstance(value, list) else [str(value)]
+        for name in settings_of(config_class)
+        if (value := getattr(arguments, name)) is not None
+    }
+    return load(config_class, flags, os.environ, arguments.config)
+
+
+def _help(setting: Setting) -> str:
+    text = setting.about.help
+    if setting.is_list:
+        text += " Repeat it, or separate with commas."
+    if setting.shown_default:
+        text += f" Default: {setting.shown_default}."
+    return text.replace("%", "%%")

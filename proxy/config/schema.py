@@ -1,0 +1,202 @@
+"""Checks for settings that hold an address. Each returns the one spelling that the rest of the code sees."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
+from urllib.parse import urlsplit
+
+from proxy.wire.operator_input import one_of
+
+ENV_PREFIX = "TOKENMEND_"
+
+_SWITCH_WORDS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
+_PLACEHOLDERS: dict[type, str] = {int: "N", float: "N", Path: "PATH", str: "TEXT"}
+
+# People paste the base URL of their OpenAI client, or the URL of their last curl.
+_API_SUFFIX = re.compile(r"(/+v1(/chat/completions|/completions|/models)?)?/*$")
+_HOST_AND_PORT = re.compile(r"(?:(\[[0-9A-Za-z:.%]+\]|[\w.-]*):)?([0-9]{1,5})")
+_HIGHEST_PORT = 65535
+
+
+@dataclass(frozen=True)
+class About:
+    """`check` gets the text of one value; it returns the text to keep, or raises ValueError."""
+
+    group: str
+    help: str
+    _: KW_ONLY
+    placeholder: str | None = None
+    check: Callable[[str], str] | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    secret: bool = False
+    needs_restart: bool = False  # a running process cannot take a new value
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    about: About
+    default: Any
+    kind: type
+    choices: tuple[str, ...]
+    is_list: bool
+
+    @property
+    def key(self) -> str:
+        return self.name.replace("_", "-")
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.key}"
+
+    @property
+    def variable(self) -> str:
+        return ENV_PREFIX + self.name.upper()
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is dataclasses.MISSING
+
+    @property
+    def placeholder(self) -> str:
+        return self.about.placeholder or "|".join(self.choices) or _PLACEHOLDERS.get(self.kind, "")
+
+    @property
+    def shown_default(self) -> str | None:
+        if self.is_required or self.default in (None, ()):
+            return None
+        if self.is_list:
+            return ",".join(map(str, self.default))
+        return str(self.default).lower() if self.kind is bool else str(self.default)
+
+    def parse(self, texts: Sequence[str]) -> Any:
+        """The value of one source's texts: all of them for a list, else the last. Raises ValueError."""
+        if self.is_list:
+            items = (item.strip() for text in texts for item in text.split(","))
+            return tuple(dict.fromkeys(self._parse_one(item) for item in items if item))
+        return self._parse_one(texts[-1].strip())
+
+    def _parse_one(self, text: str) -> Any:
+        if not text:
+            raise ValueError("needs a value")
+        if self.about.check:
+            text = self.about.check(text)
+        if self.choices:
+            return self._choice(text)
+        if self.kind is bool:
+            return _switch(text)
+        if self.kind in (int, float):
+            return self._number(text)
+        return Path(text).expanduser() if self.kind is Path else text
+
+    def _choice(self, text: str) -> str:
+        # YAML reads a bare on or off as a boolean, so that is how they arrive from a manifest.
+        word = {"true": "on", "false": "off"}.get(text.lower())
+        return word if word and word in self.choices else one_of(text, self.choices)
+
+    def _number(self, text: str) -> float:
+        try:
+            number = _whole_number(text) if self.kind is int else _finite_number(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a {'whole ' if self.kind is int else ''}number") from None
+        if self.about.at_least is not None and number < self.about.at_least:
+            raise ValueError(f"must be at least {self.about.at_least}, not {text}")
+        if self.about.at_most is not None and number > self.about.at_most:
+            raise ValueError(f"must be at most {self.about.at_most}, not {text}")
+        return number
+
+
+def settings_of(config_class: type) -> dict[str, Setting]:
+    """In the order in which the class itself declares them, even those that it also inherits."""
+    fields = {field.name: field for field in dataclasses.fields(config_class)}
+    return {
+        name: _setting(fields[name]) for name in [*config_class.__annotations__, *fields] if name in fields
+    }
+
+
+def grouped(config_class: type) -> dict[str, list[Setting]]:
+    groups: dict[str, list[Setting]] = {}
+    for setting in settings_of(config_class).values():
+        groups.setdefault(setting.about.group, []).append(setting)
+    return groups
+
+
+def _setting(field: dataclasses.Field[Any]) -> Setting:
+    kind, about = get_args(field.type)
+    is_list = get_origin(kind) is tuple
+    if is_list or NoneType in get_args(kind):
+        kind = get_args(kind)[0]
+    choices = get_args(kind) if get_origin(kind) is Literal else ()
+    return Setting(field.name, about, field.default, str if choices else kind, choices, is_list)
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in _SWITCH_WORDS:
+        raise ValueError(f"must be true or false, not {text!r}")
+    return _SWITCH_WORDS[text.lower()]
+
+
+def _finite_number(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError
+    return number
+
+
+def _whole_number(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        # Helm renders 4000000 as 4e+06.
+        if not (number := _finite_number(text)).is_integer():
+            raise
+        return int(number)
+
+
+def engine_url(text: str) -> str:
+    # Checked first, so that no later message can quote a password.
+    if re.search(r"[@?#\s]", text):
+        raise ValueError("must be a base URL with no user, password, query or space")
+    if "://" not in text:
+        raise ValueError(f"{text!r} has no scheme; did you mean http://{text}?")
+    try:
+        url = urlsplit(text)
+        port = url.port
+    except ValueError:
+        raise ValueError(f"{text!r} has an invalid host or port") from None
+    if url.scheme not in ("http", "https", "grpc", "grpcs"):
+        raise ValueError(f"{url.scheme}:// is not supported; use http://, https://, grpc:// or grpcs://")
+    is_grpc, path = url.scheme.startswith("grpc"), _API_SUFFIX.sub("", url.path, count=1)
+    if not url.hostname or port == 0 or (is_grpc and port is None):
+        raise ValueError(f"{text!r} needs a host and a port, as in {url.scheme}://127.0.0.1:30000")
+    if is_grpc and path:
+        raise ValueError(f"{text!r} has a path, which gRPC does not take")
+    return f"{url.scheme}://{url.netloc}{path}"
+
+
+def host_and_port(text: str) -> str:
+    """A bare port stays on loopback; `:PORT` means every interface, as it does to most servers."""
+    match = _HOST_AND_PORT.fullmatch(text)
+    if not match or int(match[2]) > _HIGHEST_PORT:
+        raise ValueError(f"{text!r} is not HOST:PORT, as in 0.0.0.0:8000 or [::1]:8000")
+    host = "127.0.0.1" if match[1] is None else match[1] or "0.0.0.0"
+    return f"{host}:{int(match[2])}"
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def route_path(text: str) -> str:
+    if not re.fullmatch(r"/?[^\s?#*:/][^\s?#*:]*", text):
+        raise ValueError(f"{text!r} is not the path of one route, such as /flush_cache")
+    return "/" + text.strip("/")

@@ -1,1 +1,0 @@
-"""How the settings that `proxy.config` declares are read, checked and documented."""

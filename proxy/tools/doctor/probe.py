@@ -1,0 +1,215 @@
+"""What a probe is, its verdicts, and the server that it asks. Probes with one request share its reply."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import aiohttp
+
+from proxy.capture.answers import Answer, documents, json_object, read_answers
+from proxy.wire import engine_errors, jsonio
+from proxy.wire.jsonio import JsonObject
+
+if TYPE_CHECKING:
+    pass
+
+Verdict = Literal["pass", "fail", "weak", "skip"]
+Check = Callable[["Endpoint"], Awaitable[str]]
+
+_MOST_REPLY_BYTES = 32 << 20
+_CHECK_THE_SERVER = "Check the server's health and load; lower --concurrency, or raise --timeout-secs."
+
+
+class Finding(Exception):
+    """Ends a probe that did not pass. Its text is the evidence, whole: keys are hidden before it is cut."""
+
+    verdict: ClassVar[Verdict]
+
+    def __init__(self, evidence: str, fix: str | None = None) -> None:
+        super().__init__(evidence)
+        self.fix = fix
+
+
+class Fault(Finding):
+    """The server did what no model's output excuses."""
+
+    verdict = "fail"
+
+
+class Weak(Finding):
+    """The model did not do what it was asked, so the server was not put to the test."""
+
+    verdict = "weak"
+
+
+class Skip(Finding):
+    """The probe does not apply here."""
+
+    verdict = "skip"
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str  # CI scripts rely on it
+    expects: str
+    fix: str
+    check: Check  # returns the evidence of a pass
+
+
+def probe(fix: str) -> Callable[[Check], Probe]:
+    """The function's name is the probe's, and its docstring says what is expected."""
+    return lambda check: Probe(check.__name__, inspect.getdoc(check) or "", fix, check)
+
+
+def by_fixer(name: str) -> str:
+    return f"Serve through tokenmend (fixer {name}), with --profile set to the model's family."
+
+
+def by_rewrite(name: str) -> str:
+    return f"Serve through tokenmend (rewrite {name}), with --engine set if it is not detected."
+
+
+IN_THE_ENGINE = "No tokenmend setting repairs this. Check the engine's version and flags."
+
+
+class UnusableError(Exception):
+    """No probe could say anything."""
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str | None
+    key: str | None
+    max_tokens: int
+    concurrency: int
+    timeout_secs: float
+
+    def without_key(self, text: str) -> str:
+        return text.replace(self.key, "<hidden>") if self.key else text
+
+
+@dataclass
+class Response:
+    status: int
+    content_type: str
+    body: bytes
+
+    @cached_property
+    def documents(self) -> list[JsonObject]:
+        return documents(self.body)
+
+    @cached_property
+    def answers(self) -> dict[int, Answer]:
+        return read_answers(self.body)
+
+    @property
+    def answer(self) -> Answer:
+        return next(iter(self.answers.values()))
+
+    @property
+    def refused(self) -> bool:
+        return self.status in (400, 422)
+
+    @property
+    def problem(self) -> str | None:
+        if self.status != 200:
+            return f"HTTP {self.status}: {engine_errors.from_body(self.status, self.body).message}"
+        if error := next(filter(engine_errors.is_error, self.documents), None):
+            return f"an error inside a 200: {engine_errors.from_doc(error).message}"
+        return None if self.answers else "the reply has no choice"
+
+    def tokens(self, kind: str) -> int | None:
+        usages = [usage for doc in self.documents if isinstance(usage := doc.get("usage"), dict)]
+        count = usages[-1].get(kind) if usages else None
+        return count if type(count) is int else None
+
+    def checked(self) -> "Response":
+        if problem := self.problem:
+            raise Fault(problem, _CHECK_THE_SERVER if self.status in (429, 502, 503, 504) else None)
+        return self
+
+
+class Endpoint:
+    def __init__(self, url: str, options: Options, http: aiohttp.ClientSession) -> None:
+        self._url = url
+        self._options = options
+        self._http = http
+        self._slots = asyncio.Semaphore(options.concurrency)
+        self._sent: dict[tuple[bytes, int], asyncio.Task[Response]] = {}
+        self._max_tokens = options.max_tokens
+        self.model = options.model
+        self.listed: list[str] = []
+
+    async def meet(self) -> None:
+        """Finds the model and sees that it generates. Raises UnusableError."""
+        try:
+            listing = await self._fetch("GET", "/v1/models", None)
+            self._read_listing(listing)
+            if self.model is None and listing.status not in (401, 403):
+                raise UnusableError(f"/v1/models names no model (HTTP {listing.status}); give --model")
+            reply = await self.send("Hello.", max_tokens=1) if self.model else listing
+        except Fault as fault:
+            raise UnusableError(str(fault)) from None
+        if reply.status in (401, 403):
+            state = "refuses the key" if self._options.key else "wants a key"
+            raise UnusableError(f"it {state}; set TOKENMEND_API_KEY, or name a variable with --api-key-env")
+        if reply.problem:
+            raise UnusableError(f"a plain chat request gets {reply.problem}")
+
+    async def ask(self, prompt: str | list[JsonObject], take: int = 1, **fields: Any) -> Response:
+        """A reply with at least one choice; anything else is a Fault."""
+        return (await self.send(prompt, take, **fields)).checked()
+
+    async def send(self, prompt: str | list[JsonObject], take: int = 1, **fields: Any) -> Response:
+        """Another `take` of the same request is sent anew."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        usual = {"model": self.model, "messages": messages, "temperature": 0, "max_tokens": self._max_tokens}
+        body = jsonio.dumps(usual | dict(sorted(fields.items())))
+        if (body, take) not in self._sent:
+            self._sent[body, take] = asyncio.create_task(self._fetch("POST", "/v1/chat/completions", body))
+        return await self._sent[body, take]
+
+    def _read_listing(self, listing: Response) -> None:
+        data = (json_object(listing.body) or {}).get("data")
+        entries = data if isinstance(data, list) else []
+        cards = {
+            card["id"]: card for card in entries if isinstance(card, dict) and type(card.get("id")) is str
+        }
+        self.listed = list(cards)
+        self.model = self.model or next(iter(cards), None)
+        context = cards.get(self.model, {}).get("max_model_len")
+        if type(context) is int and context > 1:
+            self._max_tokens = min(self._max_tokens, context // 2)
+
+    async def _fetch(self, method: str, path: str, body: bytes | None) -> Response:
+        headers = {"Content-Type": "application/json"} if body else {}
+        if self._options.key:
+            headers["Authorization"] = f"Bearer {self._options.key}"
+        try:
+            async with (
+                self._slots,
+                asyncio.timeout(self._options.timeout_secs),
+                # A redirect would take the key and the prompts to a server that the user did not name.
+                self._http.request(
+                    method, self._url + path, data=body, headers=headers, allow_redirects=False
+                ) as response,
+            ):
+                return Response(response.status, response.content_type, await _read(response))
+        except TimeoutError:
+            raise Fault(f"no whole reply in {self._options.timeout_secs:g} s", _CHECK_THE_SERVER) from None
+        except aiohttp.ClientConnectorError as error:
+            raise Fault(f"no connection: {error.os_error}", _CHECK_THE_SERVER) from None
+        except aiohttp.ClientError as error:
+            raise Fault(f"the reply broke off ({type(error).__name__})", _CHECK_THE_SERVER) from None
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for data in response.content.iter_any():
+        body += data
+        if len(body) > _MOST_REPLY_BYTES:
+            raise Fault(f"the reply goes on past {_MOST_REPLY_BYTES >> 20} MiB", _CHECK_THE_SERVER)
+    return bytes(body)
