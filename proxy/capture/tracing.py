@@ -28,7 +28,7 @@ def wants_traces(config: Config) -> bool:
     return config.debug_port is not None or config.capture_file is not None
 
 
-class Keeper:
+class TraceSink:
     """Turns traces into lines, for this process's recorder or for the pipe to the one that has it."""
 
     def __init__(self, stack: AsyncExitStack, pipe: socket.socket | None) -> None:
@@ -82,30 +82,17 @@ class Keeper:
             self._reporting.cancel()
 
 
-@asynccontextmanager
-async def keeping(
-    config: Config, pipe: socket.socket | None
-) -> AsyncIterator[Callable[[Trace], None] | None]:
-    """For settings that never change."""
-    async with AsyncExitStack() as stack:
-        yield await Keeper(stack, pipe).configure(config)
+async def record_from(pipes: Sequence[socket.socket], sink: TraceSink) -> None:
+    """Returns when the other end of every pipe is closed."""
 
-
-async def record_from(pipes: Sequence[socket.socket], config: Config, keeper: Keeper | None = None) -> None:
-    """Returns when the other end of every pipe is closed. Through `keeper`, the settings can change."""
-
-    async def drain(pipe: socket.socket, keeper: Keeper) -> None:
+    async def drain(pipe: socket.socket) -> None:
         reader, writer = await asyncio.open_connection(sock=pipe, limit=_MOST_UNSENT_BYTES * 4)
         while (line := await reader.readline()).endswith(b"\n"):
             if line.startswith(b'{"') and not line.endswith(_SPOILED):
-                keeper.add(line)
+                sink.add(line)
         writer.close()
 
-    async with AsyncExitStack() as stack:
-        if keeper is None:
-            keeper = Keeper(stack, None)
-            await keeper.configure(config)
-        await asyncio.gather(*(drain(pipe, keeper) for pipe in pipes))
+    await asyncio.gather(*map(drain, pipes))
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 """A model family: the markers it writes and what its template needs."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -70,6 +71,12 @@ class Family:
     def addressed(self) -> AddressedChannels | None:
         """The channels, if a call is a message of theirs and so cannot stay text."""
         return self.channels if isinstance(self.channels, AddressedChannels) else None
+
+    def efforts_for(self, model: str) -> Mapping[str, str]:
+        """Each effort that this model refuses, and the nearest that it takes."""
+        name = model.lower()
+        by_name = (table for pattern, table in self.model_efforts.items() if re.search(pattern, name))
+        return self.efforts or next(by_name, {})
 
     def has_built_in(self, tool: str) -> bool:
         """Whether the model may call this tool without being offered it."""

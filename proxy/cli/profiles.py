@@ -14,7 +14,7 @@ from proxy.catalog.profile_file import declared_in, kinds_of, when_it_reasons
 from proxy.catalog.profiles import Profiles, load_profiles
 from proxy.config import Config
 from proxy.config.sources import load
-from proxy.learning.job import Lesson, UnusableTemplate, job_for
+from proxy.learning.job import TemplateFindings, UnusableTemplate, job_for
 from proxy.learning.sandbox import learn_in_sandbox
 from proxy.wire.jsonio import JsonObject
 from proxy.wire.operator_input import SettingsError
@@ -73,19 +73,21 @@ def derived_profile(folder: Path, name: str | None) -> str:
     name = _default_name(folder) if name is None else name
     declared_in(Path("--name"), {"name": name}, profiles.FAMILIES)
     try:
-        lesson = _learn(folder)
+        findings = _learn(folder)
     except (UnusableTemplate, OSError, ValueError) as error:
         raise SettingsError(f"--derive: {error}") from None
-    if lesson.profile is None:
-        faults = "; ".join(lesson.faults)
+    if findings.profile is None:
+        faults = "; ".join(findings.faults)
         raise SettingsError(f"--derive: no profile reads back the chat template in {folder}: {faults}")
-    proof = "It reads back the calls that the template prints" if lesson.shows_calls else "It prints no call"
+    proof = (
+        "It reads back the calls that the template prints" if findings.shows_calls else "It prints no call"
+    )
     return (
-        f"# Derived from a chat template. {proof}.\n{_toml({'version': 1, 'name': name, **lesson.profile})}"
+        f"# Derived from a chat template. {proof}.\n{_toml({'version': 1, 'name': name, **findings.profile})}"
     )
 
 
-def _learn(folder: Path) -> Lesson:
+def _learn(folder: Path) -> TemplateFindings:
     files, job = read_model_files(folder), job_for(folder)
     if not job.templates:
         raise ValueError(f"{folder} has no chat template, in chat_template.jinja or tokenizer_config.json")

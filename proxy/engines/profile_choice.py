@@ -11,7 +11,7 @@ from proxy.catalog.family import Family
 from proxy.catalog.model_files import DEFAULT_TEMPLATE, LONGEST_TEMPLATE, ModelFiles
 from proxy.catalog.profiles import GENERIC, load_profiles
 from proxy.config import Config
-from proxy.learning.job import Job, Lesson, UnusableTemplate, job_for
+from proxy.learning.job import Job, TemplateFindings, UnusableTemplate, job_for
 from proxy.learning.probes import ASKED, QUESTION, Refused, chat_body
 from proxy.learning.sandbox import WALL_SECS, learn_in_sandbox
 from proxy.wire.jsonio import JsonObject
@@ -85,8 +85,8 @@ async def choose_profile(config: Config, dialect: Dialect, evidence: Evidence, l
             detected = None if is_users or choice.family is GENERIC else choice.family.name
             job = await _job(config, evidence, detected)
             if job.templates or job.engine_prompt:
-                lesson = await asyncio.to_thread(learn_in_sandbox, job, evidence.engine)
-                choice = choice if is_users else _by_lesson(config, choice, lesson, job)
+                findings = await asyncio.to_thread(learn_in_sandbox, job, evidence.engine)
+                choice = choice if is_users else _by_findings(config, choice, findings, job)
                 shows_default = job.engine_prompt is not None
         except (UnusableTemplate, OSError) as error:
             warning = f"Nothing was learned from the chat template, because {error}."
@@ -129,25 +129,25 @@ async def _job(config: Config, evidence: Evidence, detected: str | None) -> Job:
     return replace(job, detected=detected, engine_prompt=str(prompt) if is_rendered else None)
 
 
-def _by_lesson(config: Config, guess: Choice, lesson: Lesson, job: Job) -> Choice:
+def _by_findings(config: Config, guess: Choice, findings: TemplateFindings, job: Job) -> Choice:
     source = "the chat template" if job.templates else "the engine's rendering of the chat template"
-    faults = "; ".join(lesson.faults)
-    if lesson.profile is None:
+    faults = "; ".join(findings.faults)
+    if findings.profile is None:
         warning = f"No profile reads back {source} ({faults}), {_UNPARSED}"
-        learned = {"extends": GENERIC.name, **lesson.history} if lesson.history else None
+        learned = {"extends": GENERIC.name, **findings.history} if findings.history else None
         family = load_profiles(config.profile_file).learned(learned) if learned else GENERIC
         return Choice(family, f"no profile reads back {source}: {faults}", (warning,), learned)
-    family = load_profiles(config.profile_file).learned(lesson.profile)
+    family = load_profiles(config.profile_file).learned(findings.profile)
     if family.name == job.detected:
-        proof = "it reads back" if lesson.shows_calls else "output starts as in"
+        proof = "it reads back" if findings.shows_calls else "output starts as in"
         reason = f"{guess.reason}; {proof} {source}"
     else:
-        reason = f"it reads back {source}" if "extends" in lesson.profile else f"derived from {source}"
+        reason = f"it reads back {source}" if "extends" in findings.profile else f"derived from {source}"
         reason += f" ({faults})" if faults else ""
     warnings: tuple[str, ...] = ()
     if not (family.calls or family.channels):
         warnings = ("The chat template prints no tool call, so calls are not parsed. Set --profile.",)
-    return Choice(family, reason, warnings, lesson.profile)
+    return Choice(family, reason, warnings, findings.profile)
 
 
 def _with_engine_default(config: Config, dialect: Dialect, choice: Choice) -> Choice:

@@ -16,8 +16,8 @@ from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 
 Headers = list[tuple[str, str]]  # names in lower case
-# Of the last discovery. It is incomplete if the engine was too busy or broken to answer a question.
-Standing = Literal["holds", "incomplete", "changed"]
+# A discovery is incomplete if the engine was too busy or broken to answer a question.
+DiscoveryStatus = Literal["holds", "incomplete", "changed"]
 
 _ENCODINGS = ("gzip", "x-gzip", "deflate")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -71,7 +71,7 @@ class Transport(Protocol):
     async def discover(self, authorization: str | None) -> Target:
         """Raises ApiError: 503 while the engine is not up, 401 when it wants a key."""
 
-    async def recheck(self, authorization: str | None) -> Standing:
+    async def recheck(self, authorization: str | None) -> DiscoveryStatus:
         """A cheap look at whether the last discovery is still right. Raises ApiError."""
 
     async def healthy(self, target: Target | None) -> bool:

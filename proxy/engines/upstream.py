@@ -9,7 +9,6 @@ import structlog
 
 from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.config.credentials import engine_key
 from proxy.engines.http.transport import HttpTransport
 from proxy.engines.transport import Transport
 from proxy.wire.errors import ApiError
@@ -22,12 +21,11 @@ _LONGEST_BACKOFF_SECS = 60.0  # between discoveries that stay incomplete, since 
 
 
 class Upstream:
-    def __init__(self, config: Config, read_key: bool = True) -> None:
-        """Without `read_key`, `configure` brings the engine's key."""
+    def __init__(self, config: Config) -> None:
+        """`configure` brings the engine's key."""
         self.transport: Transport = _transport_for(config)
         self.target: Target | None = None
-        key = engine_key(config) if read_key else None
-        self._authorization = key and f"Bearer {key}"
+        self._authorization: str | None = None
         self._discoveries: dict[str | None, asyncio.Task[Target]] = {}  # those that run, by their key
         self._backoff_secs = _RETRY_SECS
         self._complete_after = 0.0
@@ -109,14 +107,14 @@ class Upstream:
 
     async def _recheck(self) -> None:
         try:
-            standing = await self.transport.recheck(self._authorization)
+            status = await self.transport.recheck(self._authorization)
         except ApiError as error:
             if error.code == "engine_unreachable":
                 self.forget()
             return
-        if standing == "holds":
+        if status == "holds":
             self._backoff_secs = _RETRY_SECS
-        elif standing == "changed" or time.monotonic() >= self._complete_after:
+        elif status == "changed" or time.monotonic() >= self._complete_after:
             await self._try_discovery(replacing=True)  # requests use the old target meanwhile
             self._complete_after = time.monotonic() + self._backoff_secs
             self._backoff_secs = min(2 * self._backoff_secs, _LONGEST_BACKOFF_SECS)

@@ -33,7 +33,7 @@ def main() -> None:
     signal.setitimer(signal.ITIMER_PROF, float(sys.argv[1]))
     try:
         render = LocalRender(job.templates, job.tokens) if job.templates else _ask_engine
-        _tell({"lesson": asdict(learn(render, job))})
+        _tell({"findings": asdict(learn(render, job))})
     except UnusableTemplate as error:
         _tell({"unusable": [str(error), error.must_not_run]})
     except MemoryError:

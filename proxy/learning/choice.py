@@ -9,7 +9,7 @@ from proxy.catalog.profiles import load_profiles
 from proxy.learning import probes
 from proxy.learning.calls import call_tables
 from proxy.learning.histories import history_keys
-from proxy.learning.job import Job, Lesson
+from proxy.learning.job import Job, TemplateFindings
 from proxy.learning.outputs import Outputs
 from proxy.learning.probes import (
     ANSWER,
@@ -110,14 +110,14 @@ def _holds_only(said: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
     return "".join("".join(said).split()) == "".join("".join(wanted).split())
 
 
-def learn(render: Render, job: Job) -> Lesson:
+def learn(render: Render, job: Job) -> TemplateFindings:
     """Raises UnusableTemplate."""
-    lesson = _Learner(Probes(render), job).choose()
-    family = load_profiles(()).learned(lesson.profile or {})
-    keys = history_keys(render, family, lesson.shows_calls)
-    if lesson.profile is None:
-        return replace(lesson, history=keys)
-    return replace(lesson, profile=lesson.profile | keys)
+    findings = _Learner(Probes(render), job).choose()
+    family = load_profiles(()).learned(findings.profile or {})
+    keys = history_keys(render, family, findings.shows_calls)
+    if findings.profile is None:
+        return replace(findings, history=keys)
+    return replace(findings, profile=findings.profile | keys)
 
 
 class _Learner:
@@ -129,19 +129,19 @@ class _Learner:
         self._samples = make_samples(self._outputs)
         self._shows_calls = any(sample.calls for sample in self._samples)
 
-    def choose(self) -> Lesson:
+    def choose(self) -> TemplateFindings:
         faults: dict[str, str] = {}  # the first of each kind of candidate
         for kind, profile in self._candidates():
             fault = self._fault(profile)
             if fault is None:
                 faults.pop(kind, None)
-                return Lesson(profile, list(faults.values()), self._shows_calls)
+                return TemplateFindings(profile, list(faults.values()), self._shows_calls)
             if kind:
                 faults.setdefault(kind, f"{kind} {fault}")
         if _DERIVED not in faults:
             unknown_shape = "its calls have no shape that a profile can state"
             faults[_DERIVED] = unknown_shape if self._shows_calls else "it prints neither calls nor reasoning"
-        return Lesson(None, list(faults.values()), self._shows_calls)
+        return TemplateFindings(None, list(faults.values()), self._shows_calls)
 
     def _candidates(self) -> Iterator[tuple[str, JsonObject]]:
         """Each with the name under which its fault is reported, if it is."""

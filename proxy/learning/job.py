@@ -17,7 +17,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TemplateFindings:
     profile: JsonObject | None  # with a profile file's keys, but no name; None if nothing reads back
     faults: list[str] = field(default_factory=list)  # why each profile that was tried first failed
     shows_calls: bool = False  # the template prints calls, so the profile was proved on them

@@ -1,6 +1,5 @@
 """The many ways to ask for reasoning, and the two switches that templates read."""
 
-import re
 from typing import Any
 
 from proxy.catalog.detection import matching
@@ -151,10 +150,7 @@ def reasoning_effort(draft: Draft) -> bool:
     asked = draft.body.get("reasoning_effort")
     if asked is None:
         return False
-    family = draft.target.family
-    model = (draft.target.model or "").lower()
-    by_name = (efforts for pattern, efforts in family.model_efforts.items() if re.search(pattern, model))
-    refused = family.efforts or next(by_name, {})
+    refused = draft.target.family.efforts_for(draft.target.model or "")
     for_model = refused.get(asked, asked)
     effort = draft.target.dialect.efforts.get(for_model, for_model)
     if effort is None or (effort != for_model and effort in refused) or _lacks_switch(draft):

@@ -11,7 +11,6 @@ import structlog
 
 from proxy.capture.trace import Trace
 from proxy.catalog.target import Target
-from proxy.config import Config
 from proxy.engines.upstream import Upstream
 from proxy.server.activity import Activity
 from proxy.server.api_handler import ApiHandler
@@ -19,7 +18,7 @@ from proxy.server.connections import BACKLOG, Clients, Listeners
 from proxy.server.engine_client import EngineClient
 from proxy.server.forwarding import Forwarder
 from proxy.server.health import Health, Scrape
-from proxy.server.reloading import Loaded, load
+from proxy.server.reloading import Loaded
 from proxy.server.router import BeginSpans, Route, Router
 from proxy.telemetry.metrics.board import Board
 from proxy.telemetry.metrics.series import LOOP_LAG
@@ -33,18 +32,17 @@ _LAST_WORDS_SECS = 1.0
 class App:
     def __init__(
         self,
-        config: Config,
+        loaded: Loaded,
         board: Board,
         worker: int,
         keep_trace: Callable[[Trace], None] | None,
-        loaded: Loaded | None = None,
-        begin_spans: BeginSpans | None = None,
+        begin_spans: BeginSpans | None,
     ) -> None:
-        self._loaded = loaded or load(config)
+        self._loaded = loaded
         self._worker = worker
         self._begin_spans = begin_spans
-        self._upstream = Upstream(config, read_key=False)
-        self._activity = Activity(config, board, worker)
+        self._upstream = Upstream(loaded.config)
+        self._activity = Activity(loaded.config, board, worker)
         router, scrape = self._handlers(self._loaded, keep_trace)
         self._clients = Clients(router.handle)
         self._scrapers = Clients(scrape.answer)

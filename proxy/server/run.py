@@ -36,16 +36,14 @@ _GC_THRESHOLD = 100_000
 _SWITCH_SECS = 0.0005
 
 
-def serve(
-    config: Config, read_again: Callable[[], Config] | None = None, settings_file: Path | None = None
-) -> int:
+def serve(config: Config, read_again: Callable[[], Config], settings_file: Path | None) -> int:
     """Serves until it is told to stop. Raises OSError when it cannot listen, or SettingsError.
 
-    A reload takes its settings from `read_again`. Without it, only keys, certificates and profiles change.
+    A reload takes its settings from `read_again`.
     """
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # until there is a handler, it would kill
     credentials.engine_tls(config)  # mistakes show before anything is bound or forked
-    reloader = Reloader(config, read_again or (lambda: config), settings_file)
+    reloader = Reloader(config, read_again, settings_file)
     listeners = listen(config, config.workers)
     log.info("listening", url=listeners.url, version=__version__, workers=config.workers)
     tune_interpreter()
@@ -60,9 +58,9 @@ async def running(config: Config) -> AsyncIterator[str]:
     """The proxy on the current event loop, whatever `workers` says. Yields its base URL. It never reloads."""
     loaded = load(config)
     async with AsyncExitStack() as stack:
-        keeper = tracing.Keeper(stack, None)
-        app = App(config, Board(), 0, await keeper.configure(config), loaded)
-        keeper.target = app.target
+        sink = tracing.TraceSink(stack, None)
+        app = App(loaded, Board(), 0, await sink.configure(config), begin_spans=None)
+        sink.target = app.target
         listeners = listen(config, workers=1)
         async with app.serving(listeners):
             yield listeners.url
@@ -95,13 +93,13 @@ async def _work(
         draining.set()
 
     async def apply(loaded: Loaded) -> None:
-        app.reload(loaded, await keeper.configure(loaded.config))
+        app.reload(loaded, await sink.configure(loaded.config))
 
     async with AsyncExitStack() as stack:
-        spans, keeper = stack.enter_context(exporting()), tracing.Keeper(stack, pipe)
-        keep_trace = await keeper.configure(config)
-        app = App(config, board, worker, keep_trace, reloader.loaded, spans.begin if spans else None)
-        keeper.target = app.target
+        spans, sink = stack.enter_context(exporting()), tracing.TraceSink(stack, pipe)
+        keep_trace = await sink.configure(config)
+        app = App(reloader.loaded, board, worker, keep_trace, spans.begin if spans else None)
+        sink.target = app.target
         async with app.serving(listeners):
             chores = [drain(), _follow(reloader, apply, None if pipe else board.sheet(config.workers))]
             chores += [watch_supervisor(os.getppid())] if pipe else []
@@ -113,10 +111,10 @@ async def _work(
 
 async def _record(reloader: Reloader, pipes: list[socket.socket], at_start: bool) -> None:
     async def apply(loaded: Loaded) -> None:
-        await keeper.configure(loaded.config)
+        await sink.configure(loaded.config)
 
     async with AsyncExitStack() as stack:
-        keeper = tracing.Keeper(stack, None)
+        sink = tracing.TraceSink(stack, None)
         try:
             await apply(reloader.loaded)
         except SettingsError as error:
@@ -124,7 +122,7 @@ async def _record(reloader: Reloader, pipes: list[socket.socket], at_start: bool
                 raise
             log.error("reload_failed", cause=str(error))  # a port that is taken must not end a live server
         stack.callback(asyncio.create_task(_follow(reloader, apply, None)).cancel)
-        await tracing.record_from(pipes, reloader.loaded.config, keeper)
+        await tracing.record_from(pipes, sink)
 
 
 async def _follow(reloader: Reloader, apply: _Apply, sheet: Sheet | None) -> None:

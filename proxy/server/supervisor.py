@@ -31,7 +31,7 @@ class Child:
 
 
 class Supervisor:
-    def __init__(self, children: Sequence[Child], reload: Callable[[bool], bool] | None = None) -> None:
+    def __init__(self, children: Sequence[Child], reload: Callable[[bool], bool]) -> None:
         """`reload` is called about once a second, and with True on SIGHUP. If it did, so do the children."""
         self._unstarted = list(children)
         self._reload = reload
@@ -52,7 +52,7 @@ class Supervisor:
                 self._reap()
             elif number in STOP_SIGNALS:
                 self._stop(number)
-            elif self._reload and not self._stopping and self._reload(number == signal.SIGHUP):
+            elif not self._stopping and self._reload(number == signal.SIGHUP):
                 for pid in self._running:
                     os.kill(pid, signal.SIGHUP)
                 self._start_wanted()

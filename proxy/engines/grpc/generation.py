@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from proxy.engines.grpc.channel import Channel, Metadata
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.plan import Plan
-from proxy.engines.grpc.reader import Reader
+from proxy.engines.grpc.reader import ResponseReader
 from proxy.engines.grpc.services.base import Service
 from proxy.engines.grpc.writer import Writer
 from proxy.engines.transport import Headers, Receiver
@@ -65,7 +65,7 @@ async def generate(
 ) -> None:
     """Raises ApiError."""
     flow.begin(writer.headers)
-    readers = [Reader(model, plan, number, writer) for number in range(len(plan.calls))]
+    readers = [ResponseReader(model, plan, number, writer) for number in range(len(plan.calls))]
     service = model.identity.service
     calls = [asyncio.create_task(_call(channel, service, metadata, reader, flow)) for reader in readers]
     try:
@@ -87,7 +87,7 @@ async def generate(
 
 
 async def _call(
-    channel: Channel, service: Service, metadata: Metadata, reader: Reader, flow: TaskFlow
+    channel: Channel, service: Service, metadata: Metadata, reader: ResponseReader, flow: TaskFlow
 ) -> None:
     call = channel.stream(service.method("Generate"), reader.call.request, metadata)
     reader.call.request = b""  # it may be hundreds of megabytes

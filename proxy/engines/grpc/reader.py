@@ -60,7 +60,7 @@ class Output:
         return (self._matcher.flush() if self._matcher else "") + self._detokenizer.flush()
 
 
-class Reader:
+class ResponseReader:
     def __init__(self, model: Model, plan: Plan, number: int, writer: Writer) -> None:
         """`number` is the call's place in the plan."""
         self._service = model.identity.service

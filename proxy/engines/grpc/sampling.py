@@ -15,7 +15,7 @@ _MOST_CHOICES = 128
 _MOST_TOP_LOGPROBS = 20
 _COMPLETION_TOKENS = 16  # the Completions API's default
 
-Kind = Literal["regex", "json_schema", "grammar", "structural_tag"]
+GuideFormat = Literal["regex", "json_schema", "grammar", "structural_tag"]
 
 _LARGEST = {"bootstrap_port": 65535, "bootstrap_room": 2**31 - 1}  # over HTTP a room has 63 bits
 
@@ -121,17 +121,15 @@ def _top_logprobs(body: JsonObject, chat: bool) -> int | None:
 
 
 class Guide(NamedTuple):
-    kind: Kind
+    kind: GuideFormat
     text: str
 
 
 _ANY_OBJECT = Guide("json_schema", '{"type":"object"}')
 
 
-def read_guide(body: JsonObject, regex: str | None = None) -> Guide | None:
-    """`regex` stands in for the request's own constraint. Raises ApiError."""
-    if regex is not None:
-        return _guide("regex", regex, "regex")
+def read_guide(body: JsonObject) -> Guide | None:
+    """Raises ApiError."""
     found = find_constraint(body)
     if found is None:
         return None
@@ -144,7 +142,7 @@ def read_guide(body: JsonObject, regex: str | None = None) -> Guide | None:
     return _guide(found.kind, found.source, found.param)
 
 
-def _guide(kind: Kind, source: Any, param: str) -> Guide:
+def _guide(kind: GuideFormat, source: Any, param: str) -> Guide:
     is_json = kind in ("json_schema", "structural_tag")
     if is_json and isinstance(source, dict):
         return Guide(kind, jsonio.dumps_text(source))

@@ -11,7 +11,7 @@ from proxy.engines.grpc.identity import identify, is_healthy
 from proxy.engines.grpc.model import Model, ModelLoader, model_card
 from proxy.engines.grpc.plan import count_tokens, make_plan
 from proxy.engines.grpc.writer import Writer
-from proxy.engines.transport import EngineRequest, Flow, Receiver, Standing
+from proxy.engines.transport import DiscoveryStatus, EngineRequest, Flow, Receiver
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
 
@@ -35,7 +35,7 @@ class GrpcTransport:
         identity = await identify(self._channel, metadata)
         return (await self._loader.load(identity, metadata)).target
 
-    async def recheck(self, authorization: str | None) -> Standing:
+    async def recheck(self, authorization: str | None) -> DiscoveryStatus:
         return "holds"  # each request checks the model after a new connection
 
     async def healthy(self, target: Target | None) -> bool:

@@ -11,7 +11,7 @@ from proxy.config.credentials import engine_tls
 from proxy.engines.discovery import discover
 from proxy.engines.http.call import HttpCall
 from proxy.engines.http.pool import Pool
-from proxy.engines.transport import EngineRequest, Flow, Headers, Receiver, Standing, collect
+from proxy.engines.transport import DiscoveryStatus, EngineRequest, Flow, Headers, Receiver, collect
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
@@ -86,7 +86,7 @@ class HttpTransport:
         self._listed, self._unanswered = listed, not statuses.isdisjoint(_TRY_LATER)
         return target
 
-    async def recheck(self, authorization: str | None) -> Standing:
+    async def recheck(self, authorization: str | None) -> DiscoveryStatus:
         headers = [("authorization", authorization)] if authorization else []
         try:
             async with asyncio.timeout(_ASK_SECS):
