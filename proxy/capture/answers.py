@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 import textwrap
+from codecs import BOM_UTF8
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
@@ -53,7 +54,7 @@ class Answer:
 
 
 def is_stream(body: bytes) -> bool:
-    return not body.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
+    return not body.removeprefix(BOM_UTF8).lstrip().startswith(b"{")
 
 
 def payloads(body: bytes) -> list[bytes]:

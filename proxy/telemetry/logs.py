@@ -25,9 +25,7 @@ from structlog.typing import EventDict
 from proxy.config import Config
 
 _MOST_WAITING_BYTES = 1 << 20
-
-# One class for all levels, so that the loggers which exist already follow a change of level.
-_Logger = type("Logger", (structlog.make_filtering_bound_logger(logging.NOTSET),), {})
+_LEVELS = {name.lower(): level for name, level in logging.getLevelNamesMapping().items()}
 
 
 class LogOutput:
@@ -101,30 +99,38 @@ class LogOutput:
         self._dropped = 0
 
 
+class _LevelFilter:
+    """A processor. structlog's own filter is fixed when a logger is made, so a reload could not change it."""
+
+    lowest = logging.NOTSET
+
+    def __call__(self, _logger: object, level: str, fields: EventDict) -> EventDict:
+        if _LEVELS[level] < self.lowest:
+            raise structlog.DropEvent
+        return fields
+
+
 OUTPUT = LogOutput()
+_FILTER = _LevelFilter()
 
 
-def set_level(config: Config) -> int:
-    level = logging.getLevelNamesMapping()[config.log_level.upper()]
-    _Logger.__bases__ = (structlog.make_filtering_bound_logger(level),)
-    logging.getLogger().setLevel(max(level, logging.WARNING))
-    return level
+def set_level(config: Config) -> None:
+    _FILTER.lowest = _LEVELS[config.log_level]
+    # Libraries quote requests below the warning level.
+    logging.getLogger().setLevel(max(_FILTER.lowest, logging.WARNING))
 
 
 def configure(config: Config) -> None:
     as_json = config.log_format == "json" or (config.log_format == "auto" and not sys.stderr.isatty())
-    level = set_level(config)
+    set_level(config)
     OUTPUT.open()
     structlog.configure(
-        processors=[_json_line if as_json else _ConsoleLine(takes_colour(sys.stderr))],
-        wrapper_class=_Logger,
+        processors=[_FILTER, _json_line if as_json else _ConsoleLine(takes_colour(sys.stderr))],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.NOTSET),
         logger_factory=lambda *_: OUTPUT,
         cache_logger_on_first_use=True,
     )
-    # Libraries quote requests below the warning level.
-    logging.basicConfig(
-        handlers=[_Bridge(structlog.get_logger())], level=max(level, logging.WARNING), force=True
-    )
+    logging.basicConfig(handlers=[_Bridge(structlog.get_logger())], force=True)
     logging.captureWarnings(True)
 
 

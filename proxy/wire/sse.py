@@ -1,14 +1,14 @@
 """Server-sent events as bytes. Nothing is decoded, so U+2028 and cut characters cannot split an event."""
 
 import re
+from codecs import BOM_UTF8
 
 DONE = b"data: [DONE]\n\n"
 KEEP_ALIVE = b": keep-alive\n\n"
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
-_DATA_LINE = re.compile(rb"(\A\xef\xbb\xbf|[\r\n])data:")
+_DATA_LINE = re.compile(rb"(\A%b|[\r\n])data:" % BOM_UTF8)
 _CR, _LF = b"\r\n"  # `in` finds a number faster than a string
-_BOM = b"\xef\xbb\xbf"
 
 
 class Splitter:
@@ -43,7 +43,9 @@ def payload(event: bytes) -> bytes | None:
     """The event's data; None for a comment."""
     if event[:6] == b"data: " and _LF not in (data := event[6:-2]) and event[-2:] == b"\n\n":
         return data.strip()
-    lines = [line[5:].strip() for line in event.removeprefix(_BOM).splitlines() if line.startswith(b"data:")]
+    lines = [
+        line[5:].strip() for line in event.removeprefix(BOM_UTF8).splitlines() if line.startswith(b"data:")
+    ]
     return b"\n".join(lines) if lines else None
 
 

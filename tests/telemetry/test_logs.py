@@ -28,7 +28,7 @@ FAILURE = """
 def run(code, stderr=subprocess.PIPE, **settings):
     prelude = f"""
     import asyncio, logging, sys
-    from proxy import logs
+    from proxy.telemetry import logs
     from proxy.config import Config
     logs.configure(Config(upstream="", **{settings!r}))
     import structlog
@@ -43,6 +43,23 @@ def run(code, stderr=subprocess.PIPE, **settings):
 
 def records(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def test_a_logger_in_use_follows_a_change_of_level():
+    code = """
+    for level in ("info", "debug", "error"):
+        logs.set_level(Config(upstream="", log_level=level))
+        log.debug(level); log.info(level); log.error(level)
+    """
+    shown = [f"{line['level']} at {line['event']}" for line in records(run(code))]
+    assert shown == [
+        "info at info",
+        "error at info",
+        "debug at debug",
+        "info at debug",
+        "error at debug",
+        "error at error",
+    ]
 
 
 def test_json_off_a_terminal():
