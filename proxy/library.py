@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -14,14 +14,15 @@ from proxy.catalog.profile_file import read_profile
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.events import CallArgs, CallStart, Event, Finish, Reasoning, Text
-from proxy.fixers.chain import FIXER_NAMES, build_chain
+from proxy.fixers.chain import build_chain
 from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.rewrites import prepare_chat
 from proxy.wire.errors import ApiError
-from proxy.wire.operator_input import SettingsError, one_of
+from proxy.wire.operator_input import SettingsError, chosen
 
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "abort")
+_DEFAULT_OPTIONS = Options()
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class Repairer:
         request: Mapping[str, Any] | None = None,
         options: Options | None = None,
     ) -> None:
-        options = _checked(options or Options())
+        if not isinstance(options, Options | None):
+            raise TypeError(f"options must be an Options, not {type(options).__name__}")
+        options = options or _DEFAULT_OPTIONS
         turn = _read_turn(_family(profile), tools, request or {}, options)
         self._repairs: Counter[tuple[str, str]] = Counter()
         self._chain = build_chain(turn, options, self._repairs)
@@ -77,7 +80,7 @@ class Repairer:
         """What was held, then one Finish. The reason is the engine's, or None if its stream broke."""
         self._require_unfinished()
         if finish_reason is not None:
-            finish_reason = _chosen("finish_reason", finish_reason, _FINISH_REASONS)
+            finish_reason = chosen("finish_reason", finish_reason, _FINISH_REASONS)
         self._finished = True
         return self._chain.feed([Finish(finish_reason)])
 
@@ -119,7 +122,7 @@ def _family(profile: str | PathLike[str] | Family) -> Family:
     if isinstance(profile, Family):
         return profile
     if isinstance(profile, str) and not profile.lower().endswith(".toml"):
-        return FAMILIES[_chosen("profile", profile, FAMILIES)]
+        return FAMILIES[chosen("profile", profile, FAMILIES)]
     if not isinstance(profile, str | PathLike):
         raise TypeError(f"profile must be a name or a path, not {type(profile).__name__}")
     try:
@@ -143,15 +146,3 @@ def _read_turn(
     except ApiError as error:
         raise ValueError(error.message) from None
     return replace(turn, stops=None)  # whatever wrote the text has applied them
-
-
-def _checked(options: Options) -> Options:
-    names = tuple(_chosen("disable_fixer", name, FIXER_NAMES) for name in options.disable_fixer)
-    return replace(options, disable_fixer=names) if names else options
-
-
-def _chosen(argument: str, word: str, choices: Iterable[str]) -> str:
-    try:
-        return one_of(str(word), choices)
-    except ValueError as error:
-        raise ValueError(f"{argument}: {error}") from None

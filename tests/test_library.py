@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import json
 import re
 import subprocess
@@ -8,7 +9,10 @@ from pathlib import Path
 import pytest
 
 from proxy import Options, Repairer, repair
+from proxy.config import Config
 from proxy.events import CallArgs
+from proxy.request.options import REWRITE_NAMES
+from proxy.rewrites import order
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}]
@@ -56,12 +60,52 @@ def test_a_profile_file_options_and_a_cut_reply(tmp_path):
         ({"tools": [object()]}, "plain JSON"),
         ({"text": b"a"}, "not bytes"),
         ({"finish_reason": "lenght"}, "did you mean length"),
-        ({"options": Options(disable_fixer=("leak",))}, "did you mean leaks"),
+        ({"options": {"unknown_tools": "drop"}}, "must be an Options, not dict"),
     ],
 )
 def test_bad_input(given, message):
     with pytest.raises((ValueError, TypeError), match=message):
         repair(**{"text": "a", "profile": "qwen3", **given})
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error", "message"),
+    [
+        ("unknown_tools", "dorp", ValueError, "did you mean drop"),
+        ("guided_calls", False, TypeError, "not bool"),
+        ("disable_fixer", ("leak",), ValueError, "did you mean leaks"),
+        ("disable_fixer", "leaks", TypeError, "tuple of names, not str"),
+        ("disable_rewrite", ["thinkng"], ValueError, "did you mean thinking"),
+        ("recover", ("loops",), ValueError, "did you mean loop"),
+        ("recover", (None,), TypeError, "not NoneType"),
+        ("enable_message_hash", "false", TypeError, "not str"),
+        ("worker_id", -1, ValueError, "at least 0"),
+        ("worker_id", 2**64, ValueError, "at most"),
+        ("max_held_chars", 0, ValueError, "at least 1"),
+        ("max_held_chars", True, TypeError, "not bool"),
+        ("max_event_bytes", -5, ValueError, "at least 1"),
+    ],
+)
+def test_a_bad_option_is_refused_by_name(name, value, error, message):
+    with pytest.raises(error, match=f"^{name}: .*{message}"):
+        Options(**{name: value})
+    with pytest.raises(error, match=f"^{name}: .*{message}"):
+        Config(upstream="http://engine", **{name: value})
+
+
+@pytest.mark.parametrize("name", [field.name for field in dataclasses.fields(Options)])
+def test_every_option_is_checked(name):
+    with pytest.raises(TypeError, match=f"^{name}: "):
+        Options(**{name: object()})
+
+
+def test_options_take_the_spellings_that_flags_take():
+    options = Options(disable_fixer=["JSON-answer", "json_answer"], unknown_tools="Drop")
+    assert (options.disable_fixer, options.unknown_tools) == (("json_answer",), "drop")
+
+
+def test_options_know_every_rewrite():
+    assert tuple(order.CHAT) == REWRITE_NAMES
 
 
 def test_feeding_after_the_end():

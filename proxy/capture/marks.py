@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple
 from proxy.capture.answers import Answer
 from proxy.capture.delivery import UNEXPLAINED
 from proxy.capture.replay import Outcome, Rerun
-from proxy.fixers.chain import FIXER_NAMES
 from proxy.formats.json_scanner import type_of
+from proxy.request.options import FIXER_NAMES
 
 _SHORT = 300
 _ANCHOR = 12

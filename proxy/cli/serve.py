@@ -10,7 +10,7 @@ from pathlib import Path
 from proxy.catalog.model_files import read_model_files
 from proxy.cli.arguments import add_flags, read_flags
 from proxy.config import Config
-from proxy.config.sources import FILE_VARIABLE, with_known_names
+from proxy.config.sources import FILE_VARIABLE, with_known_profile
 from proxy.wire.operator_input import SettingsError
 
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     def read() -> Config:
-        return with_known_names(read_flags(arguments, Config))
+        return with_known_profile(read_flags(arguments, Config))
 
     config = read()
     settings_file = arguments.config or os.environ.get(FILE_VARIABLE)

@@ -1,11 +1,15 @@
 """Every setting, declared once. Flags, environment variables, the TOML file and the docs derive from it."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from proxy.config.schema import About, engine_url, host_and_port, route_path, settings_of, split_address
 from proxy.request.options import (
+    FIXER_NAMES,
+    HIGHEST_WORKER_ID,
+    REWRITE_NAMES,
     Fault,
     GuidedCalls,
     HarmonyPreamble,
@@ -15,6 +19,7 @@ from proxy.request.options import (
     ReasoningField,
     UnknownTools,
 )
+from proxy.wire.operator_input import one_of
 
 _SERVING = "Serving"
 _MODEL = "Engine and model"
@@ -69,7 +74,7 @@ class Config(Options):
     ] = ()
     worker_id: Annotated[
         int | None,
-        About(_SERVING, "The number that nvext's worker_id reports.", at_least=0, at_most=2**64 - 1),
+        About(_SERVING, "The number that nvext's worker_id reports.", at_least=0, at_most=HIGHEST_WORKER_ID),
     ] = None
 
     engine: Annotated[
@@ -100,10 +105,22 @@ class Config(Options):
     ] = None
 
     disable_fixer: Annotated[
-        tuple[str, ...], About(_REPAIRS, "A reply fixer to switch off.", placeholder="NAME")
+        tuple[str, ...],
+        About(
+            _REPAIRS,
+            "A reply fixer to switch off.",
+            placeholder="NAME",
+            check=partial(one_of, choices=FIXER_NAMES),
+        ),
     ] = ()
     disable_rewrite: Annotated[
-        tuple[str, ...], About(_REPAIRS, "A request rewrite to switch off.", placeholder="NAME")
+        tuple[str, ...],
+        About(
+            _REPAIRS,
+            "A request rewrite to switch off.",
+            placeholder="NAME",
+            check=partial(one_of, choices=REWRITE_NAMES),
+        ),
     ] = ()
     reasoning_field: Annotated[
         ReasoningField,

@@ -1,4 +1,4 @@
-"""Checks for settings that hold an address. Each returns the one spelling that the rest of the code sees."""
+"""What a setting is, and how its text becomes a checked value in the one spelling that the code sees."""
 
 import dataclasses
 import math

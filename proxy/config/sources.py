@@ -1,7 +1,4 @@
-"""Where settings come from: flags, then the environment, then the file. Names are checked on the way.
-
-The environment is not read: in a pod it describes the running sidecar, with its ports and capture file.
-"""
+"""Where settings come from: flags, then the environment, then the file. Names are checked on the way."""
 
 import argparse
 import re
@@ -13,8 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from proxy.catalog.profiles import load_profiles
 from proxy.config import Config
 from proxy.config.schema import ENV_PREFIX, Setting, settings_of
-from proxy.fixers.chain import FIXER_NAMES
-from proxy.rewrites import REWRITE_NAMES
+from proxy.request.options import FIXER_NAMES, REWRITE_NAMES
 from proxy.wire.operator_input import SettingsError, hint, nearest, one_of, read_toml
 
 FILE_VARIABLE = ENV_PREFIX + "CONFIG"
@@ -125,23 +121,18 @@ def known_names(profile_files: tuple[Path, ...] = ()) -> dict[str, tuple[str, ..
     """The choices of each setting whose choices live in a catalogue."""
     return {
         "profile": ("auto", *load_profiles(profile_files).families),
-        "disable_fixer": tuple(FIXER_NAMES),
-        "disable_rewrite": tuple(REWRITE_NAMES),
+        "disable_fixer": FIXER_NAMES,
+        "disable_rewrite": REWRITE_NAMES,
     }
 
 
-def with_known_names(config: Config) -> Config:
-    """The config with each name as its catalogue spells it. Raises SettingsError."""
-    spelled: dict[str, Any] = {}
-    for name, choices in known_names(config.profile_file).items():
-        setting, value = settings_of(Config)[name], getattr(config, name)
-        try:
-            spelled[name] = (
-                tuple(one_of(item, choices) for item in value) if setting.is_list else one_of(value, choices)
-            )
-        except ValueError as error:
-            raise SettingsError(f"{setting.key}: {error}") from None
-    return replace(config, **spelled)
+def with_known_profile(config: Config) -> Config:
+    """The config with its profile as the catalogue spells it, which needs its files. Raises SettingsError."""
+    choices = known_names(config.profile_file)["profile"]
+    try:
+        return replace(config, profile=one_of(config.profile, choices))
+    except ValueError as error:
+        raise SettingsError(f"profile: {error}") from None
 
 
 def add_settings(parser: argparse.ArgumentParser, title: str, names: Iterable[str]) -> None:
@@ -152,9 +143,12 @@ def add_settings(parser: argparse.ArgumentParser, title: str, names: Iterable[st
 
 
 def given_settings(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
-    """The checked value of each flag that was given. Raises SettingsError."""
+    """The checked value of each flag that was given. Raises SettingsError.
+
+    The environment is not read: in a pod it describes the running sidecar, with its ports and capture file.
+    """
     texts = {name: given for name in names if (given := getattr(arguments, name))}
-    config = with_known_names(load(Config, {"upstream": ["http://offline"], **texts}, {}))
+    config = with_known_profile(load(Config, {"upstream": ["http://offline"], **texts}, {}))
     return {name: getattr(config, name) for name in texts}
 
 

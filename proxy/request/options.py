@@ -1,7 +1,11 @@
 """The settings that the core reads. The server's Config extends them, and gives each its flag and help."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+from proxy.request.repairs import ANY_FIXER, KINDS, NO_SWITCH
+from proxy.wire.operator_input import chosen
 
 Fault = Literal["invalid_call", "empty_turn", "loop"]
 GuidedCalls = Literal["strict", "always", "off"]
@@ -11,10 +15,68 @@ MessagesReasoning = Literal["asked", "always"]
 ReasoningField = Literal["reasoning_content", "reasoning", "both"]
 UnknownTools = Literal["auto", "keep", "drop"]
 
+FIXER_NAMES: tuple[str, ...] = tuple(name for name in KINDS if name not in (ANY_FIXER, NO_SWITCH))
+# In the order of the table in rewrites/order.py, which this layer may not import.
+REWRITE_NAMES: tuple[str, ...] = (
+    "tool_forms",
+    "media",
+    "empty_tools",
+    "tool_descriptions",
+    "empty_calls",
+    "empty_reply",
+    "result_ids",
+    "call_ids",
+    "tool_names",
+    "call_arguments",
+    "null_content",
+    "preambles",
+    "image_urls",
+    "text_parts",
+    "system_messages",
+    "late_system",
+    "split_results",
+    "past_calls",
+    "lone_results",
+    "user_after_result",
+    "first_user",
+    "repeated_roles",
+    "thinking",
+    "answer_schema",
+    "eos_ids",
+    "request_id",
+    "history_reasoning",
+    "prefill",
+    "thinking_budget",
+    "template_kwargs",
+    "reasoning_effort",
+    "include_reasoning",
+    "special_tokens",
+    "regex",
+    "constraints",
+    "null_required",
+    "tool_choice",
+    "guided_calls",
+    "stop_strings",
+    "nvext_fields",
+    "strict_fields",
+    "refused_fields",
+)
+HIGHEST_WORKER_ID = 2**64 - 1
+
+_ONE_OF = {
+    "reasoning_field": get_args(ReasoningField),
+    "unknown_tools": get_args(UnknownTools),
+    "harmony_preamble": get_args(HarmonyPreamble),
+    "guided_calls": get_args(GuidedCalls),
+    "hosted_tools": get_args(HostedTools),
+    "messages_reasoning": get_args(MessagesReasoning),
+}
+_ANY_OF = {"disable_fixer": FIXER_NAMES, "disable_rewrite": REWRITE_NAMES, "recover": get_args(Fault)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each has the meaning of the setting with its name."""
+    """Each has the meaning of the setting with its name. A bad value raises ValueError or TypeError."""
 
     disable_fixer: tuple[str, ...] = ()
     disable_rewrite: tuple[str, ...] = ()
@@ -29,3 +91,33 @@ class Options:
     worker_id: int | None = None
     max_event_bytes: int = 64 << 20
     max_held_chars: int = 4_000_000
+
+    def __post_init__(self) -> None:
+        # Case and dashes do not count in a word, so each is stored as the code spells it.
+        for name, choices in _ONE_OF.items():
+            object.__setattr__(self, name, chosen(name, getattr(self, name), choices))
+        for name, choices in _ANY_OF.items():
+            object.__setattr__(self, name, _all_chosen(name, getattr(self, name), choices))
+        if not isinstance(self.enable_message_hash, bool):
+            raise TypeError(
+                f"enable_message_hash: must be a bool, not {type(self.enable_message_hash).__name__}"
+            )
+        if self.worker_id is not None:
+            _check_number("worker_id", self.worker_id, at_least=0, at_most=HIGHEST_WORKER_ID)
+        _check_number("max_event_bytes", self.max_event_bytes, at_least=1)
+        _check_number("max_held_chars", self.max_held_chars, at_least=1)
+
+
+def _all_chosen(name: str, words: object, choices: Sequence[str]) -> tuple[str, ...]:
+    if not isinstance(words, tuple | list | set | frozenset):
+        raise TypeError(f"{name}: must be a tuple of names, not {type(words).__name__}")
+    return tuple(dict.fromkeys(chosen(name, word, choices) for word in words))
+
+
+def _check_number(name: str, number: object, at_least: int, at_most: int | None = None) -> None:
+    if not isinstance(number, int) or isinstance(number, bool):
+        raise TypeError(f"{name}: must be an int, not {type(number).__name__}")
+    if number < at_least:
+        raise ValueError(f"{name}: must be at least {at_least}, not {number}")
+    if at_most is not None and number > at_most:
+        raise ValueError(f"{name}: must be at most {at_most}, not {number}")

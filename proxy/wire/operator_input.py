@@ -3,7 +3,7 @@
 import difflib
 import json
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,16 @@ def one_of(word: str, choices: Iterable[str]) -> str:
     match = nearest(word, choices)
     guess = f"; did you mean {match}?" if match else "."
     raise ValueError(f"{word!r} is not a choice{guess} Choose from {', '.join(choices)}")
+
+
+def chosen(argument: str, word: object, choices: Collection[str]) -> str:
+    """`one_of` for a Python argument, which its ValueError or TypeError names."""
+    if not isinstance(word, str):
+        raise TypeError(f"{argument}: must be a str, not {type(word).__name__}")
+    try:
+        return word if word in choices else one_of(word, choices)
+    except ValueError as error:
+        raise ValueError(f"{argument}: {error}") from None
 
 
 def _letters(word: str) -> str:

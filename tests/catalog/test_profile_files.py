@@ -12,7 +12,7 @@ from proxy.catalog.profile_file import FRAMINGS, SHAPES
 from proxy.catalog.profiles import BUILT_IN, FAMILIES, load_profiles
 from proxy.cli import main
 from proxy.config import Config
-from proxy.config.sources import with_known_names
+from proxy.config.sources import with_known_profile
 from proxy.wire.operator_input import SettingsError
 from tests.engines.test_discovery import serving
 from tests.formats.expecting import check
@@ -112,12 +112,12 @@ def test_a_file_may_extend_an_earlier_one(files):
 def test_an_error_names_the_line_or_the_key(files, text, message):
     paths = files(text)
     with pytest.raises(SettingsError, match=f"{re.escape(str(paths[0]))}.*{re.escape(message)}"):
-        with_known_names(Config(upstream="", profile_file=paths))
+        with_known_profile(Config(upstream="", profile_file=paths))
 
 
 async def test_a_declared_family_is_detected_or_chosen(files):
     paths = files(ACME, MINI)
-    assert with_known_names(Config(upstream="", profile="ACME", profile_file=paths)).profile == "acme"
+    assert with_known_profile(Config(upstream="", profile="ACME", profile_file=paths)).profile == "acme"
     for model, profile, found, warns in [
         ("org/Acme_7B-qwen3", "auto", "acme", False),
         ("acme-mini-fp8", "auto", "acme-mini", False),

@@ -9,7 +9,7 @@ from proxy import __version__
 from proxy.cli import main
 from proxy.config import Config
 from proxy.config.schema import settings_of
-from proxy.config.sources import known_names, with_known_names
+from proxy.config.sources import known_names, with_known_profile
 from tests.command import TOKENMEND, serving, status_of
 
 
@@ -62,7 +62,7 @@ def test_an_unknown_command(capsys):
 
 
 def test_names_take_their_catalogues_spelling():
-    assert with_known_names(Config(upstream="", profile="Kimi-K2.5")).profile == "kimi-k2.5"
+    assert with_known_profile(Config(upstream="", profile="Kimi-K2.5")).profile == "kimi-k2.5"
 
 
 def test_a_busy_port(dead_engine):

@@ -13,7 +13,7 @@ import trustme
 
 from proxy.catalog.profiles import load_profiles
 from proxy.config import Config
-from proxy.config.sources import load, with_known_names
+from proxy.config.sources import load, with_known_profile
 from proxy.server.reloading import Reloader
 from proxy.telemetry.metrics.board import Board
 from tests import command
@@ -33,7 +33,7 @@ def reloader(tmp_path, logs):
     file.write_text('profile-file = "acme.toml"\nprofile = "acme"\n')
 
     def read():
-        return with_known_names(load(Config, {"upstream": ["http://engine"]}, {}, str(file)))
+        return with_known_profile(load(Config, {"upstream": ["http://engine"]}, {}, str(file)))
 
     def poll():
         for _ in range(2):

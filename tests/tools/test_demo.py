@@ -9,7 +9,7 @@ import pytest
 
 from proxy.capture.answers import Answer, AnsweredCall
 from proxy.cli.demo import CONFIG
-from proxy.fixers.chain import FIXER_NAMES
+from proxy.request.options import FIXER_NAMES
 from proxy.tools.demo import play
 
 

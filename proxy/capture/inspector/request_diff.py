@@ -14,9 +14,8 @@ from proxy.capture.answers import json_object
 from proxy.capture.entries import bytes_of
 from proxy.capture.marks import match
 from proxy.capture.replay import Rerun
-from proxy.request.options import Fault
+from proxy.request.options import REWRITE_NAMES, Fault
 from proxy.request.record import FIRST_ATTEMPT
-from proxy.rewrites import REWRITE_NAMES
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
