@@ -68,9 +68,7 @@ format: $(TOOLS) ## Format the code
 	$(BIN)/ruff format .
 
 docs: $(TOOLS) ## Write the docs' and the charts' generated parts from the code (helm)
-	$(BIN)/python -m proxy.config.manual docs/settings.md
-	$(BIN)/python -m proxy.fixers.manual docs/fixers.md
-	$(BIN)/python -m proxy.catalog.manual docs/models.md
+	$(BIN)/python -m docs.generate
 	$(BIN)/python -m deploy.generate
 
 # Its data and its checker need none of its dependencies, which are every vendor's SDK.

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from docs import generate
 from proxy.cli.arguments import Parser
 
 ROOT = Path(__file__).parents[1]
@@ -46,6 +47,11 @@ def test_links_and_anchors_resolve(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize("name", generate.PAGES)
+def test_generated_parts_are_current(name):
+    assert (ROOT / "docs" / name).read_text(encoding="utf-8") == generate.PAGES[name](), "run `make docs`"
 
 
 def test_the_readme_lists_every_page():

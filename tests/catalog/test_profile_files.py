@@ -7,7 +7,6 @@ import pytest
 
 from proxy.catalog.detection import Signs
 from proxy.catalog.family import Family
-from proxy.catalog.manual import with_table
 from proxy.catalog.profile_file import FRAMINGS, SHAPES
 from proxy.catalog.profiles import BUILT_IN, FAMILIES, load_profiles
 from proxy.cli import main
@@ -45,7 +44,6 @@ def test_the_manual_has_every_profile_and_key():
     kinds = [Family, Signs, *SHAPES.values(), FRAMINGS["messages"]]
     keys = {field.name.replace("_", "-") for kind in kinds for field in fields(kind)}
     assert [name for name in [*SHAPES, *FRAMINGS, *keys] if f"`{name}`" not in MANUAL] == []
-    assert with_table(MODELS) == MODELS, "run `make docs`"
 
 
 def test_the_manual_and_the_command_agree_on_reasoning(capsys):

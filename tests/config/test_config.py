@@ -5,8 +5,9 @@ from typing import Annotated
 
 import pytest
 
+from docs.generate import settings_page
 from proxy.cli.arguments import Parser, add_flags, read_flags
-from proxy.config import Config, manual
+from proxy.config import Config
 from proxy.config.schema import About, settings_of
 from proxy.wire.operator_input import SettingsError
 
@@ -219,11 +220,6 @@ def test_errors_quote_no_secret(read, argument):
     assert "s3cret" not in str(caught.value)
 
 
-def test_the_manual_is_current():
-    page = Path(__file__).parents[2] / "docs" / "settings.md"
-    assert page.read_text(encoding="utf-8") == manual.render(), "run `make docs`"
-
-
 def test_the_manuals_example_loads(read):
-    example = re.search(r"```toml\n(.*?)```", manual.render(), re.DOTALL)[1]
+    example = re.search(r"```toml\n(.*?)```", settings_page(), re.DOTALL)[1]
     assert read(file=example, upstream=None).forward_route == ("/flush_cache",)

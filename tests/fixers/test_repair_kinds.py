@@ -5,7 +5,6 @@ import pytest
 from proxy.catalog.profiles import GENERIC
 from proxy.events import CallFragment, Finish, Lane, Text
 from proxy.fixers.fixer import Fixer
-from proxy.fixers.manual import with_table
 from proxy.fixers.order import FIXER_NAMES, table
 from proxy.request.repairs import KINDS, meaning
 from proxy.request.turn import Turn
@@ -76,8 +75,3 @@ def test_every_row_has_a_switch_that_the_flag_takes():
 
 def test_a_fixer_has_no_lane_unless_it_says_so():
     assert Fixer(None).lane(Lane(Text)) is None
-
-
-def test_the_docs_table_is_current():
-    page = (ROOT / "docs/fixers.md").read_text(encoding="utf-8")
-    assert page == with_table(page), "run make docs"
