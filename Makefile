@@ -6,11 +6,11 @@ TOOLS := .venv/.tools-installed
 BFCL := build/eval/bfcl
 WITH_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 
-.PHONY: help install demo run test test-engines test-clients test-deploy test-router soak bench eval
+.PHONY: help install demo run test test-downloads test-engines test-clients test-deploy test-router soak bench eval
 .PHONY: protos lock lint format docs
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(TOOLS) ## Make .venv, with tokenmend and the development tools
 
@@ -20,8 +20,11 @@ demo: $(RUNTIME) ## Show broken replies beside repaired ones
 run: $(RUNTIME) ## Serve: make run UPSTREAM=http://127.0.0.1:30000 [ARGS='--profile kimi-k2.5']
 	@exec $(BIN)/tokenmend serve $(if $(UPSTREAM),--upstream '$(UPSTREAM)') $(ARGS)
 
-test: $(TOOLS) ## Run the tests [ARGS='-k kimi']
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+test: $(TOOLS) ## Run the tests that need no network [ARGS='-k kimi']
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m 'not downloads' $(ARGS)
+
+test-downloads: $(TOOLS) ## Run the tests that download real vocabularies and an older xgrammar
+	$(BIN)/pytest -q -m downloads tests/prompts tests/guidance $(ARGS)
 
 test-engines: $(TOOLS) ## Test against real SGLang on the CPU, over HTTP and gRPC (Linux, root, 12 GB)
 	$(WITH_VENV) tests/real_engines/run.sh $(ARGS)

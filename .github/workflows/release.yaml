@@ -24,7 +24,7 @@ jobs:
             grep -Fx "appVersion: $version" "$chart/Chart.yaml"
           done
       # The browser test needs a network namespace.
-      - run: sudo make lint test PYTHON="$(command -v python)"
+      - run: sudo make lint test test-downloads PYTHON="$(command -v python)"
       - run: pipx run build
       - uses: actions/upload-artifact@v4
         with:

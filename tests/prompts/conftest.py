@@ -20,6 +20,11 @@ CHATML = """\
 {% endif %}"""
 
 
+def pytest_itemcollected(item):
+    if {"chatml_folder", "o200k"} & set(item.fixturenames):
+        item.add_marker("downloads")
+
+
 @pytest.fixture(scope="session")
 def chatml_folder(tmp_path_factory):
     """GPT-2's vocabulary, with what a chat model adds: turn markers, a template and a rule for digits."""
