@@ -1,6 +1,6 @@
 """Learning in a short-lived process, since a template is a stranger's program.
 
-The two sides exchange lines of JSON. The child may ask for renderings, and ends with its findings or a refusal.
+The two sides exchange lines of JSON. The child may ask for renderings, and ends with findings or a refusal.
 """
 
 import json

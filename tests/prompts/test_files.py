@@ -90,7 +90,7 @@ def test_a_checkpoints_python_is_not_run_and_unused_libraries_are_not_imported(t
     script = f"""
 import sys, pathlib
 from proxy.config import Config
-from proxy.catalog.families import FAMILIES
+from proxy.catalog.profiles import FAMILIES
 from proxy.prompts.loading import load_prompter
 load_prompter(pathlib.Path({str(tmp_path)!r}), FAMILIES["kimi-k2.5"], Config(upstream="grpc://127.0.0.1:1"))
 print(*sys.modules)"""

@@ -129,7 +129,7 @@ def test_a_closed_pipe_does_not_raise():
 
 def test_a_reader_that_stalls_costs_lines_and_no_time():
     code = """
-    from proxy.telemetry.log_output import OUTPUT
+    from proxy.telemetry.logs import OUTPUT
     for _ in range(300):
         log.info("line", text="x" * 10_000)
     assert 150 < OUTPUT.catch_up() < 200
