@@ -6,22 +6,25 @@ beside it, and a required key without a schema can never be written. What cannot
 
 import math
 import re
+import threading
 import time
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import orjson
+from cachetools import cached
 
-from proxy.schemas.cache import SizedCache
+from proxy.schemas.cache import by_memory, source_key
 from proxy.schemas.keywords import (
     BY_TYPE,
     NOT_ENFORCED,
+    UnusableSchema,
     are_distinct,
     assertions,
     common_types,
     types,
 )
-from proxy.schemas.survey import MOST_BYTES, UnusableSchema, resolve, survey
+from proxy.schemas.survey import MOST_BYTES, resolve, survey
 from proxy.schemas.types import type_of
 from proxy.wire import jsonio, large_json
 from proxy.wire.jsonio import JsonObject
@@ -87,24 +90,20 @@ class Fitted(NamedTuple):
     complete: bool  # whatever it allows, the caller's schema allows too
 
 
-_CACHE: SizedCache[Fitted | None] = SizedCache(64 << 20)
-
-
 def fit(schema: JsonObject) -> Fitted | None:
     """None if no grammar can be made of it. Raises OutOfTimeError if the caller has set a deadline."""
     try:
         source = orjson.dumps(schema)
     except TypeError:
         return None
-    if len(source) > MOST_BYTES:
-        return None
-    try:
-        return _CACHE[source]
-    except KeyError:
-        fitted = _fit(source)
+    return _fit_and_measure(source)[0] if len(source) <= MOST_BYTES else None
+
+
+@cached(by_memory(64 << 20), key=source_key, lock=threading.Lock())
+def _fit_and_measure(source: bytes) -> tuple[Fitted | None, int]:
+    fitted = _fit(source)
     size = large_json.measure(jsonio.dumps(fitted and fitted.schema))
-    _CACHE.put(source, fitted, size.text_bytes + size.value_bytes)
-    return fitted
+    return fitted, len(source) + size.text_bytes + size.value_bytes
 
 
 def _fit(source: bytes) -> Fitted | None:

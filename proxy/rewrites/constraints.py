@@ -1,21 +1,26 @@
 """The caller's constraint on the answer, in any engine's spelling, and its way to the engine's field."""
 
 import re
+from functools import reduce
+from operator import getitem
 from typing import Any, Literal, NamedTuple
 
 from proxy.guidance.fitting import ANY_OBJECT
 from proxy.rewrites.draft import Draft
+from proxy.schemas.keywords import without_null_keywords
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import optional, put, remove
 from proxy.wire.jsonio import JsonObject
 
-Kind = Literal["json_schema", "json_object", "regex", "choice", "grammar", "structural_tag", "unknown"]
+ConstraintKind = Literal[
+    "json_schema", "json_object", "regex", "choice", "grammar", "structural_tag", "unknown"
+]
 AnswerForm = Literal["json", "regex", "grammar"]
 
 
 class Constraint(NamedTuple):
-    kind: Kind
+    kind: ConstraintKind
     source: Any  # the schema, pattern, choices, grammar or tag, as the caller wrote it
     param: str  # where the source stands in the request
 
@@ -28,7 +33,7 @@ class Constraint(NamedTuple):
 
 
 # Each type of `response_format`: its kind, and the keys that may hold its source.
-_FORMAT_TYPES: dict[str, tuple[Kind, tuple[str, ...]]] = {
+_FORMAT_TYPES: dict[str, tuple[ConstraintKind, tuple[str, ...]]] = {
     "json_object": ("json_object", ()),
     "json_schema": ("json_schema", ()),
     "json": ("json_schema", ("schema",)),
@@ -36,7 +41,7 @@ _FORMAT_TYPES: dict[str, tuple[Kind, tuple[str, ...]]] = {
     "ebnf": ("grammar", ("ebnf",)),
     "structural_tag": ("structural_tag", ()),
 }
-_STRUCTURED_OUTPUTS: dict[str, Kind] = {
+_STRUCTURED_OUTPUTS: dict[str, ConstraintKind] = {
     "json": "json_schema",
     "json_object": "json_object",
     "grammar": "grammar",
@@ -44,7 +49,7 @@ _STRUCTURED_OUTPUTS: dict[str, Kind] = {
     "structural_tag": "structural_tag",
     "regex": "regex",
 }
-_TOP_LEVEL: dict[str, Kind] = {
+_TOP_LEVEL: dict[str, ConstraintKind] = {
     "regex": "regex",
     "guided_regex": "regex",
     "ebnf": "grammar",
@@ -54,6 +59,15 @@ _TOP_LEVEL: dict[str, Kind] = {
     "guided_json": "json_schema",
     "guided_choice": "choice",
     "structural_tag": "structural_tag",
+}
+_ANSWERS: dict[ConstraintKind, AnswerForm | None] = {
+    "json_schema": "json",
+    "json_object": "json",
+    "regex": "regex",
+    "choice": "regex",
+    "grammar": "grammar",
+    "structural_tag": "grammar",
+    "unknown": "grammar",
 }
 FIELDS = frozenset({"response_format", "structured_outputs", *_TOP_LEVEL})
 
@@ -96,7 +110,7 @@ def _in_response_format(fields: JsonObject) -> Constraint | None:
     return Constraint(kind, fields.get(key), f"response_format.{key}")
 
 
-def _in_fields(fields: JsonObject, kinds: dict[str, Kind], parent: str) -> Constraint | None:
+def _in_fields(fields: JsonObject, kinds: dict[str, ConstraintKind], parent: str) -> Constraint | None:
     for key, kind in kinds.items():
         source = fields.get(key)
         if source is not None and source is not False and source != "":
@@ -106,17 +120,6 @@ def _in_fields(fields: JsonObject, kinds: dict[str, Kind], parent: str) -> Const
 
 def _are_choices(source: Any) -> bool:
     return type(source) is list and bool(source) and all(type(choice) is str for choice in source)
-
-
-_ANSWERS: dict[Kind, AnswerForm | None] = {
-    "json_schema": "json",
-    "json_object": "json",
-    "regex": "regex",
-    "choice": "regex",
-    "grammar": "grammar",
-    "structural_tag": "grammar",
-    "unknown": "grammar",
-}
 
 
 def read_constraint(body: JsonObject) -> tuple[AnswerForm | None, str | None]:
@@ -243,9 +246,20 @@ def _triggered_tags(legacy: JsonObject, param: str) -> JsonObject:
 
 
 def answer_schema(draft: Draft) -> bool:
-    """A turn that must be a call has no answer, so its schema goes."""
-    if draft.turn.constraint != "json" or not draft.turn.forces_call:
+    """A turn that must be a call has no answer, so its schema goes. Any other loses its null keywords."""
+    turn = draft.turn
+    if turn.constraint != "json":
         return False
-    remove_constraint(draft.body)
-    draft.turn.constraint = None
+    if turn.forces_call:
+        remove_constraint(draft.body)
+        turn.constraint = None
+        return True
+    # xgrammar refuses `required: null` and `properties: null`, whichever engine runs it.
+    cleaned = without_null_keywords(turn.answer_schema) if turn.answer_schema else None
+    if cleaned is None or (found := find_constraint(draft.body)) is None:
+        return False
+    *path, key = found.param.split(".")
+    holder = reduce(getitem, path, draft.body)
+    holder[key] = jsonio.dumps_text(cleaned) if type(found.source) is str else cleaned
+    turn.answer_schema = cleaned
     return True

@@ -2,21 +2,23 @@
 
 from typing import Any
 
+from proxy.catalog.dialects import GENERIC
 from proxy.request.turn import Turn
 from proxy.rewrites.draft import Draft
+from proxy.schemas.keywords import (
+    may_hold_null_keywords,
+    rebased,
+    remove_null_keywords,
+    without_null_keywords,
+)
 from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import assign, optional, remove, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
-_SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
-_LITERALS = frozenset({"const", "enum", "default", "examples"})
 _K3_NEEDS_PARSER = (
     "Without its tool parser, this engine can only tell Kimi K3 not to call tools."
     " Start vLLM with --enable-auto-tool-choice --tool-call-parser kimi_k3."
 )
-
-_SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
-_NAMED_SUBSCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 def read_tools(tools: list[Any], param: str) -> dict[str, JsonObject]:
@@ -114,7 +116,7 @@ def _forced_call_schema(turn: Turn) -> JsonObject:
         **({} if turn.parallel_calls else {"maxItems": 1}),
         "items": {"anyOf": [_call_schema(name, f"#/$defs/{home}") for name, home in homes.items()]},
         "$defs": {
-            home: {"type": "object"} | _rebase(turn.tools[name], f"#/$defs/{home}")
+            home: {"type": "object"} | rebased(turn.tools[name], f"#/$defs/{home}")
             for name, home in homes.items()
         },
     }
@@ -129,48 +131,26 @@ def _call_schema(name: str, parameters: str) -> JsonObject:
     }
 
 
-def _rebase(schema: Any, root: str) -> Any:
-    """A copy whose local references still hold once it has moved to `root`."""
-    if isinstance(schema, list):
-        return [_rebase(item, root) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    moved: JsonObject = {}
-    for key, value in schema.items():
-        if key == "$ref" and isinstance(value, str) and (value == "#" or value.startswith("#/")):
-            moved[key] = root + value[1:]
-        elif key in _SCHEMA_MAPS and isinstance(value, dict):
-            moved[key] = {name: _rebase(item, root) for name, item in value.items()}
-        elif key != "$id":  # it would change what "#" means
-            moved[key] = value if key in _LITERALS else _rebase(value, root)
-    return moved
-
-
 def null_required(draft: Draft) -> bool:
-    """To keep other requests cheap, it goes deeper only into a schema that has one at its top."""
-    if not (draft.target.dialect.checks_tool_schemas or "null-required" in draft.target.family.mishandles):
+    """A tool's schema with a null `required` or `properties` is replaced by a copy without them."""
+    target = draft.target
+    # An engine that is not recognised may be SGLang behind a router.
+    is_checked = target.dialect.checks_tool_schemas or target.dialect.name == GENERIC.name
+    if not (is_checked or "null-required" in target.family.mishandles):
         return False
-    return remove_null_required(
-        [
-            each
-            for each in draft.turn.tools.values()
-            if None in (each.get("required", 0), each.get("properties", 0))
-        ]
-    )
-
-
-def remove_null_required(schemas: list[Any]) -> bool:
-    """It empties the list, and says whether it changed a schema."""
-    changed = False
-    while schemas:
-        schema = schemas.pop()
-        if type(schema) is list:
-            schemas += schema
-        elif type(schema) is dict:
-            for key in ("required", "properties"):
-                if schema.get(key, 0) is None:
-                    del schema[key]
-                    changed = True
-            schemas += [schema[key] for key in _SUBSCHEMAS if key in schema]
-            schemas += [[*schema[key].values()] for key in _NAMED_SUBSCHEMAS if type(schema.get(key)) is dict]
+    lists = [draft.body.get("tools") or [], *(tools for _, tools in draft.history.declared_tools)]
+    functions = [function for tools in lists for tool in tools if (function := tool.get("function"))]
+    if not may_hold_null_keywords([function.get("parameters") for function in functions]):
+        return False
+    changed, schemas = False, dict(draft.turn.tools)
+    for function in functions:
+        schema = function.get("parameters")
+        if type(schema) is dict and (cleaned := without_null_keywords(schema)) is not None:
+            function["parameters"], changed = cleaned, True
+            if schemas.get(function["name"]) is schema:  # of two tools with one name, the last counts
+                schemas[function["name"]] = cleaned
+    draft.turn.tools = schemas
     return changed
+
+
+remove_null_required = remove_null_keywords

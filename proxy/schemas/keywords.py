@@ -1,29 +1,149 @@
-"""What JSON Schema's keywords say about a value's type."""
+"""JSON Schema's keywords, in one table: which hold schemas, which type each is about, what a grammar does."""
 
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, Literal, NamedTuple
 
-from proxy.schemas.survey import UnusableSchema
 from proxy.schemas.types import type_of
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-BY_TYPE = {
-    "object": ("properties", "required", "additionalProperties", "minProperties", "maxProperties"),
-    "array": ("items", "prefixItems", "minItems", "maxItems"),
-    "string": ("pattern", "format", "minLength", "maxLength"),
-    "number": _BOUNDS,
-    "integer": _BOUNDS,
-    "boolean": (),
-    "null": (),
+
+class UnusableSchema(Exception):
+    """It carries no message, since a message could quote the schema."""
+
+
+class Keyword(NamedTuple):
+    # "schemas" is one or a list, "map" holds them by name, and "data" is any JSON, which may look like one.
+    holds: Literal["schemas", "map", "data"] | None = None
+    # What its schemas describe: the value itself, its members and items, or nothing until a `$ref` says so.
+    applies_to: Literal["value", "parts"] | None = None
+    # A grammar follows it, or allows more than it does. With None, a grammar loses nothing by leaving it out.
+    grammar: Literal["follows", "loosens"] | None = None
+    about: tuple[str, ...] = ()  # the types that it limits, where a grammar follows it
+
+
+_OBJECT, _ARRAY, _STRING, _NUMBER = ("object",), ("array",), ("string",), ("number", "integer")
+
+KEYWORDS = {
+    "type": Keyword(grammar="follows"),
+    "$ref": Keyword(grammar="follows"),
+    "enum": Keyword("data", grammar="follows"),
+    "const": Keyword("data", grammar="follows"),
+    "default": Keyword("data"),
+    "examples": Keyword("data"),
+    "$defs": Keyword("map"),
+    "definitions": Keyword("map"),
+    "allOf": Keyword("schemas", "value", "follows"),
+    "anyOf": Keyword("schemas", "value", "follows"),
+    "oneOf": Keyword("schemas", "value", "follows"),
+    "not": Keyword("schemas", "value", "loosens"),
+    "if": Keyword("schemas", "value", "loosens"),
+    "then": Keyword("schemas", "value"),
+    "else": Keyword("schemas", "value"),
+    # Objects
+    "properties": Keyword("map", "parts", "follows", _OBJECT),
+    "required": Keyword(grammar="follows", about=_OBJECT),
+    "additionalProperties": Keyword("schemas", "parts", "follows", _OBJECT),
+    "minProperties": Keyword(grammar="follows", about=_OBJECT),
+    "maxProperties": Keyword(grammar="follows", about=_OBJECT),
+    "patternProperties": Keyword("map", "parts", "loosens"),
+    "propertyNames": Keyword("schemas", "parts", "loosens"),
+    "unevaluatedProperties": Keyword("schemas", "parts", "loosens"),
+    "dependencies": Keyword("map", "value", "loosens"),
+    "dependentSchemas": Keyword("map", "value", "loosens"),
+    "dependentRequired": Keyword(grammar="loosens"),
+    # Arrays
+    "items": Keyword("schemas", "parts", "follows", _ARRAY),
+    "prefixItems": Keyword("schemas", "parts", "follows", _ARRAY),
+    "minItems": Keyword(grammar="follows", about=_ARRAY),
+    "maxItems": Keyword(grammar="follows", about=_ARRAY),
+    "additionalItems": Keyword("schemas", "parts"),
+    "unevaluatedItems": Keyword("schemas", "parts", "loosens"),
+    "contains": Keyword("schemas", "parts", "loosens"),
+    "uniqueItems": Keyword(grammar="loosens"),
+    # Strings
+    "pattern": Keyword(grammar="follows", about=_STRING),
+    "format": Keyword(grammar="follows", about=_STRING),
+    "minLength": Keyword(grammar="follows", about=_STRING),
+    "maxLength": Keyword(grammar="follows", about=_STRING),
+    "contentSchema": Keyword("schemas", "parts"),
+    # Numbers
+    "minimum": Keyword(grammar="follows", about=_NUMBER),
+    "maximum": Keyword(grammar="follows", about=_NUMBER),
+    "exclusiveMinimum": Keyword(grammar="follows", about=_NUMBER),
+    "exclusiveMaximum": Keyword(grammar="follows", about=_NUMBER),
+    "multipleOf": Keyword(grammar="loosens"),
 }
-NOT_ENFORCED = frozenset(
-    {"not", "if", "contains", "uniqueItems", "multipleOf", "patternProperties", "propertyNames"}
-    | {"dependencies", "dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
-)
-_KEYWORDS = NOT_ENFORCED.union(
-    ("type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"), *BY_TYPE.values()
-)
+
+BY_TYPE = {
+    name: tuple(key for key, keyword in KEYWORDS.items() if name in keyword.about)
+    for name in ("object", "array", "string", "number", "integer", "boolean", "null")
+}
+NOT_ENFORCED = frozenset(key for key, keyword in KEYWORDS.items() if keyword.grammar == "loosens")
+ON_THE_VALUE = frozenset(key for key, keyword in KEYWORDS.items() if keyword.applies_to == "value")
+ON_ITS_PARTS = frozenset(key for key, keyword in KEYWORDS.items() if keyword.applies_to == "parts")
+_ASSERTIONS = frozenset(key for key, keyword in KEYWORDS.items() if keyword.grammar)
+_WITH_SCHEMAS = frozenset(key for key, keyword in KEYWORDS.items() if keyword.holds in ("schemas", "map"))
+
+
+def subschemas(node: JsonObject, keywords: Collection[str] = _WITH_SCHEMAS) -> Iterator[JsonObject]:
+    """Those directly below these keywords. `true`, `false` and values of a wrong type are passed over."""
+    for key, value in node.items():
+        if key not in keywords:
+            continue
+        if KEYWORDS[key].holds == "map":
+            listed = list(value.values()) if isinstance(value, dict) else []
+        else:
+            listed = value if isinstance(value, list) else [value]
+        yield from (each for each in listed if isinstance(each, dict))
+
+
+def rebased(schema: Any, root: str) -> Any:
+    """A copy whose local references still hold once it has moved to `root`."""
+    if isinstance(schema, list):
+        return [rebased(item, root) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    moved: JsonObject = {}
+    for key, value in schema.items():
+        holds = KEYWORDS[key].holds if key in KEYWORDS else None
+        if key == "$ref" and isinstance(value, str) and (value == "#" or value.startswith("#/")):
+            moved[key] = root + value[1:]
+        elif holds == "map" and isinstance(value, dict):
+            moved[key] = {name: rebased(item, root) for name, item in value.items()}
+        elif key != "$id":  # it would change what "#" means
+            moved[key] = value if holds == "data" else rebased(value, root)
+    return moved
+
+
+def may_hold_null_keywords(value: Any) -> bool:
+    """Serializing and searching takes a fraction of the time of a walk."""
+    source = jsonio.dumps(value)
+    return b'"required":null' in source or b'"properties":null' in source
+
+
+def without_null_keywords(schema: JsonObject) -> JsonObject | None:
+    """A copy with no null `required` or `properties` at any depth. None if the schema has none."""
+    if not may_hold_null_keywords(schema):
+        return None
+    try:
+        copy: JsonObject = jsonio.loads(jsonio.dumps(schema))
+    except ValueError:  # nested too deeply
+        return None
+    return copy if remove_null_keywords([copy]) else None
+
+
+def remove_null_keywords(waiting: list[JsonObject]) -> bool:
+    """Edits the schemas in place, empties the list, and says whether it changed one."""
+    changed = False
+    while waiting:
+        node = waiting.pop()
+        for key in ("required", "properties"):
+            if key in node and node[key] is None:
+                del node[key]
+                changed = True
+        waiting += subschemas(node)
+    return changed
 
 
 def assertions(schema: Any) -> JsonObject:
@@ -32,7 +152,7 @@ def assertions(schema: Any) -> JsonObject:
         return {}
     if not isinstance(schema, dict) or not _is_list_of_names(schema.get("required", [])):
         raise UnusableSchema
-    return {key: value for key, value in schema.items() if key in _KEYWORDS}
+    return {key: value for key, value in schema.items() if key in _ASSERTIONS}
 
 
 def _is_list_of_names(value: Any) -> bool:

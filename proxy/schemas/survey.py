@@ -6,9 +6,9 @@ their stacks, and nested `unevaluatedProperties` take exponential time.
 
 import math
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from proxy.schemas.keywords import ON_ITS_PARTS, ON_THE_VALUE, UnusableSchema, subschemas
 from proxy.schemas.types import pointed_to
 from proxy.wire.jsonio import JsonObject
 
@@ -21,22 +21,10 @@ _MOST_UNEVALUATED = 4
 _MOST_PATTERN_SIZE = 20_000
 _MOST_FOLDED_CLASSES = 8  # to ignore case, the compiler visits each character of a class: up to 10 ms
 
-# Keywords whose schemas apply to the value itself, and to its parts. A map holds schemas by name.
-_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
-_SAME_VALUE_MAPS = ("dependentSchemas", "dependencies")
 _UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
-_PARTS = (
-    *("items", "prefixItems", "additionalItems", "contains", "contentSchema"),
-    *("additionalProperties", "propertyNames", *_UNEVALUATED),
-)
-_PARTS_MAPS = ("properties", "patternProperties")
 _REPEAT = re.compile(r"(\)?)\{(?:[0-9]*,)?([0-9]{1,9}),?\}")
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
 _WIDE_CLASS = re.compile(r"\\[pPSWD]|\[:?\^|-(?:\\[uUx]|[^\x00-\x7f])")
-
-
-class UnusableSchema(Exception):
-    """It carries no message, since a message could quote the schema."""
 
 
 class Cost(NamedTuple):
@@ -94,22 +82,13 @@ class _Walk:
         if above + self._layers.get(id(node), 1) > _MOST_LAYERS or len(self._found) > _MOST_NODES:
             raise UnusableSchema
         if id(node) not in self._layers:
-            inner = list(_schemas(node, _SAME_VALUE, _SAME_VALUE_MAPS))
+            inner = list(subschemas(node, ON_THE_VALUE))
             if "$ref" in node and isinstance(target := resolve(node["$ref"], self._root), dict):
                 inner.append(target)
             self._layers[id(node)] = 1 + max((self._visit(each, above + 1) for each in inner), default=0)
             self._found.append(node)
-            self._waiting += _schemas(node, _PARTS, _PARTS_MAPS)
+            self._waiting += subschemas(node, ON_ITS_PARTS)
         return self._layers[id(node)]
-
-
-def _schemas(node: JsonObject, keywords: tuple[str, ...], maps: tuple[str, ...]) -> Iterator[JsonObject]:
-    for key, value in node.items():
-        if key in maps and isinstance(value, dict):
-            yield from (each for each in value.values() if isinstance(each, dict))
-        elif key in keywords:
-            listed = value if isinstance(value, list) else [value]
-            yield from (each for each in listed if isinstance(each, dict))
 
 
 def _patterns(node: JsonObject) -> list[str]:

@@ -1,15 +1,18 @@
 """How a call's arguments fit its tool's schema."""
 
 import json
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal, NoReturn
 
 import orjson
+from cachetools import cached
 
-from proxy.schemas.cache import SizedCache
-from proxy.schemas.survey import MOST_BYTES, Cost, UnusableSchema, survey
+from proxy.schemas.cache import by_memory, source_key
+from proxy.schemas.keywords import UnusableSchema
+from proxy.schemas.survey import MOST_BYTES, Cost, survey
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
@@ -22,13 +25,17 @@ _PLAIN_PATTERN_BYTES = 16 << 10
 _MOST_PATTERN_BYTES = 1 << 20
 _MOST_BYTES_OF_PATTERNS = 4 << 20  # in one schema
 _PATTERN_COPIES = 4  # a pattern is compiled forwards and backwards, and each has a cache
-_SOURCE_COPIES = 20
+_SOURCE_COPIES = 21
 # A schema within both of these is always compiled.
 _SMALL_PARTS = 1000
 _SMALL_BYTES_OF_PATTERNS = 1 << 20
 
 _Compiled = tuple[Callable[[Any], bool], Cost]
-_CACHE: SizedCache[_Compiled | None] = SizedCache(96 << 20)
+_CACHE = by_memory(96 << 20)
+
+
+class _NotNow(Exception):
+    """The schema is not compiled under load. Unlike a result, this is not cached."""
 
 
 class _Allowance:
@@ -73,7 +80,10 @@ def _judge(text: str, schema: JsonObject, must_be_object: bool, only_small: bool
     if must_be_object and type(value) is not dict:
         return "invalid"
     source = jsonio.dumps(schema)
-    compiled = _compiled(source, only_small) if len(source) <= MOST_BYTES else None
+    try:
+        compiled = _compiled(source, only_small)[0] if len(source) <= MOST_BYTES else None
+    except _NotNow:
+        return "unchecked"
     if compiled is None:
         return "unchecked"
     accepts, cost = compiled
@@ -97,11 +107,9 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError
 
 
-def _compiled(source: bytes, only_small: bool) -> _Compiled | None:
-    try:
-        return _CACHE[source]
-    except KeyError:
-        pass
+@cached(_CACHE, key=source_key, lock=threading.Lock())
+def _compiled(source: bytes, only_small: bool) -> tuple[_Compiled | None, int]:
+    """The check, if the schema is usable, and the bytes that it takes. Raises _NotNow."""
     import jsonschema_rs  # 6 MB, which a proxy that sees no call never needs
 
     began = time.thread_time()
@@ -109,17 +117,16 @@ def _compiled(source: bytes, only_small: bool) -> _Compiled | None:
         schema = orjson.loads(source)
         cost = survey(schema)
         if only_small and cost.parts > _SMALL_PARTS:
-            return None
+            raise _NotNow
         room = _SMALL_BYTES_OF_PATTERNS if only_small else _MOST_BYTES_OF_PATTERNS
         accepts, pattern_bytes = _validator(schema, cost.patterns, room)
     except (UnusableSchema, ValueError, jsonschema_rs.ReferencingError):
-        if not only_small:  # or it may just have lacked room
-            _CACHE.put(source, None, 0)
-        return None
+        if only_small:  # it may just have lacked room
+            raise _NotNow from None
+        return None, len(source)
     finally:
         _ALLOWANCE.spend(time.thread_time() - began)
-    _CACHE.put(source, (accepts, cost), _SOURCE_COPIES * len(source) + _PATTERN_COPIES * pattern_bytes)
-    return accepts, cost
+    return (accepts, cost), _SOURCE_COPIES * len(source) + _PATTERN_COPIES * pattern_bytes
 
 
 def _validator(schema: JsonObject, patterns: int, room: int) -> tuple[Callable[[Any], bool], int]:

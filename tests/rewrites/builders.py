@@ -1,6 +1,7 @@
 """Short ways to write a request and to prepare it."""
 
 import copy
+import sys
 
 from proxy.catalog.dialects import DIALECTS
 from proxy.catalog.profiles import FAMILIES
@@ -43,3 +44,15 @@ def assistant(*calls, content=""):
 
 def result(call_id):
     return {"role": "tool", "tool_call_id": call_id, "content": "ok"}
+
+
+def calls_made(body):
+    """How many functions run, built-in ones too, while this body is prepared in place."""
+    target, config = Target(DIALECTS["sglang"], FAMILIES["generic"]), Config(upstream="http://engine")
+    events = []
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    try:
+        prepare_chat(body, target, config, None)
+    finally:
+        sys.setprofile(None)
+    return events.count("call") + events.count("c_call")

@@ -1,8 +1,11 @@
+import json
+
 import pytest
 from jsonschema import Draft202012Validator
 
-from proxy.rewrites.constraints import find_constraint
-from tests.rewrites.builders import prepare, sent, tool
+from proxy.rewrites import prepare_chat
+from proxy.rewrites.constraints import find_constraint, read_answer_schema
+from tests.rewrites.builders import USER, calls_made, prepare, sent, tool
 
 NAMED = {"type": "function", "function": {"name": "read"}}
 
@@ -64,3 +67,57 @@ def test_vllm_without_a_parser_still_renders_the_tools():
 def test_a_choice_that_the_engine_honours_is_left_alone(engine, parser, choice):
     prepared = prepare({"tools": [tool()], "tool_choice": choice}, engine, "kimi-k2", parses_calls=parser)
     assert prepared.rewrites == ["special_tokens"]
+
+
+def nested(**nulls):
+    inner = {"type": "object", **nulls}
+    return {
+        "properties": {"a": {"items": [{"anyOf": [inner]}]}, "required": {"default": {"required": None}}},
+        "if": inner,
+        "dependentSchemas": {"a": {"unevaluatedProperties": inner}},
+        "$defs": {"b": inner | {"maximum": 10**30}},
+    }
+
+
+NULLS = {"required": None, "properties": None}
+
+
+@pytest.mark.parametrize("engine", ["sglang", "generic"])
+def test_null_keywords_go_at_any_depth_but_data_stays(engine):
+    own = {"role": "system", "content": "", "tools": [tool("own", **nested(**NULLS))]}
+    prepared = prepare({"tools": [tool("plain"), tool(**nested(**NULLS))], "messages": [own, USER]}, engine)
+    assert prepared.body["tools"] == [tool("plain"), tool(**nested())]
+    assert prepared.body["messages"][0]["tools"] == [tool("own", **nested())]
+    assert prepared.turn.tools["read"] == prepared.turn.tools["own"] == {"type": "object", **nested()}
+    assert "null_required" in prepared.rewrites
+
+
+def test_a_null_that_is_data_changes_nothing():
+    assert "null_required" not in prepare({"tools": [tool(**nested())]}).rewrites
+
+
+def test_a_schema_with_null_keywords_is_replaced_and_not_edited():
+    shared = nested(**NULLS)
+    body = {
+        "tools": [{"type": "function", "function": {"name": "read", "parameters": shared}}],
+        "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": shared}},
+    }
+    prepared = prepare({}, route=lambda _, *rest: prepare_chat({"messages": [USER], **body}, *rest))
+    assert prepared.turn.tools["read"] == prepared.turn.answer_schema == nested()
+    assert shared == nested(**NULLS)
+
+
+@pytest.mark.parametrize("spell", [dict, json.dumps])
+@pytest.mark.parametrize("engine", ["sglang", "vllm", "trtllm"])
+def test_null_keywords_go_from_the_answers_schema(engine, spell):
+    assert read_answer_schema(sent({"guided_json": spell(nested(**NULLS))}, engine)) == nested()
+
+
+def test_schemas_without_null_keywords_are_not_walked():
+    def work(fields):
+        properties = {f"p{number}": {"type": "string", "default": None} for number in range(fields)}
+        body = {"messages": [USER], "tools": [tool(properties=properties)]}
+        return calls_made(body)
+
+    work(1)  # fills the caches
+    assert work(500) == work(1)

@@ -3,27 +3,23 @@
 import pytest
 
 from proxy.schemas import validation
-from proxy.schemas.cache import SizedCache
+from proxy.schemas.cache import by_memory
 
 
 def test_the_least_recently_used_make_room():
-    cache = SizedCache(25_000)
-    cache.put(b"a", 1, 10_000)
-    cache.put(b"b", 2, 10_000)
-    assert cache[b"a"] == 1
-    cache.put(b"c", 3, 10_000)
-    assert (cache[b"a"], cache[b"c"]) == (1, 3)
-    with pytest.raises(KeyError):
-        cache[b"b"]
+    cache = by_memory(25_000)
+    cache[b"a"], cache[b"b"] = (1, 10_000), (2, 10_000)
+    assert cache[b"a"] == (1, 10_000)
+    cache[b"c"] = (3, 10_000)
+    assert set(cache) == {b"a", b"c"}
 
 
 def test_tiny_entries_do_not_fill_all_the_room():
-    cache = SizedCache(1 << 30)
+    cache = by_memory(1 << 30)
     for number in range(4097):
-        cache.put(b"%d" % number, number, 0)
-    assert cache[b"1"] == 1
-    with pytest.raises(KeyError):
-        cache[b"0"]
+        cache[b"%d" % number] = (number, 0)
+    assert b"1" in cache
+    assert b"0" not in cache
 
 
 @pytest.mark.parametrize(
@@ -54,7 +50,7 @@ def test_the_patterns_of_a_schema_share_one_limit(pattern, fields, verdict):
     ],
 )
 def test_load_changes_only_how_a_large_schema_is_counted(monkeypatch, field, fields, counted):
-    monkeypatch.setattr(validation, "_CACHE", SizedCache(1 << 30))
+    validation._CACHE.clear()
     monkeypatch.setattr(validation, "_ALLOWANCE", validation._Allowance())
     validation._ALLOWANCE.spend(3600)
     schema = {"properties": {f"f{each}": field for each in range(fields)}}
