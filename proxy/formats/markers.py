@@ -47,6 +47,7 @@ class Markers:
 
 @cache
 def markers_of(*markers: str) -> Markers:
+    """For a profile's markers only, never for text that a model or a client wrote: each is kept for good."""
     return Markers(markers)
 
 

@@ -60,11 +60,6 @@ class Markup:
         self.holds_start = bool(self.bare or self.whole_answers or self.ordinary or has_lead)
         self._section_ends = Markers(tuple(self.section_close))
 
-    @property
-    def drafts(self) -> Markers:
-        """The released name of `ordinary_openers`."""
-        return self.ordinary_openers
-
     def quoting(self) -> Quoting:
         return Quoting(self.section_open, self._section_ends)
 

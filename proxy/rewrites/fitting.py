@@ -1,5 +1,7 @@
 """Moving, merging and retyping messages for a template that mishandles their shape. No text is lost."""
 
+from collections import OrderedDict
+from itertools import takewhile
 from typing import Any
 
 from proxy.formats.writing import PastCall, write_calls
@@ -39,15 +41,21 @@ def result_ids(draft: Draft) -> bool:
     if not draft.history.has_unnamed_results:
         return False
     changed = False
-    waiting: list[JsonObject] = []
+    # By id. A plain dict would step over every deleted entry to find its first.
+    waiting: OrderedDict[str | None, list[JsonObject]] = OrderedDict()
     for message in draft.body["messages"]:
         if message["role"] == "assistant":
-            waiting = [call for call in message.get("tool_calls") or () if call.get("function")]
+            waiting = OrderedDict()
+            for call in message.get("tool_calls") or ():
+                if call.get("function"):
+                    waiting.setdefault(call.get("id"), []).append(call)
         elif message["role"] == "tool":
-            if not message.get("tool_call_id") and len(waiting) == 1 and waiting[0].get("id"):
-                message["tool_call_id"], changed = waiting[0]["id"], True
-                draft.history.results.append((message, waiting[0]))
-            waiting = [call for call in waiting if call.get("id") != message.get("tool_call_id")]
+            if not message.get("tool_call_id") and len(waiting) == 1:
+                ((call_id, calls),) = waiting.items()
+                if call_id and len(calls) == 1:
+                    message["tool_call_id"], changed = call_id, True
+                    draft.history.results.append((message, calls[0]))
+            waiting.pop(message.get("tool_call_id"), None)
     return changed
 
 
@@ -165,18 +173,21 @@ def user_after_result(draft: Draft) -> bool:
     """Its text joins the result. Results cannot hold media, so an empty reply goes before that."""
     if "user-after-result" not in draft.target.family.mishandles:
         return False
-    fitted: list[JsonObject] = []
+    runs: list[tuple[JsonObject, list[Any]]] = []  # a message, and the contents that join it
     for message in draft.body["messages"]:
         content = message.get("content")
-        if message["role"] != "user" or not fitted or fitted[-1]["role"] != "tool":
-            fitted.append(message)
+        if message["role"] != "user" or not runs or runs[-1][0]["role"] != "tool":
+            runs.append((message, []))
         elif type(content) is not list:
-            fitted[-1]["content"] = _joined(fitted[-1], message)
+            runs[-1][1].append(content)
         elif all(map(_is_text, content)):
-            fitted[-1]["content"] = _joined(fitted[-1], *({"content": part["text"]} for part in content))
+            runs[-1][1].extend([part["text"] for part in content] or [""])
         else:
-            fitted += [{"role": "assistant", "content": ""}, message]
-    return _replace(draft, fitted)
+            runs += [({"role": "assistant", "content": ""}, []), (message, [])]
+    for message, contents in runs:
+        if contents:
+            message["content"] = _joined([message.get("content"), *contents])
+    return _replace(draft, [message for message, _ in runs])
 
 
 def first_user(draft: Draft) -> bool:
@@ -204,18 +215,25 @@ def repeated_roles(draft: Draft) -> bool:
         return False
     messages = draft.body["messages"]
     continued = messages[-1] if messages and draft.body.get("continue_final_message") else None
-    fitted: list[JsonObject] = []
+    runs: list[list[JsonObject]] = []  # each merges into its last message
     for message in messages:
         role = message["role"]
-        repeats = fitted and fitted[-1]["role"] == role and role in ("user", "assistant")
-        if repeats and message is not continued and not any(map(fitted[-1].get, (*_SAID[1:], "tools"))):
-            message["content"] = _joined(fitted.pop(), message)
-        fitted.append(message)
-    return _replace(draft, fitted)
+        repeats = runs and runs[-1][-1]["role"] == role and role in ("user", "assistant")
+        if repeats and message is not continued and not any(map(runs[-1][-1].get, (*_SAID[1:], "tools"))):
+            runs[-1].append(message)
+        else:
+            runs.append([message])
+    for run in runs:
+        if len(run) > 1:
+            run[-1]["content"] = _joined([message.get("content") for message in run])
+    return _replace(draft, [run[-1] for run in runs])
 
 
-def _joined(*messages: JsonObject) -> str | list[Any]:
-    return join_contents([message["content"] for message in messages if message.get("content")])
+def _joined(contents: list[Any]) -> str | list[Any]:
+    """The leading strings become one even if parts follow, as they were in the request before."""
+    said = [content for content in contents if content]
+    texts = list(takewhile(lambda content: type(content) is str, said))
+    return join_contents(["\n\n".join(texts), *said[len(texts) :]] if texts else said)
 
 
 def _replace(draft: Draft, fitted: list[JsonObject]) -> bool:

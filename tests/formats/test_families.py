@@ -7,6 +7,7 @@ import pytest
 
 from proxy.catalog.profiles import FAMILIES
 from proxy.events import Reasoning, Text
+from proxy.formats.markers import markers_of
 from tests.formats.expecting import SAME, check
 from tests.formats.writers import SPELLED_OUT
 
@@ -121,3 +122,11 @@ def test_an_answers_wrapper_goes():
 )
 def test_an_ordinary_opener_with_no_call_is_text(profile, text):
     check(profile, text, SAME)
+
+
+def test_keys_that_a_model_writes_are_not_cached():
+    def read(key):
+        check("minimax-m3", m3(f"<{key}>x</{key}>"), calls=[("run", {key: "x"})], thinking=False)
+        return markers_of.cache_info().currsize
+
+    assert read("first") == read("second")

@@ -101,10 +101,19 @@ class _Elements:
             is_whole = yield from self._text(space, schema)
         if not is_whole:
             return False
-        if closer := (yield from tape.ahead(markers_of(f"{self._opener}/{key}>"))):
-            tape.skip(closer)
-        else:
+        if not (yield from self._skip_closer(key)):
             tape.context.count("malformed_markup")
+        return True
+
+    def _skip_closer(self, key: str) -> Reading[bool]:
+        """It compares characters, since markers are compiled and kept, and a model may write any key."""
+        tape, closer = self._tape, f"{self._opener}/{key}>"
+        for matched, expected in enumerate(closer):
+            if (yield from tape.peek()) != expected:
+                tape.give_back(matched)
+                return False
+            tape.take(expected)
+        tape.held.take_last(len(closer))
         return True
 
     def _text(self, start: str, schema: Schema) -> Reading[bool]:

@@ -1,0 +1,57 @@
+"""Work and memory grow no faster than the history."""
+
+import tracemalloc
+from dataclasses import replace
+
+import pytest
+
+from proxy.catalog.profiles import FAMILIES
+from proxy.rewrites import fitting
+from tests.rewrites.builders import USER, assistant, call, calls_made, history, result
+
+ALTERNATES = replace(FAMILIES["generic"], mishandles=frozenset({"repeated-role", "user-after-result"}))
+TEXT = "word " * 200
+PART = {"type": "text", "text": TEXT}
+STARTS = {"users": [USER], "result": [USER, assistant(call("a")), result("a")]}
+
+
+@pytest.mark.parametrize("content", [TEXT, [PART]], ids=["text", "parts"])
+@pytest.mark.parametrize(("role", "start"), [("user", STARTS["users"]), ("system", [])])
+def test_merging_neighbours_takes_linear_memory(role, start, content):
+    messages = [*start, *({"role": role, "content": content} for _ in range(1000))]
+    tracemalloc.start()
+    try:
+        merged = history(messages, family=ALTERNATES)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(merged) == 1
+    assert peak < 4 << 20
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_merging_onto_parts_takes_linear_work(start, monkeypatch):
+    joined, join = [], fitting.join_contents
+    monkeypatch.setattr(
+        fitting, "join_contents", lambda contents: joined.append(join(contents)) or joined[-1]
+    )
+    *earlier, last = STARTS[start]
+    history([*earlier, last | {"content": [PART]}, *(dict(USER) for _ in range(500))], family=ALTERNATES)
+    assert sum(map(len, joined)) < 2000
+
+
+def test_text_that_was_merged_stays_one_part_when_parts_follow():
+    messages = [{"role": "user", "content": content} for content in ("a", "", "b", [PART], "c")]
+    (merged,) = history(messages, family=ALTERNATES)
+    assert [part["text"] for part in merged["content"]] == ["a\n\nb", "\n\n", TEXT, "\n\n", "c"]
+
+
+def test_naming_results_takes_linear_work():
+    def work(count):
+        ids = [f"c{number}" for number in range(count)]
+        messages = [USER, assistant(*map(call, ids)), *map(result, ids[1:]), result(None)]
+        made = calls_made({"messages": messages})
+        assert messages[-1]["tool_call_id"] == "c0"
+        return made
+
+    assert work(800) < 2.2 * work(400)
