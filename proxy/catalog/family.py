@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -36,36 +36,43 @@ HISTORY_SHAPES = (
     "null-required",
 )
 
+EVERY_MODEL = ""  # as a pattern for model names
+
 
 @dataclass(frozen=True)
 class Family:
     name: str
+    _: KW_ONLY
+
+    # How it reasons.
     reasoning: Span | None = None
-    # Whether it reasons, given the template's thinking switch.
-    thinks: Literal["always", "unless_off", "if_on"] = "unless_off"
+    label: str = ""  # the end of the opening tag, which an engine's parser may leave in the reasoning
+    padded: bool = False  # newlines after either reasoning tag are framing
+    thinks: Literal["always", "unless_off", "if_on"] = "unless_off"  # given the template's thinking switch
     prefilled: bool = False  # when it reasons, the prompt has written the opening tag
     prefilled_after_results: bool | None = None  # if that differs when the last message is a tool's
-    padded: bool = False  # newlines after either reasoning tag are framing
-    label: str = ""  # the end of the opening tag, which an engine's parser may leave in the reasoning
     # The kwarg by which the template turns reasoning on and off, or "reasoning_effort" for that field.
     switch: str = "thinking"
     lacks_switch: str = ""  # a pattern for the names of its models that refuse that field
-    efforts: Mapping[str, str] = field(default_factory=dict, hash=False)  # a refused effort, and the nearest
+    # By a pattern for model names: each refused effort, and the nearest. The first pattern to match counts.
+    efforts: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
 
+    # How it writes a reply and its calls.
     channels: Channels | None = None  # frames the whole reply
     calls: CallShape | None = None
     other_calls: CallShape | None = None  # a second form, which some of the family's models write instead
+    guided: bool = True  # its markers spell a call exactly enough to hold the model to a grammar of them
     leaks: tuple[str, ...] = ()  # tokens that are framing at the edges of a channel
+
+    # What its template needs of a history.
     # "kimi" is functions.NAME:N, counted over the conversation; "mistral" is nine letters or digits.
     call_ids: Literal["opaque", "kimi", "mistral"] = "opaque"
     names_tool_results: bool = False  # the template reads `name` from tool messages
+    mishandles: tuple[str, ...] = ()  # from HISTORY_SHAPES
+
     # How the proxy renders the prompt for an engine that takes token ids.
     prompt: Literal["template", "kimi-k2.5", "kimi-k3", "deepseek-v3.2", "harmony"] = "template"
     tokenizer: Literal["json", "tiktoken"] = "json"  # the file to read, where a checkpoint has both
-    guided: bool = True  # its markers spell a call exactly enough to hold the model to a grammar of them
-    mishandles: tuple[str, ...] = field(default=(), compare=False)  # from HISTORY_SHAPES
-    # By a pattern for the names of its models that refuse them. It counts only if `efforts` is empty.
-    model_efforts: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def addressed(self) -> AddressedChannels | None:
@@ -75,8 +82,7 @@ class Family:
     def efforts_for(self, model: str) -> Mapping[str, str]:
         """Each effort that this model refuses, and the nearest that it takes."""
         name = model.lower()
-        by_name = (table for pattern, table in self.model_efforts.items() if re.search(pattern, name))
-        return self.efforts or next(by_name, {})
+        return next((table for pattern, table in self.efforts.items() if re.search(pattern, name)), {})
 
     def has_built_in(self, tool: str) -> bool:
         """Whether the model may call this tool without being offered it."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from proxy.catalog.detection import Patterns, Signs
-from proxy.catalog.family import HISTORY_SHAPES, Family, Span
+from proxy.catalog.family import EVERY_MODEL, HISTORY_SHAPES, Family, Span
 from proxy.formats.harmony import Harmony
 from proxy.formats.messages import Messages, Recipients
 from proxy.formats.shape import CallShape, Channels, Spellings
@@ -41,6 +41,8 @@ _FILE_KEYS = {
     **dict.fromkeys(("extends", "models"), str),
     **dict.fromkeys(("model_names", "model_types"), Spellings),
     **dict.fromkeys(("channels", "calls", "other_calls", "detect"), dict),
+    "efforts": Mapping[str, str],
+    "model_efforts": Mapping[str, Mapping[str, str]],
 }
 _EDGES = ("section_open", "call_open", "call_close", "section_close")
 
@@ -118,7 +120,7 @@ def _read_family(given: dict[str, Any], base: Family) -> Family:
         changes["other_calls"] = _read_calls("other_calls", given["other_calls"], base.other_calls)
     if "channels" in given:
         changes["channels"] = _read_part("channels", "framing", FRAMINGS, given["channels"], base.channels)
-    family = replace(base, **changes)
+    family = replace(base, **changes, efforts=_read_efforts(given, base))
     if family.prefilled and family.reasoning is None:
         raise _BadKey("prefilled", "it needs the reasoning tags")
     if not family.switch:
@@ -126,11 +128,19 @@ def _read_family(given: dict[str, Any], base: Family) -> Family:
     if family.other_calls and not family.calls:
         raise _BadKey("other_calls", "it needs [calls]")
     _pattern("lacks_switch", family.lacks_switch)
-    for pattern in family.model_efforts:
-        _pattern("model_efforts", pattern)
     for shape in family.mishandles:
         _choice("mishandles", shape, HISTORY_SHAPES)
     return family
+
+
+def _read_efforts(given: dict[str, Any], base: Family) -> dict[str, Mapping[str, str]]:
+    """A file has one key for all its models, which wins, and one by name. Each is inherited alone."""
+    inherited = dict(base.efforts)
+    for_all = given.get("efforts", inherited.pop(EVERY_MODEL, {}))
+    efforts = {EVERY_MODEL: for_all} if for_all else {}
+    for pattern, table in given.get("model_efforts", inherited).items():
+        efforts.setdefault(_pattern("model_efforts", pattern), table)
+    return efforts
 
 
 def _read_calls(name: str, table: dict[str, Any], inherited: CallShape | None) -> CallShape:

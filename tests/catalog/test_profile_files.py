@@ -7,7 +7,7 @@ import pytest
 
 from proxy.catalog.detection import Signs
 from proxy.catalog.family import Family
-from proxy.catalog.profile_file import FRAMINGS, SHAPES
+from proxy.catalog.profile_file import FRAMINGS, SHAPES, read_profile
 from proxy.catalog.profiles import BUILT_IN, FAMILIES, load_profiles
 from proxy.cli import main
 from proxy.config import Config
@@ -38,6 +38,30 @@ def test_the_manuals_examples_work(files):
     output = re.search(r"```text\n(.*)\n```", MANUAL)[1]
     check(families["acme"], output, "One moment.", "Need tides.", [("tide_table", {"days": 2})])
     check(families["acme-mini"], 'Hm.</think><toolcall>{"name": "ls"}</tool_call>', "", "Hm.", [("ls", {})])
+
+
+@pytest.mark.parametrize(
+    ("file", "model", "asked", "taken"),
+    [
+        ("derived", "acme", "high", "xhigh"),  # as `profiles --derive` printed it
+        ("mistral", "any", "low", "high"),
+        ("qwen3.5", "Qwen/Qwen3.8-27B", "high", "xhigh"),
+        ("qwen3.5", "Qwen/Qwen3.5-27B", "high", None),
+    ],
+)
+def test_stored_files_of_format_1_open(file, model, asked, taken):
+    family = read_profile(Path(__file__).parent / "format-1" / f"{file}.toml", FAMILIES).family
+    assert family.calls
+    assert family.efforts_for(model).get(asked) == taken
+
+
+def test_efforts_for_all_models_win_and_each_key_is_inherited_alone(files):
+    by_name = 'name = "a"\nmodel-efforts.big = { low = "medium" }'
+    for_all = 'name = "b"\nextends = "a"\nefforts = { low = "high" }'
+    emptied = 'name = "c"\nextends = "b"\nefforts = {}'
+    families = load_profiles(files(by_name, for_all, emptied)).families
+    taken = [[families[name].efforts_for(model).get("low") for model in ("Big", "small")] for name in "abc"]
+    assert taken == [["medium", None], ["high", "high"], ["medium", None]]
 
 
 def test_the_manual_has_every_profile_and_key():
