@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from proxy.catalog.model_files import read_template_sources
-from proxy.prompts.tokenizer_config import read_tokenizer_config
+from proxy.prompts.files import read_tokenizer_config
 from proxy.wire.jsonio import JsonObject
 
 

@@ -10,7 +10,7 @@ import tokenizers
 
 from proxy.prompts.base import Detokenizer, well_formed
 from proxy.prompts.detokenizing import Vocabulary, WindowDetokenizer, byte_level_bytes
-from proxy.prompts.tokenizer_config import TokenizerConfig
+from proxy.prompts.files import TokenizerConfig
 from proxy.wire import jsonio
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")

@@ -9,8 +9,7 @@ from pathlib import Path
 import tiktoken
 
 from proxy.prompts.detokenizing import Vocabulary
-from proxy.prompts.files import read_text
-from proxy.prompts.tokenizer_config import TokenizerConfig
+from proxy.prompts.files import TokenizerConfig, read_text
 
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"

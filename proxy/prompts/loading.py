@@ -11,11 +11,16 @@ from proxy.config import Config
 from proxy.prompts.base import Codec, ImageForm, Prompt, Prompter, Tokenizer, text_prompt, well_formed
 from proxy.prompts.conversation import Conversation, image_parts, read_conversation, sorted_keys
 from proxy.prompts.deepseek import deepseek_prompt
-from proxy.prompts.files import TIKTOKEN_MODEL, TOKENIZER_JSON, has_tokenizer
+from proxy.prompts.files import (
+    TIKTOKEN_MODEL,
+    TOKENIZER_JSON,
+    TokenizerConfig,
+    has_tokenizer,
+    read_tokenizer_config,
+)
 from proxy.prompts.kimi_k3 import KimiK3Format
 from proxy.prompts.kimi_tools import declare_tools
 from proxy.prompts.templates import ChatTemplate
-from proxy.prompts.tokenizer_config import TokenizerConfig, read_tokenizer_config
 from proxy.prompts.vision import Vision, read_vision
 from proxy.request.turn import Turn
 from proxy.wire.errors import ApiError, bad_field

@@ -16,8 +16,7 @@ from proxy.catalog.model_files import find_model_folder, read_object
 from proxy.catalog.target import ALL_MEDIA, Target
 from proxy.config import Config
 from proxy.engines.discovery import discover
-from proxy.engines.grpc.channel import Channel, Metadata
-from proxy.engines.grpc.identity import Identity, unsupported
+from proxy.engines.grpc.channel import Channel, Identity, Metadata, unsupported
 from proxy.engines.grpc.sampling import usable_defaults
 from proxy.engines.grpc.stubs import common_pb2
 from proxy.prompts import files

@@ -1,25 +1,43 @@
 """A request as calls of Generate, and what is left for the proxy to do to their output."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from proxy.config import Config
 from proxy.engines.grpc.images import load_images
-from proxy.engines.grpc.long_prompts import in_thread, refuse_hopeless, too_long
 from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_bootstrap, read_guide, read_sampling
 from proxy.engines.grpc.services.base import Job
-from proxy.engines.grpc.uncarried import dropped_fields, refuse_uncarried
 from proxy.prompts.base import Prompt
 from proxy.request.stops import read_stops
 from proxy.rewrites import Prepared
 from proxy.rewrites.fields import new_engine_id
-from proxy.wire.errors import bad_field
+from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
+from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional
 from proxy.wire.jsonio import JsonObject
 
 _MOST_CHOICES = 1024  # of all the prompts in a batch
+
+T = TypeVar("T")
+
+_LONG, _HUGE = 64 << 10, 1 << 20
+# A pool for each size, so that a prompt waits only behind its like. Their threads start on first use.
+_LONG_POOL, _HUGE_POOL = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
+_NOT_ALWAYS_TEXT = ("image_url", "reasoning_content", "reasoning")  # templates drop old reasoning
+
+_DROPPED = (
+    *("best_of", "use_beam_search", "length_penalty", "bad_words", "allowed_token_ids", "prompt_logprobs"),
+    *("truncate_prompt_tokens", "cache_salt", "priority", "custom_params"),
+    *("custom_logit_processor", "thinking_token_budget", "stop_regex", "chat_template"),
+)
+# Without one of these, another model would answer, or another worker would wait for ever.
+_REFUSED = ("lora_path", "lora_request", "kv_transfer_params", "disaggregated_params")
+_BOOTSTRAP = ("bootstrap_host", "bootstrap_port", "bootstrap_room")
+_USE_HTTP = "cannot be carried to this gRPC engine: use its HTTP server"
 
 
 @dataclass(slots=True)
@@ -162,3 +180,69 @@ def _room(model: Model, prompt: Prompt, param: str) -> int:
     if length >= context:
         raise too_long(model, f"{length} tokens", param)
     return context - length
+
+
+async def in_thread(request_bytes: int, work: Callable[..., T], *arguments: Any) -> T:
+    pool = _HUGE_POOL if request_bytes > _HUGE else _LONG_POOL if request_bytes > _LONG else None
+    return await asyncio.get_running_loop().run_in_executor(pool, work, *arguments)
+
+
+def refuse_hopeless(model: Model, source: Any, param: str) -> None:
+    """Raises ApiError if the text in `source` fills the context twice over, without tokenizing all of it."""
+    texts = list(_strings(source))
+    chars, limit = sum(map(len, texts)), 2 * model.context_length
+    if chars <= max(_HUGE, 4 * limit):
+        return
+    read = tokens = 0
+    for piece in (text[at : at + _LONG] for text in texts for at in range(0, len(text), _LONG)):
+        read, tokens = read + len(piece), tokens + len(model.prompter.tokenizer.encode(piece))
+        if tokens > limit:
+            raise too_long(model, f"{tokens * chars // read} tokens, by estimate", param)
+
+
+def too_long(model: Model, length: str, param: str) -> ApiError:
+    message = f"The prompt has {length}, and the model's maximum context length is {model.context_length}."
+    return ApiError(400, message, param=param, code=CONTEXT_LENGTH_EXCEEDED)
+
+
+def _strings(source: Any) -> Iterator[str]:
+    pending = [source]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            pending += [item for key, item in value.items() if key not in _NOT_ALWAYS_TEXT]
+
+
+def refuse_uncarried(model: Model, body: JsonObject) -> None:
+    """Raises ApiError for a request whose answer would be wrong without the field."""
+    service = model.identity.service
+    for key in _REFUSED if service.takes_bootstrap else (*_REFUSED, *_BOOTSTRAP):
+        if body.get(key) not in (None, "", {}):
+            raise bad_field(key, _USE_HTTP)
+    if service.adapter_names == "after_colon" and ":" in _other_name(model, body):
+        raise bad_field("model", f"names a LoRA adapter after its colon, which {_USE_HTTP}")
+
+
+def dropped_fields(model: Model, body: JsonObject) -> list[str]:
+    dropped = [key for key in _DROPPED if body.get(key)]
+    return [*dropped, "model"] if _may_name_adapter(model, body) else dropped
+
+
+def answering_name(model: Model, body: JsonObject) -> str:
+    """The `model` of the reply. The base model must not answer under what may be an adapter's name."""
+    asked = None if _may_name_adapter(model, body) else optional(body, "model", str)
+    return asked or model.identity.info.name
+
+
+def _may_name_adapter(model: Model, body: JsonObject) -> bool:
+    return model.identity.service.adapter_names == "any_other" and bool(_other_name(model, body))
+
+
+def _other_name(model: Model, body: JsonObject) -> str:
+    """The request's `model`, unless it is one of the served model's names."""
+    name, info = optional(body, "model", str) or "", model.identity.info
+    return "" if name == info.name or name in info.locations else name

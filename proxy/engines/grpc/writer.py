@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from proxy.engines.grpc.model import Model
-from proxy.engines.grpc.plan import Plan
+from proxy.engines.grpc.plan import Plan, answering_name
 from proxy.engines.grpc.services.base import Logprob
-from proxy.engines.grpc.uncarried import answering_name
 from proxy.engines.transport import Headers
 from proxy.rewrites import Prepared
 from proxy.wire import jsonio, sse

@@ -4,18 +4,22 @@ from dataclasses import replace
 from typing import Any
 
 from proxy.capture.answers import Answer, AnsweredCall, json_object
-from proxy.tools.doctor import signs
 from proxy.tools.doctor.probe import (
     IN_THE_ENGINE,
+    MARKER,
     Endpoint,
     Fault,
     Finding,
     Response,
     Skip,
     Weak,
+    at_an_edge,
     by_fixer,
     by_rewrite,
+    call_in_text,
+    out_of_tokens,
     probe,
+    same_both_ways,
 )
 from proxy.wire import frames, jsonio
 from proxy.wire.jsonio import JsonObject
@@ -53,12 +57,12 @@ async def chosen_calls(
     reply = await endpoint.ask(prompt, tools=[tool], **{"stream": False, **fields})
     answer = reply.answer
     if answer.calls:
-        signs.out_of_tokens(answer)
+        out_of_tokens(answer)
         return answer.calls
     name = tool["function"]["name"]
     # A model may draft a call while it thinks, and then answer without it.
     text = answer.content if answer.content.strip() else answer.reasoning
-    if answer.finish != "length" and signs.call_in_text(text, name):
+    if answer.finish != "length" and call_in_text(text, name):
         raise Fault(f"the call came as text: “{text}”", by_fixer("calls"))
     if answer.finish == "tool_calls":
         raise Fault("finish_reason is tool_calls, but there is no call", by_fixer("calls"))
@@ -67,7 +71,7 @@ async def chosen_calls(
         "prompt_tokens"
     ):
         raise Weak("the model's chat template leaves tools out of the prompt")
-    signs.out_of_tokens(answer)
+    out_of_tokens(answer)
     raise Weak(f"the model made no call: “{answer.content}”")
 
 
@@ -111,7 +115,7 @@ def forced_call(reply: Response) -> AnsweredCall:
     answer = reply.answer
     if answer.calls:
         return answer.calls[0]
-    signs.out_of_tokens(answer)
+    out_of_tokens(answer)
     if "{" in (text := answer.content or answer.reasoning):
         raise Fault(f"the call came as text: “{text}”", by_fixer("calls"))
     raise Fault(f"no call, but “{text}”")
@@ -121,7 +125,7 @@ def arguments_of(call: AnsweredCall) -> JsonObject:
     arguments = json_object(call.arguments.encode(errors="replace"))
     if arguments is not None:
         return arguments
-    if not call.arguments.strip() or signs.MARKER.search(call.arguments) or "}{" in call.arguments:
+    if not call.arguments.strip() or MARKER.search(call.arguments) or "}{" in call.arguments:
         raise Fault(f"the arguments are “{call.arguments}”")
     raise Weak(f"the model wrote broken JSON: {call.arguments}", "Serve with --guided-calls always.")
 
@@ -152,7 +156,7 @@ async def call_finish_reason(endpoint: Endpoint) -> str:
     """A turn that calls a tool ends as tool_calls."""
     for stream in (False, True):
         answer = (await any_call(endpoint, stream)).answer
-        signs.out_of_tokens(answer)
+        out_of_tokens(answer)
         if answer.finish != "tool_calls":
             raise Fault(f"finish_reason is {answer.finish or 'missing'}{' in a stream' if stream else ''}")
     return "streamed and not"
@@ -186,7 +190,7 @@ async def streamed_call(endpoint: Endpoint) -> str:
         calls = [AnsweredCall("", call.name, canonical(call.arguments)) for call in answer.calls]
         return replace(answer, reasoning="", content="", calls=calls)
 
-    if not (await signs.same_both_ways(ask)).calls:
+    if not (await same_both_ways(ask)).calls:
         await calls_to_judge(endpoint, ONE_CITY)
     return "they are equal"
 
@@ -257,7 +261,7 @@ async def strict_call(endpoint: Endpoint) -> str:
     reply = await strict_reply(endpoint, stream=False)
     call = forced_call(reply)
     if json_object(call.arguments.encode(errors="replace")) not in [{"city": city} for city in CITIES]:
-        signs.out_of_tokens(reply.answer)
+        out_of_tokens(reply.answer)
         raise Fault(f"city must be Paris or Rome: {call.arguments}")
     return call.arguments
 
@@ -274,7 +278,7 @@ async def tool_choice_none(endpoint: Endpoint) -> str:
 async def tool_result(endpoint: Endpoint) -> str:
     """The model answers from a tool's result."""
     answer = (await endpoint.ask(history('{"city": "Paris"}'), tools=[WEATHER])).answer
-    if token := signs.at_an_edge(answer.content):
+    if token := at_an_edge(answer.content):
         raise Fault(f"{token} is in “{answer.content}”", by_fixer("leaks"))
     if "17" not in answer.content:
         raise Weak(f"the model did not use the result: “{answer.content}”")

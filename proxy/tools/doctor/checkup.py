@@ -13,8 +13,7 @@ from proxy.engines.http.transport import HttpTransport
 from proxy.tools.doctor.calls import CALLS
 from proxy.tools.doctor.constraints import CONSTRAINTS
 from proxy.tools.doctor.probe import Endpoint, Finding, Options, Probe, Verdict
-from proxy.tools.doctor.replies import REPLIES, STREAMS
-from proxy.tools.doctor.thinking import THINKING
+from proxy.tools.doctor.replies import REPLIES, STREAMS, THINKING
 from proxy.wire.errors import ApiError
 
 GROUPS: dict[str, tuple[Probe, ...]] = {

@@ -4,8 +4,7 @@ import re
 from typing import Any
 
 from proxy.capture.answers import Answer, json_object
-from proxy.tools.doctor import signs
-from proxy.tools.doctor.probe import Endpoint, Fault, by_rewrite, probe
+from proxy.tools.doctor.probe import Endpoint, Fault, by_rewrite, out_of_tokens, probe
 
 _QUESTION = "What is the capital of France? Answer as JSON, with the key city."
 _SCHEMA = {
@@ -82,7 +81,7 @@ def _object(answer: Answer) -> dict[str, Any]:
         return value
     _still_reasoning(answer)
     if answer.content.lstrip().startswith("{"):
-        signs.out_of_tokens(answer)
+        out_of_tokens(answer)
     raise _miss(answer, None if "{" in answer.reasoning + answer.content else _NO_GRAMMAR)
 
 
@@ -95,7 +94,7 @@ def _matching(answer: Answer) -> str:
 
 def _still_reasoning(answer: Answer) -> None:
     if not answer.content.strip():
-        signs.out_of_tokens(answer)
+        out_of_tokens(answer)
 
 
 def _miss(answer: Answer, fix: str | None) -> Fault:

@@ -1,24 +1,30 @@
-"""Probes of plain replies and of streams."""
+"""Probes of plain replies, of streams, and of reasoning and its switches."""
 
 import re
 
 from proxy.capture.answers import Answer, json_object, payloads
-from proxy.tools.doctor import signs
 from proxy.tools.doctor.probe import (
+    END_TOKEN,
     IN_THE_ENGINE,
+    REASONING_TAG,
     Endpoint,
     Fault,
     Response,
     Skip,
     Weak,
+    at_an_edge,
     by_fixer,
     by_rewrite,
+    out_of_tokens,
     probe,
+    same_both_ways,
 )
 from proxy.wire import frames
 
 QUESTION = "What is the capital of France? Answer in one short sentence."
 _REQUEST_ID = "tokenmend-doctor"
+
+_THINKING_QUESTION = "What is 17 + 25? Answer with the number."
 
 
 @probe("Give --model one of the listed names.")
@@ -35,7 +41,7 @@ async def plain_answer(endpoint: Endpoint) -> str:
     answer = (await endpoint.ask(QUESTION)).answer
     if answer.content.strip():
         return f"“{answer.content}”"
-    signs.out_of_tokens(answer)
+    out_of_tokens(answer)
     if answer.reasoning.strip():
         raise Fault(f"the content is empty, and the reasoning is “{answer.reasoning}”")
     raise Weak("the model wrote nothing")
@@ -45,9 +51,9 @@ async def plain_answer(endpoint: Endpoint) -> str:
 async def stops_at_eos(endpoint: Endpoint) -> str:
     """Generation ends at the model's end token."""
     answer = (await _with_special_tokens(endpoint)).answer
-    if (end := signs.END_TOKEN.search(answer.content)) and answer.content[end.end() :].strip():
+    if (end := END_TOKEN.search(answer.content)) and answer.content[end.end() :].strip():
         raise Fault(f"it went on after {end[0]}: “{answer.content}”")
-    signs.out_of_tokens(answer)
+    out_of_tokens(answer)
     if answer.finish != "stop":
         raise Fault(f"finish_reason is {answer.finish or 'missing'}", IN_THE_ENGINE)
     return "finish_reason is stop"
@@ -58,7 +64,7 @@ async def leaked_tokens(endpoint: Endpoint) -> str:
     """No framing token starts or ends the text, even with special tokens kept."""
     replies = (await endpoint.ask(QUESTION), await _streamed(endpoint), await _with_special_tokens(endpoint))
     for text in (text for reply in replies for text in (reply.answer.content, reply.answer.reasoning)):
-        if token := signs.at_an_edge(text):
+        if token := at_an_edge(text):
             raise Fault(f"{token} is in “{text}”")
     return "none in three replies"
 
@@ -164,7 +170,7 @@ async def streamed_text(endpoint: Endpoint) -> str:
     async def ask(stream: bool, take: int) -> Answer:
         return (await (_streamed(endpoint, take) if stream else endpoint.ask(QUESTION, take))).answer
 
-    await signs.same_both_ways(ask)
+    await same_both_ways(ask)
     return "they are equal"
 
 
@@ -207,3 +213,68 @@ REPLIES = (
     error_shape,
 )
 STREAMS = (stream_shape, streamed_text, streamed_unicode)
+
+
+@probe(by_fixer("reasoning"))
+async def thinking_on(endpoint: Endpoint) -> str:
+    """Reasoning comes in its own field, and the answer in the content."""
+    return _split(await _switched(endpoint, on=True))
+
+
+@probe(by_fixer("reasoning"))
+async def thinking_streamed(endpoint: Endpoint) -> str:
+    """The same holds in a stream."""
+    return _split(await _switched(endpoint, on=True, stream=True))
+
+
+@probe(by_fixer("reasoning"))
+async def thinking_off(endpoint: Endpoint) -> str:
+    """With the template's switch off, the answer is in the content."""
+    answer = await _switched(endpoint, on=False)
+    _no_tags(answer)
+    if not answer.reasoning.strip():
+        return f"no reasoning, and the answer is “{answer.content}”"
+    if answer.finish == "stop" and not answer.content.strip():
+        raise Fault(f"the answer is filed as reasoning: “{answer.reasoning}”")
+    raise Skip("the model reasons whatever the switch says")
+
+
+@probe(by_rewrite("thinking"))
+async def thinking_object(endpoint: Endpoint) -> str:
+    """thinking: {type: disabled} works as the template's switch does."""
+    if not _reasons(await _switched(endpoint, on=True)) or _reasons(await _switched(endpoint, on=False)):
+        raise Skip("the model has no switch for reasoning")
+    if _reasons((await endpoint.ask(_THINKING_QUESTION, thinking={"type": "disabled"})).answer):
+        raise Fault("the model still reasons")
+    return "no reasoning"
+
+
+async def _switched(endpoint: Endpoint, on: bool, stream: bool = False) -> Answer:
+    switches = {"thinking": on, "enable_thinking": on}
+    reply = await endpoint.send(_THINKING_QUESTION, chat_template_kwargs=switches, stream=stream)
+    if reply.refused:
+        raise Skip(f"the switch is refused with {reply.problem}")
+    return reply.checked().answer
+
+
+def _reasons(answer: Answer) -> bool:
+    return bool(answer.reasoning.strip() or REASONING_TAG.search(answer.content))
+
+
+def _no_tags(answer: Answer) -> None:
+    if tag := REASONING_TAG.search(answer.content):
+        raise Fault(f"{tag[0]} is in the content: “{answer.content}”")
+
+
+def _split(answer: Answer) -> str:
+    _no_tags(answer)
+    if not answer.reasoning.strip():
+        out_of_tokens(answer)
+        raise Skip("the model does not reason")
+    if not answer.content.strip():
+        out_of_tokens(answer)
+        raise Weak("the model ended its turn inside its reasoning")
+    return f"{len(answer.reasoning)} characters of reasoning, then “{answer.content}”"
+
+
+THINKING = (thinking_on, thinking_streamed, thinking_off, thinking_object)
