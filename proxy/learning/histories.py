@@ -35,7 +35,7 @@ def history_keys(render: Render, family: Family, shows_calls: bool) -> JsonObjec
     if found != set(family.mishandles):
         keys["mishandles"] = [shape for shape in HISTORY_SHAPES if shape in found]
     if efforts := _refused_efforts(render):
-        keys["efforts"] = {**family.efforts, **efforts}
+        keys["efforts"] = {**family.efforts_for(""), **efforts}
     return keys
 
 

@@ -14,6 +14,8 @@ from tests.guidance.asking import asking, rewritten, tool
 from tests.guidance.schemas import SAMPLES, record
 from tests.guidance.test_tagged_calls import ANSWER, GOOD, TOOLS, written
 
+pytestmark = pytest.mark.downloads
+
 _MATCH = """
 import json, sys
 from tests.guidance.matching import Grammar, xgrammar
