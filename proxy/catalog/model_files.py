@@ -24,7 +24,7 @@ class ModelFiles:
     folder: Path | None = None
     eos_ids: tuple[int, ...] = ()
     model_type: str | None = None
-    template: str | None = None
+    template: str | None = None  # its variants, joined
     text_only: bool = False  # False too when the files do not tell
 
 
@@ -44,7 +44,7 @@ def read_model_files(folder: Path) -> ModelFiles:
         folder=folder,
         eos_ids=tuple(dict.fromkeys(eos_ids)),
         model_type=model_type if isinstance(model_type, str) else None,
-        template=_read_template(folder),
+        template=_template_text(folder),
         text_only=_is_text_only(config, folder),
     )
 
@@ -95,19 +95,18 @@ def _eos_ids(section: Any, path: Path) -> list[int]:
     return [token for token in ids if token >= 0]  # -1 stands for "none" in some checkpoints
 
 
-def _read_template(folder: Path) -> str | None:
-    if source := _read(folder / "chat_template.jinja", _MOST_TEMPLATE_BYTES):
-        return source.decode(errors="replace")
-    template = read_object(folder / "tokenizer_config.json").get("chat_template")
-    if isinstance(template, list):  # named variants, such as "default" and "tool_use"
-        return "\n".join(str(variant.get("template")) for variant in template if isinstance(variant, dict))
-    return template if isinstance(template, str) else None
+def _template_text(folder: Path) -> str | None:
+    """Every variant, to search for a family's signs. Bytes that are not UTF-8 hide none of those."""
+    sources = read_template_sources(folder, errors="replace")
+    return "\n".join(source for source, _ in sources.values()) or None
 
 
-def read_template_sources(folder: Path, override: Path | None = None) -> dict[str, tuple[str, Path]]:
+def read_template_sources(
+    folder: Path, override: Path | None = None, errors: str = "strict"
+) -> dict[str, tuple[str, Path]]:
     """Each variant's source and file. A base model has none. Raises ValueError, naming the path."""
     if override is not None:
-        if (source := _read_source(override)) is None:
+        if (source := _read_source(override, errors)) is None:
             raise ValueError(f"--chat-template: {override} does not exist")
         return {DEFAULT_TEMPLATE: (source, override)}
     found: dict[str, tuple[str, Path]] = {}
@@ -118,17 +117,17 @@ def read_template_sources(folder: Path, override: Path | None = None) -> dict[st
                 found[str(variant.get("name"))] = variant["template"], path
     files = {DEFAULT_TEMPLATE: "chat_template", TOOL_TEMPLATE: "additional_chat_templates/tool_use"}
     for name, file in files.items():
-        if source := _read_source(path := folder / f"{file}.jinja"):
+        if source := _read_source(path := folder / f"{file}.jinja", errors):
             found[name] = source, path
     return {name: found[name] for name in files if name in found}
 
 
-def _read_source(path: Path) -> str | None:
+def _read_source(path: Path, errors: str) -> str | None:
     data = _read(path, _MOST_TEMPLATE_BYTES)
     if data is None:
         return None
     try:
-        return data.decode("utf-8-sig", "ignore" if len(data) == _MOST_TEMPLATE_BYTES else "strict")
+        return data.decode("utf-8-sig", "ignore" if len(data) == _MOST_TEMPLATE_BYTES else errors)
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text") from None
 

@@ -1,13 +1,12 @@
-"""Rendering with a template's source, as the gRPC path does."""
+"""The gRPC path's templates as the probes call them: a refusal is a result, and a huge prompt an error."""
 
 from collections.abc import Mapping
 
 from proxy.catalog.family import Family
-from proxy.catalog.model_files import DEFAULT_TEMPLATE, TOOL_TEMPLATE
 from proxy.learning.job import UnusableTemplate
 from proxy.learning.probes import Refused, chat_body
 from proxy.prompts.conversation import read_conversation
-from proxy.prompts.templates import ChatTemplate
+from proxy.prompts.templates import ChatTemplates
 from proxy.request.turn import Turn
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
@@ -20,28 +19,23 @@ class LocalRender:
         """Raises UnusableTemplate."""
         tokens = {"bos_token": "", "eos_token": "", **tokens}
         try:
-            self._templates = {
-                name: ChatTemplate(source, "this model", tokens) for name, source in sources.items()
-            }
+            self._templates = ChatTemplates(
+                {name: (source, "this model") for name, source in sources.items()}, tokens
+            )
         except ValueError as error:
             raise UnusableTemplate(f"there is a syntax error in {error}", True) from None
         except (RecursionError, SyntaxError):  # Jinja compiles to Python, which limits nesting
             raise UnusableTemplate("the chat template is nested too deeply", True) from None
 
     def takes_parts(self, role: str) -> bool:
-        """Whether content that is a list comes out as its text."""
-        return all(template.takes_parts(role) for template in self._templates.values())
+        return self._templates.takes_parts(role)
 
     def __call__(
         self, messages: list[JsonObject], tools: list[JsonObject], options: JsonObject
     ) -> str | Refused:
-        templates = self._templates
-        template = (tools and templates.get(TOOL_TEMPLATE)) or templates.get(DEFAULT_TEMPLATE)
-        if not template:
-            return Refused("The model has no default chat template.")
         try:
             conversation = read_conversation(chat_body(messages, tools, options), Turn(Family("")))
-            text = template.render(conversation, {})
+            text = self._templates.render(conversation, {})
         except ApiError as error:
             if isinstance(error.__context__, MemoryError):
                 raise MemoryError from None

@@ -1,12 +1,12 @@
 """A model's folder as a Prompter. Each tokenizer library is imported only for a model that needs it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from proxy.catalog.family import Family
-from proxy.catalog.model_files import DEFAULT_TEMPLATE, TOOL_TEMPLATE, read_model_files, read_template_sources
+from proxy.catalog.model_files import read_model_files, read_template_sources
 from proxy.config import Config
 from proxy.prompts.base import Codec, ImageForm, Prompt, Prompter, Tokenizer, text_prompt, well_formed
 from proxy.prompts.conversation import Conversation, image_parts, read_conversation, sorted_keys
@@ -20,7 +20,7 @@ from proxy.prompts.files import (
 )
 from proxy.prompts.kimi_k3 import KimiK3Format
 from proxy.prompts.kimi_tools import declare_tools
-from proxy.prompts.templates import ChatTemplate
+from proxy.prompts.templates import ChatTemplates
 from proxy.prompts.vision import Vision, read_vision
 from proxy.request.turn import Turn
 from proxy.wire.errors import ApiError, bad_field
@@ -30,29 +30,19 @@ Format = Callable[[Conversation], Prompt]
 
 
 class TemplateFormat:
-    def __init__(self, codec: Codec, templates: Mapping[str, ChatTemplate], kimi_tools: bool) -> None:
+    def __init__(self, codec: Codec, templates: ChatTemplates, kimi_tools: bool) -> None:
         self._codec = codec
         self._templates = templates
         self._kimi_tools = kimi_tools
 
     def __call__(self, conversation: Conversation) -> Prompt:
         tools = conversation.callable_tools
-        name = TOOL_TEMPLATE if tools and TOOL_TEMPLATE in self._templates else DEFAULT_TEMPLATE
-        if name not in self._templates:
-            message = "This model has no usable chat template: use /v1/completions, or set --chat-template."
-            raise ApiError(400, message, code="no_chat_template")
         variables: JsonObject = {}
         if self._kimi_tools and tools:  # what the checkpoint's tokenizer class would do
             conversation = replace(conversation, tools=sorted_keys(tools))
             if declarations := declare_tools(conversation.tools):
                 variables["tools_ts_str"] = declarations
-        return text_prompt(self._codec, self._templates[name].render(conversation, variables))
-
-
-def read_templates(folder: Path, override: Path | None, tokens: Mapping[str, str]) -> dict[str, ChatTemplate]:
-    """Raises ValueError. A base model has none."""
-    sources = read_template_sources(folder, override)
-    return {name: ChatTemplate(source, str(path), tokens) for name, (source, path) in sources.items()}
+        return text_prompt(self._codec, self._templates.render(conversation, variables))
 
 
 class ModelPrompter:
@@ -113,7 +103,8 @@ def load_prompter(folder: Path, family: Family, config: Config, runs_template: b
         elif kind == "deepseek-v3.2":
             prompt_format = partial(deepseek_prompt, codec)
         else:
-            templates = read_templates(folder, config.chat_template, tokens.named) if runs_template else {}
+            sources = read_template_sources(folder, config.chat_template) if runs_template else {}
+            templates = ChatTemplates(sources, tokens.named)
             prompt_format = TemplateFormat(codec, templates, kimi_tools=family.prompt == "kimi-k2.5")
     own_eos = codec.token_id(tokens.named.get("eos_token", ""))
     codec.eos_ids = tuple(dict.fromkeys(model.eos_ids if own_eos is None else (*model.eos_ids, own_eos)))

@@ -7,6 +7,7 @@ print nonsense for the wrong one rather than fail, so each is tried on a small c
 import json
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 import jinja2
@@ -15,6 +16,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from proxy.catalog.model_files import DEFAULT_TEMPLATE, TOOL_TEMPLATE
 from proxy.prompts.conversation import Conversation, arguments_object, arguments_text, texts_of
 from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.jsonio import JsonObject
@@ -184,6 +186,28 @@ class ChatTemplate:
             return self._run(messages, [_SAMPLE_TOOL] if messages[-1]["role"] == "tool" else [], True, {})
         except Exception:
             return None
+
+
+class ChatTemplates:
+    """A model's variants. Prompts for the engine and what is learned from a template both come from here."""
+
+    def __init__(self, sources: Mapping[str, tuple[str, str | Path]], tokens: Mapping[str, str]) -> None:
+        """Takes each variant's source and origin. Raises ValueError, naming the origin."""
+        self._variants = {
+            name: ChatTemplate(source, str(origin), tokens) for name, (source, origin) in sources.items()
+        }
+
+    def takes_parts(self, role: str) -> bool:
+        """Whether content that is a list comes out as its text."""
+        return all(variant.takes_parts(role) for variant in self._variants.values())
+
+    def render(self, conversation: Conversation, variables: JsonObject) -> str:
+        """Raises ApiError."""
+        for_tools = self._variants.get(TOOL_TEMPLATE) if conversation.callable_tools else None
+        if (variant := for_tools or self._variants.get(DEFAULT_TEMPLATE)) is None:
+            message = "This model has no usable chat template: use /v1/completions, or set --chat-template."
+            raise ApiError(400, message, code="no_chat_template")
+        return variant.render(conversation, variables)
 
 
 def _tool_loop(result: Any, arguments: Any, beside_call: str | None) -> list[JsonObject]:

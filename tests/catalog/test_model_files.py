@@ -24,11 +24,20 @@ def test_every_file_is_optional(tmp_path):
     assert read_model_files(tmp_path) == ModelFiles(tmp_path)
 
 
-def test_the_template_file_wins_over_the_tokenizers(tmp_path):
-    write(tmp_path, "tokenizer_config.json", {"chat_template": [{"template": "a"}, {"template": "b"}]})
+def test_detection_reads_the_templates_that_are_rendered(tmp_path):
+    write(tmp_path, "chat_template.json", {"chat_template": "old"})
+    assert read_model_files(tmp_path).template == "old"
+    variants = {"default": "a", "rag": "unused", "tool_use": "b"}
+    listed = [{"name": name, "template": source} for name, source in variants.items()]
+    write(tmp_path, "tokenizer_config.json", {"chat_template": listed})
     assert read_model_files(tmp_path).template == "a\nb"
     write(tmp_path, "chat_template.jinja", "c")
-    assert read_model_files(tmp_path).template == "c"
+    assert read_model_files(tmp_path).template == "c\nb"
+
+
+def test_a_template_that_is_not_utf_8_can_still_be_searched(tmp_path):
+    (tmp_path / "chat_template.jinja").write_bytes(b"<think>\xff")
+    assert read_model_files(tmp_path).template == "<think>\ufffd"
 
 
 @pytest.mark.parametrize(
