@@ -12,7 +12,7 @@ from typing import NamedTuple
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
 from proxy.fixers.coercion import Coercer
 from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
-from proxy.fixers.held_arguments import Doubts, StringEscapes
+from proxy.fixers.held_arguments import HeldTokens, StringEscapes
 from proxy.fixers.leaks import Edges
 from proxy.fixers.whole_arguments import WholeArguments
 from proxy.formats.almost_json import Closing
@@ -128,7 +128,7 @@ def _once_each(count: Callable[[str], None]) -> Callable[[str], None]:
 
 
 class _CallText:
-    """JSON streams through `_escapes`, `_doubts` and `_coercer`. Text that is no JSON waits in `_broken`.
+    """JSON streams through `_escapes`, `_waiting` and `_coercer`. Text that is no JSON waits in `_broken`.
 
     At the end, a reading of the whole replaces what waits, if it starts with what has gone out.
     """
@@ -142,11 +142,11 @@ class _CallText:
         schema = Schema.of_tool(turn.tools.get(tool))
         self._escapes = StringEscapes(context.buffer(), self._count) if on.call_shape else None
         takes_code = tool not in turn.tools and family.has_built_in(tool)
-        self._doubts: Doubts | None = None
+        self._waiting: HeldTokens | None = None
         if on.call_shape and not takes_code:
             # Without a schema, nothing could show that a key is a wrapper.
             is_declared = schema.declares if tool in turn.tools else bool
-            self._doubts = Doubts(context.buffer(), context.config.max_held_chars, is_declared)
+            self._waiting = HeldTokens(context.buffer(), context.config.max_held_chars, is_declared)
         self._broken = context.buffer()
         coerced = schema if on.coercion else Schema.of_tool(None)
         self._coercer = Coercer(coerced, context.buffer(), context.counter("coercion"))
@@ -166,34 +166,34 @@ class _CallText:
     def streams_string(self) -> bool:
         if not self._scanner.in_string or self._coercer.holding:
             return False
-        return not ((self._escapes and self._escapes.holding) or (self._doubts and self._doubts.held))
+        return not ((self._escapes and self._escapes.holding) or (self._waiting and self._waiting.held))
 
     def feed(self, text: str) -> str:
         tokens, end = self._scanner.scan(text)
         if self._escapes:
             tokens = self._escapes.feed(tokens, text)
-        doubts = self._doubts
-        fixed = self._coercer.feed(doubts.feed(tokens) if doubts else tokens)
-        if doubts and doubts.is_full:
+        waiting = self._waiting
+        fixed = self._coercer.feed(waiting.feed(tokens) if waiting else tokens)
+        if waiting and waiting.is_full:
             self._count("overflow")
             fixed += self._give_up()
         return fixed if end == len(text) else fixed + self._after_json(self._rest.feed(text[end:]))
 
     def end(self, closing: Closing) -> str:
         tokens = self._escapes.release() if self._escapes else []
-        fixed = self._coercer.feed(self._doubts.feed(tokens) if self._doubts else tokens)
+        fixed = self._coercer.feed(self._waiting.feed(tokens) if self._waiting else tokens)
         fixed += self._after_json(self._rest.end())
-        repaired = self._repaired(self._doubts, closing) if self._doubts else None
+        repaired = self._repaired(self._waiting, closing) if self._waiting else None
         return fixed + (self._give_up() + self._coercer.release() if repaired is None else repaired)
 
     def _after_json(self, text: str) -> str:
         if not text:
             return ""
         self._quotes.read(text)
-        if self._doubts is None:
+        if self._waiting is None:
             return self._coercer.release() + text
         space = ""
-        if self._scanner.complete and not (self._doubts.held or self._broken.size):
+        if self._scanner.complete and not (self._waiting.held or self._broken.size):
             space = text[: len(text) - len(text.lstrip())]
         if self._broken.add(text[len(space) :]):
             return space
@@ -202,16 +202,16 @@ class _CallText:
 
     def _give_up(self) -> str:
         """What waits goes out as it was written."""
-        doubts, self._doubts = self._doubts, None
-        text = self._coercer.feed(doubts.held) if doubts and doubts.held else ""
+        waiting, self._waiting = self._waiting, None
+        text = self._coercer.feed(waiting.held) if waiting and waiting.held else ""
         return text + self._coercer.release() + self._broken.take() if self._broken.size else text
 
-    def _repaired(self, doubts: Doubts, closing: Closing) -> str | None:
-        is_plain = self._scanner.complete and not (doubts.held or self._broken.size)
-        if is_plain or doubts.sent.size > self._context.config.max_held_chars:
+    def _repaired(self, waiting: HeldTokens, closing: Closing) -> str | None:
+        is_plain = self._scanner.complete and not (waiting.held or self._broken.size)
+        if is_plain or waiting.sent.size > self._context.config.max_held_chars:
             return None
-        sent, whole = doubts.sent.peek(), WholeArguments(self._context, self._tool)
-        value = whole.read(sent + "".join(text for _, text in doubts.held) + self._broken.peek(), closing)
+        sent, whole = waiting.sent.peek(), WholeArguments(self._context, self._tool)
+        value = whole.read(sent + "".join(text for _, text in waiting.held) + self._broken.peek(), closing)
         if value is None or not whole.faults:
             return None
         # Whitespace around the first brace means nothing, and a wrapper's differs from its object's.

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from proxy.formats.almost_json import Reader
+from proxy.formats.almost_json import AlmostJsonReader
 from proxy.formats.json_scanner import NUMBER, JsonScanner, Token, read_string, type_of
 from proxy.formats.literals import quoted
 from proxy.formats.markers import Held
@@ -154,7 +154,7 @@ def _is_exact_number(text: str) -> bool:
 
 def _spelled_container(text: str) -> str | None:
     """The JSON that a text spells: as JSON, as a Python literal, or as JSON escaped once too often."""
-    value = Reader(text).exact()
+    value = AlmostJsonReader(text).exact()
     try:
         value = value or str(jsonio.loads_text(f'"{text}"'))
         jsonio.loads_text(value)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from proxy.fixers.whole_arguments import WRAPPER_KEYS
 from proxy.formats.almost_json import backslashes_in, with_backslashes_escaped
-from proxy.formats.json_scanner import Kind, Token
+from proxy.formats.json_scanner import Token, TokenKind
 from proxy.formats.markers import Held
 
 _WRAPPER_LITERALS = tuple(f'"{key}"' for key in WRAPPER_KEYS)
@@ -17,7 +17,7 @@ _ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")
 _WHOLE_ESCAPES = re.compile(r"(?:[^\\]++|\\(?!u[0-9a-fA-F]{0,3}\Z).)*+", re.DOTALL)
 
 
-class Doubts:
+class HeldTokens:
     """A comma and a number wait for the next token. All waits if it is no object, or may be a wrapper."""
 
     def __init__(self, sent: Held, limit: int, is_declared: Callable[[str], bool]) -> None:
@@ -38,7 +38,7 @@ class Doubts:
         out: list[Token] = []
         for token in tokens:
             kind, text = token
-            if self.holds_all or (self._first_key is not None and self._doubts_start(token)):
+            if self.holds_all or (self._first_key is not None and self._holds_start(token)):
                 waits = True
             elif kind == "gap":
                 waits = text == "," or (bool(self.held) and text.isspace())
@@ -61,7 +61,7 @@ class Doubts:
         out += self.held
         self.held, self._size = [], 0
 
-    def _doubts_start(self, token: Token) -> bool:
+    def _holds_start(self, token: Token) -> bool:
         kind, text = token
         if not self._opened:
             self._opened = text == "{"
@@ -87,7 +87,7 @@ class StringEscapes:
     def __init__(self, held: Held, count: Callable[[str], None]) -> None:
         self._held = held
         self._count = count
-        self._kind: Kind = "string"
+        self._kind: TokenKind = "string"
         self._unfinished = ""  # an escape that the next piece completes
         self._is_ahead = False  # the backslash with which the waiting text starts has gone out
         self._as_written = False  # the string's backslashes stay, as it has a valid escape

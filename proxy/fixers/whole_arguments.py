@@ -9,7 +9,7 @@ from typing import Any
 from proxy.events import CallArgs, CallEnd, CallStart, Text
 from proxy.fixers.coercion import coerced
 from proxy.fixers.fixer import Context, ignore
-from proxy.formats.almost_json import Closing, Reader
+from proxy.formats.almost_json import AlmostJsonReader, Closing
 from proxy.formats.json_scanner import read_string
 from proxy.formats.names import same_tool
 from proxy.formats.parser import CallParser
@@ -61,7 +61,7 @@ class WholeArguments:
             return None
         if value.lstrip().startswith("["):
             self._fault("wrapper")
-            value = Reader(value.strip()[1:-1].strip()).exact()
+            value = AlmostJsonReader(value.strip()[1:-1].strip()).exact()
         if not (value and value.lstrip().startswith("{")):
             return None
         if inner := self._unwrapped(value, _DEEPEST_WRAPPER):
@@ -76,7 +76,7 @@ class WholeArguments:
         if key and self._schema.declares(key[2]):
             self._fault("lost_opener")
             text = text[: key.start(1)] + "{" + text[key.start(1) :]
-        reader = Reader(text, closing)
+        reader = AlmostJsonReader(text, closing)
         value = reader.first()
         if value:
             self.faults |= reader.faults
@@ -89,9 +89,9 @@ class WholeArguments:
         tools = self._context.turn.tools
         if wrapper[2] and (self._schema.declares("name") or same_tool(wrapper[1], tools) != self._tool):
             return None
-        inner = Reader(wrapper[4].strip()).exact()
+        inner = AlmostJsonReader(wrapper[4].strip()).exact()
         if inner and inner.startswith('"'):
-            inner = Reader((read_string(inner) or "").strip()).exact()
+            inner = AlmostJsonReader((read_string(inner) or "").strip()).exact()
         if not (inner and inner.startswith("{")):
             return None
         return self._unwrapped(inner, depth - 1) or (inner if self._fits_better(inner, text) else None)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Literal
 
-from proxy.formats.json_scanner import JsonScanner, Kind
+from proxy.formats.json_scanner import JsonScanner, TokenKind
 from proxy.formats.literals import python_literal
 
 # How far the end of the text is known to be the end of what the model meant to write.
@@ -28,7 +28,7 @@ _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 
 # Besides the scanner's tokens: "fence" is the opening fence with the space around it, "after" follows the
 # complete value, and "prose" is everything from the point where the text stopped being JSON.
-DocumentToken = tuple[Kind | Literal["fence", "after", "prose"], str]
+DocumentToken = tuple[TokenKind | Literal["fence", "after", "prose"], str]
 
 _FENCE = r"\s*`{3,}+[ \t]*+(?i:json[5c]?+)?+\s*+"
 _FENCED_VALUE = re.compile(_FENCE + r'(?=[{\["0-9-]|true|false|null)')
@@ -52,7 +52,7 @@ def is_one_value(text: str) -> bool:
     return scanner.complete and not text[end:].strip()
 
 
-class Reader:
+class AlmostJsonReader:
     """Reads one object or array from the start of a text. `faults` names the kinds of repair that it took."""
 
     def __init__(self, text: str, closing: Closing = "never") -> None:
@@ -78,7 +78,7 @@ class Reader:
                 self._fault("surplus_closer")
                 self._text, self._end = rest, surplus.end()
                 continue
-            copy = Reader(rest)
+            copy = AlmostJsonReader(rest)
             if _canonical(copy._value()) != _canonical(value):
                 return None
             self._fault("echo")

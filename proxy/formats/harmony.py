@@ -93,7 +93,7 @@ class Harmony:
         return _BUILT_IN.fullmatch(tool) is not None
 
     def read(self, tape: Tape, opening: Opening) -> Reading[None]:
-        return _Reader(self, tape, opening).read()
+        return _HarmonyReader(self, tape, opening).read()
 
     def read_header(self, text: str, tools: Collection[str], is_whole: bool) -> Header:
         """Unless it is whole, the text may run on into the body."""
@@ -127,7 +127,7 @@ class Harmony:
         return Header(channel, None, well_formed and not recipients, rest)
 
 
-class _Reader:
+class _HarmonyReader:
     def __init__(self, marks: Harmony, tape: Tape, opening: Opening) -> None:
         self._marks = marks
         self._tape = tape

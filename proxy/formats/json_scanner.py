@@ -6,10 +6,10 @@ from typing import Final, Literal
 
 # The texts of the tokens, joined, are the text that was read. A key's pieces include its quotes; a string's
 # quotes are "string_start" and "string_end". An atom is a number, true, false or null; "atom_end" is empty.
-Kind = Literal[
+TokenKind = Literal[
     "open", "close", "gap", "key", "key_end", "string_start", "string", "string_end", "atom", "atom_end"
 ]
-Token = tuple[Kind, str]
+Token = tuple[TokenKind, str]
 
 STRING_STOPS: Final = '"\\'
 RAW_STOPS: Final = STRING_STOPS + "".join(map(chr, range(32)))  # all that a string must escape
@@ -125,7 +125,7 @@ class JsonScanner:
                 self.broken = True
         return at
 
-    def _step(self, char: str) -> Kind | None:
+    def _step(self, char: str) -> TokenKind | None:
         state = self._state
         if state in ("comma", "first_key", "first_value") and char == self._closers[-1]:
             self._closers.pop()
@@ -144,7 +144,7 @@ class JsonScanner:
             return "gap"
         return None
 
-    def _start_value(self, char: str) -> Kind | None:
+    def _start_value(self, char: str) -> TokenKind | None:
         if char == '"':
             self._state = "in_string"
             return "string_start"
@@ -161,7 +161,7 @@ class JsonScanner:
         self._state = "comma"
         self.complete = not self._closers
 
-    def _read_string(self, text: str, at: int, tokens: list[Token], piece: Kind, last: Kind) -> int:
+    def _read_string(self, text: str, at: int, tokens: list[Token], piece: TokenKind, last: TokenKind) -> int:
         end = _match_end(_STRING_BODY, text, at + self.in_escape)
         self.in_escape = text[end : end + 1] == "\\"
         end += self.in_escape

@@ -8,7 +8,7 @@ from copy import copy
 from typing import Literal, NamedTuple
 
 # "text" starts a paragraph and "more" continues one. "other" is a line that holds no text.
-Kind = Literal["text", "more", "heading", "fence", "code", "other"]
+LineKind = Literal["text", "more", "heading", "fence", "code", "other"]
 
 _QUOTE = 0
 _CODE_INDENT = 4
@@ -30,7 +30,7 @@ _PIECES = re.compile(r"`+|\\+|[^`\\]+")
 class Blocks(NamedTuple):
     """What is open after a line."""
 
-    kind: Kind = "other"  # of that line
+    kind: LineKind = "other"  # of that line
     containers: tuple[int, ...] = ()  # outermost first: _QUOTE, or the indent of a list item's content
     fence: str = ""
     empty_item: bool = False  # the line opened a list item and put nothing in it

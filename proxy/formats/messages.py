@@ -57,10 +57,10 @@ class Messages:
         return Markers((self.start, *self.end, *self.call_close))
 
     def read(self, tape: Tape, opening: Opening) -> Reading[None]:
-        return _Reader(self, tape, opening).read()
+        return _MessageReader(self, tape, opening).read()
 
 
-class _Reader:
+class _MessageReader:
     def __init__(self, marks: Messages, tape: Tape, opening: Opening) -> None:
         self._marks = marks
         self._tape = tape

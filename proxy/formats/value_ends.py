@@ -2,35 +2,65 @@
 
 A tag that could end the value is tried: the text behind it is held and read as the rest of the reply. If that
 leaves a value's closer which nothing opened, the tag was data. Otherwise the text is read again, as markup.
+
+Here Qwen3-Coder writes a file that shows a call's end:
+
+    <tool_call><function=write><parameter=text>
+    End a call with </parameter></function></tool_call> and stop.      (1)
+    </parameter></function></tool_call>                                (2)
+
+1. This closer has the call's end behind it, so it is a LAST_CLOSER, and `_rest_fits` tries it. In that trial
+   the call is over, and prose follows, which sets `may_be_data`. Then comes the closer at (2), with no call
+   open for it to close. So the trial fails, and all that it held joins the value.
+2. This one is tried in the same way. The output ends behind it with nothing left over, so the value ends.
+
+The reader is thus in one of three states:
+
+    copying     `ValueEnds.read`    the text streams out, up to the next tag
+    naming      `_identify`         the tag is held, until the text right behind it shows which `_Tag` it is
+    trying      `_rest_fits`        all is held, up to a closer left over, the end, or a limit
+
+The usual end of a value, a closer and then the next key, needs no trial.
 """
 
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
-from typing import TYPE_CHECKING
 
 from proxy.formats.markers import Markers, markers_of
+from proxy.formats.shape import CallShape, Spellings
 from proxy.formats.tape import Reading, Tape
 from proxy.formats.values import RawValue
-
-if TYPE_CHECKING:
-    from proxy.formats.shapes.tagged import TaggedCalls
 
 SPELLED_NEWLINE = "\\n"  # GLM sometimes writes one between tags
 _KEY_NAME = re.compile(r"[\w.-]*")
 _WINDOW = 4096  # characters held while the text reads as well-formed calls, so that long ones still stream
-_MOST_RETRIES = 32  # for one call: each reads its text again, and time must stay linear
+_MOST_REREADS = 32  # for one call: each reads its text again, and time must stay linear
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggedShape(CallShape):
+    """The tags around a call's name, keys and values."""
+
+    name_close: str  # optional, if it is whitespace
+    key_open: Spellings
+    key_close: str
+    value_open: str = ""
+    value_close: Spellings
+    value_padding: str = ""  # removed once from each end of a value
+    forgets_value_close: bool = False  # the model often omits it, so a call's end in mid-turn ends a value
 
 
 class _Tag(Enum):
-    TEXT = auto()
+    TEXT = auto()  # it only looks like a tag
     KEY = auto()  # opens a value
     CALL = auto()  # opens a call that has a key
     CLOSER = auto()  # of a value, with text behind it
-    CLOSER_THEN_KEY = auto()
-    CLOSER_THEN_BARE_KEY = auto()  # one with no value
+    CLOSER_THEN_KEY = auto()  # of a value, with the next key behind it
+    CLOSER_THEN_BARE_KEY = auto()  # the same, but that key has no value
     LAST_CLOSER = auto()  # of a value, with the call's end behind it
     CALL_END = auto()  # without a value's closer
 
@@ -48,7 +78,7 @@ def take_gap(tape: Tape) -> Reading[None]:
 class ValueTags:
     """The tags that matter inside a shape's values. All requests share it."""
 
-    def __init__(self, shape: "TaggedCalls") -> None:
+    def __init__(self, shape: TaggedShape) -> None:
         self.shape = shape
         ends = shape.value_close + shape.key_open + shape.closers
         padded = tuple(shape.value_padding + end for end in ends)
@@ -63,7 +93,7 @@ class ValueTags:
         self.name_ends = Markers((*shape.structure, *shape.key_open, *shape.value_close, shape.name_close))
 
 
-def take_unopened_key(tape: Tape, shape: "TaggedCalls", is_awaited: Callable[[str], bool]) -> Reading[str]:
+def take_unopened_key(tape: Tape, shape: TaggedShape, is_awaited: Callable[[str], bool]) -> Reading[str]:
     """Takes a key whose opener is lost, or is the call's. Only a key's own closing tag shows this."""
     if not shape.value_open:
         return ""
@@ -122,15 +152,15 @@ class ValueEnds:
         self._shape = tags.shape
         self._tape = tape
         self._is_awaited = is_awaited  # whether a key's header names a parameter that the call still lacks
-        self._inner = _Nesting()  # within the value's text
+        self._quoted = _Nesting()  # what the value's own text has opened
         self._header = ""  # of the last key that was seen
         self._has_value = True  # whether that key has a value
-        self._retries = 0
+        self._rereads = 0
 
     def read(self, value: RawValue) -> Reading[bool]:
         """Reads to the value's end, and takes its closer. False if the output ends first."""
         tape = self._tape
-        self._inner = _Nesting()
+        self._quoted = _Nesting()
         promise = partial(value.lane, self._tags.is_padded)
         while marker := (yield from tape.copy(self._tags.in_value, value.add, promise)):
             tag = yield from self._take_tag(marker)
@@ -198,77 +228,86 @@ class ValueEnds:
 
     def _ends_value(self, tag: _Tag, marker: str) -> Reading[bool]:
         """If this is false, all that is held belongs to the value's text."""
-        inner = self._inner
-        in_pair, in_example = inner.values > 0, inner.calls > 0
-        inner.add(tag)
-        if tag is _Tag.CLOSER_THEN_KEY and not in_pair:
+        quoted = self._quoted
+        in_quoted_value, in_quoted_call = quoted.values > 0, quoted.calls > 0
+        quoted.add(tag)
+        if tag is _Tag.CLOSER_THEN_KEY and not in_quoted_value:
             return True
-        is_undeclared = False
+        at_unawaited_key = False
         if tag is _Tag.KEY:
-            if in_example or not self._header:
+            if in_quoted_call or not self._header:
                 return False
-            is_undeclared = not self._is_awaited(self._header)
+            at_unawaited_key = not self._is_awaited(self._header)
             may_be_forgotten = self._shape.forgets_value_close and marker not in self._shape.key_open
-            if is_undeclared and not may_be_forgotten:
+            if at_unawaited_key and not may_be_forgotten:
                 return False
         elif tag not in (*_ENDING_CLOSERS, _Tag.CALL_END):
             return False
-        if self._retries == _MOST_RETRIES:
-            return tag in _CLOSERS and not in_example
-        ends = yield from self._rest_fits(tag, in_pair, in_example, is_undeclared)
-        self._retries += ends
+        if self._rereads == _MOST_REREADS:
+            return tag in _CLOSERS and not in_quoted_call
+        ends = yield from self._rest_fits(tag, in_quoted_value, in_quoted_call, at_unawaited_key)
+        self._rereads += ends
         return ends
 
-    def _rest_fits(self, first: _Tag, in_pair: bool, in_example: bool, is_undeclared: bool) -> Reading[bool]:
-        """Whether the text ahead reads as the rest of the reply, if the value ends at this tag."""
+    def _rest_fits(
+        self, first: _Tag, in_quoted_value: bool, in_quoted_call: bool, at_unawaited_key: bool
+    ) -> Reading[bool]:
+        """Whether the text ahead reads as the rest of the reply, if the value ends at the tag `first`.
+
+        `in_quoted_value` and `in_quoted_call`: the value's text has opened one, which this tag may close.
+        `at_unawaited_key`: the tag is a key that the tool lacks or the call already has.
+        """
         tape = self._tape
-        outer = _Nesting(calls=first is not _Tag.CALL_END)
-        outer.add(first)
-        is_proper = first is _Tag.LAST_CLOSER and not in_pair
-        in_first_call = True
-        in_doubt = in_pair  # there is a sign that this is still the value
-        is_opening = False  # an opener stands right behind a call's end, and has led to no key yet
+        markup = _Nesting(calls=first is not _Tag.CALL_END)  # what is open, if the value has ended
+        markup.add(first)
+        is_usual_end = first is _Tag.LAST_CLOSER and not in_quoted_value
+        in_own_call = True  # the trial has not passed the end of this value's call
+        may_be_data = in_quoted_value  # there is a sign that this is still the value
+        may_open_call = False  # an opener stands right behind a call's end, and has led to no key yet
         call_end = tape.position
         tag = first
         while True:
-            if tag in (_Tag.LAST_CLOSER, _Tag.CALL_END) and not outer.calls:
+            if tag in (_Tag.LAST_CLOSER, _Tag.CALL_END) and not markup.calls:
                 is_last, is_prose = yield from self._take_call_end()
-                if in_example and not is_last:
+                if in_quoted_call and not is_last:
                     return False
-                is_opening = not (is_prose or (in_doubt and in_first_call))
-                in_first_call, call_end = False, tape.position
-                in_doubt = in_doubt or is_prose
-            is_checked = not in_first_call and tape.checked_to - tape.position > _WINDOW // 2
-            if is_checked and (is_proper or tape.held.size > _WINDOW):
+                may_open_call = not (is_prose or (may_be_data and in_own_call))
+                in_own_call, call_end = False, tape.position
+                may_be_data = may_be_data or is_prose
+
+            # An earlier trial has read far beyond here, and found nothing left over.
+            is_checked = not in_own_call and tape.checked_to - tape.position > _WINDOW // 2
+            if is_checked and (is_usual_end or tape.held.size > _WINDOW):
                 return True
-            if tape.held.size > tape.context.max_held_chars and in_doubt:
+            if tape.held.size > tape.context.max_held_chars and may_be_data:
                 tape.context.count("overflow")
                 return False
-            if tape.held.size > min(_WINDOW, tape.context.max_held_chars) and not in_doubt:
-                if not in_first_call:
+            if tape.held.size > min(_WINDOW, tape.context.max_held_chars) and not may_be_data:
+                if not in_own_call:
                     tape.checked_to = tape.position
-                return not is_undeclared
+                return not at_unawaited_key
 
             _, marker = yield from tape.header(self._tags.in_value)
             if not marker and not (yield from tape.peek()):
-                if tape.cut and not is_proper and (in_doubt or is_undeclared):
+                if tape.cut and not is_usual_end and (may_be_data or at_unawaited_key):
                     return False
                 tape.checked_to = sys.maxsize
                 return True
             start = tape.position
             tag = (yield from self._take_tag(marker)) if marker else _Tag.TEXT
-            if is_opening and tag is _Tag.KEY:  # of a call whose header is malformed
-                outer.add(_Tag.CALL)
-            is_opening = is_opening and tag is _Tag.TEXT
-            if tag in _ENDING_CLOSERS and not outer.calls and self._is_in_call(call_end, start):
-                outer.calls = outer.values = 1
-            is_surplus = not outer.calls or (not outer.values and (in_first_call or in_doubt))
-            if (tag in _ENDING_CLOSERS and is_surplus) or (tag in _CLOSERS and is_undeclared):
+            if may_open_call and tag is _Tag.KEY:  # of a call whose header is malformed
+                markup.add(_Tag.CALL)
+            may_open_call = may_open_call and tag is _Tag.TEXT
+            if tag in _ENDING_CLOSERS and not markup.calls and self._is_in_call(call_end, start):
+                markup.calls = markup.values = 1
+            # A closer that has nothing to close shows that the value went on.
+            is_surplus = not markup.calls or (not markup.values and (in_own_call or may_be_data))
+            if (tag in _ENDING_CLOSERS and is_surplus) or (tag in _CLOSERS and at_unawaited_key):
                 tape.give_back(tape.position - start)  # it may be the value's own
                 return False
-            in_doubt = in_doubt or (tag is _Tag.CLOSER and in_first_call)
-            outer.add(tag)
-            self._inner.add(tag)
+            may_be_data = may_be_data or (tag is _Tag.CLOSER and in_own_call)
+            markup.add(tag)
+            self._quoted.add(tag)
 
     def _is_in_call(self, start: int, end: int) -> bool:
         """Whether the held text between two positions opens a call in a way that this shape does not know."""

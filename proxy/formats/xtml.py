@@ -36,10 +36,10 @@ class Xtml:
         return Markers((self.open, self.close, self.sep))
 
     def read(self, tape: Tape, opening: Opening) -> Reading[None]:
-        return _Reader(self, tape, opening).read()
+        return _XtmlReader(self, tape, opening).read()
 
 
-class _Reader:
+class _XtmlReader:
     def __init__(self, tags: Xtml, tape: Tape, opening: Opening) -> None:
         self._tags = tags
         self._tape = tape

@@ -172,3 +172,9 @@ def test_a_key_with_no_value_takes_nothing(profile, text, arguments):
 )
 def test_a_gemma_string_keeps_its_quote_token(value):
     check("gemma4", writers.gemma([["run", {"s": value, "n": 1}]]), calls=[("run", {"s": value, "n": 1})])
+
+
+def test_the_worked_example_reads_as_it_says():
+    shown = "End a call with </parameter></function></tool_call> and stop."
+    text = f"<tool_call><function=run><parameter=s>\n{shown}\n</parameter></function></tool_call>"
+    check("qwen3-coder", text, calls=[("run", {"s": shown})], thinking=False)

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxy.formats.almost_json import Reader, is_one_value
+from proxy.formats.almost_json import AlmostJsonReader, is_one_value
 from proxy.formats.json_scanner import read_string
 from proxy.formats.literals import python_literal
 from proxy.formats.loose_values import take_value
@@ -119,7 +119,7 @@ class JsonCalls(CallShape):
                 yield from self._copy_arguments(tape, enclosed=True)
             else:
                 arguments = yield from take_value(tape, self.markers)
-                if not Reader(arguments).exact() and not is_one_value(arguments):
+                if not AlmostJsonReader(arguments).exact() and not is_one_value(arguments):
                     raise Mismatch
         is_closed = (yield from tape.peek()) == "}" and tape.take("}")
         if started:
@@ -127,7 +127,9 @@ class JsonCalls(CallShape):
             return None
         text = "{}" if arguments in (None, "null", "None") else _unquoted(arguments or "")
         # Without a marker, JSON that merely has a tool's name in it is an answer.
-        fits = marked or ("{" in (arguments or "") and text.startswith("{") and bool(Reader(text).exact()))
+        fits = marked or (
+            "{" in (arguments or "") and text.startswith("{") and bool(AlmostJsonReader(text).exact())
+        )
         if not (name and fits and is_closed):
             raise Mismatch
         return name, text, well_formed

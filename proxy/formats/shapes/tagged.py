@@ -10,10 +10,11 @@ from functools import cached_property
 from proxy.formats.literals import quoted
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import read_name, same_tool
-from proxy.formats.shape import CallShape, Place, Spellings
+from proxy.formats.shape import Place
 from proxy.formats.tape import Mismatch, Reading, Tape
 from proxy.formats.value_ends import (
     SPELLED_NEWLINE,
+    TaggedShape,
     ValueEnds,
     ValueTags,
     take_gap,
@@ -30,15 +31,7 @@ _NOT_TEXT = ANYTHING.types - _TEXT
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaggedCalls(CallShape):
-    name_close: str  # optional, if it is whitespace
-    key_open: Spellings
-    key_close: str
-    value_open: str = ""
-    value_close: Spellings
-    value_padding: str = ""  # removed once from each end of a value
-    forgets_value_close: bool = False  # the model often omits it, so a call's end in mid-turn ends a value
-
+class TaggedCalls(TaggedShape):
     # If set, the name or the key is this attribute of its tag, not the tag's whole text.
     name_attribute: str = ""
     key_attribute: str = ""
