@@ -16,7 +16,7 @@ from proxy.formats.names import offered_tool, read_name, same_tool
 _GLUED_TAGS = re.compile(r"[^<]+(?:<[^<>=\s]*>\s*)+")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _EngineCall:
     engine_index: int | None
     arguments: Held  # held until the call starts; then a copy, to recognise a call that is sent twice
@@ -26,6 +26,7 @@ class _EngineCall:
     json: JsonScanner = field(default_factory=JsonScanner)
     named_again: bool = False  # its name came again after its arguments were complete
     faults: set[str] = field(default_factory=set)
+    seen_under: set[int | None] = field(default_factory=set)  # the indexes of its fragments
 
     @property
     def midway(self) -> bool:
@@ -48,8 +49,10 @@ class EngineCalls(Fixer):
         super().__init__(context)
         self._by_index: dict[int | None, _EngineCall] = {}
         self._by_id: dict[str | None, _EngineCall] = {}
-        self._waiting: list[_EngineCall] = []
+        self._waiting: dict[_EngineCall, int] = {}  # with the order in which they opened
+        self._named: set[_EngineCall] = set()  # of those that wait
         self._last: _EngineCall | None = None
+        self._opened = 0
         self._started = 0
 
     def feed(self, event: Event, out: list[Event]) -> None:
@@ -87,6 +90,9 @@ class EngineCalls(Fixer):
         else:
             self._continue(call, fragment)
         self._last = self._by_index[fragment.index] = call
+        call.seen_under.add(fragment.index)
+        if call.name and call.index is None:
+            self._named.add(call)
         call.json.scan(fragment.text)
         if call.index is not None:
             call.arguments.remember(fragment.text)
@@ -137,9 +143,8 @@ class EngineCalls(Fixer):
         return name not in tools and any(tool.startswith(name) for tool in tools)
 
     def _open(self, fragment: CallFragment, previous: _EngineCall | None, out: list[Event]) -> _EngineCall:
-        for earlier in self._waiting.copy():
-            if earlier.name:
-                self._start(earlier, earlier.name, out)
+        for earlier in sorted(self._named, key=self._waiting.__getitem__):
+            self._start(earlier, earlier.name or "", out)
         call = _EngineCall(fragment.index, self._context.buffer(), fragment.id, fragment.name)
         if previous and previous.named_again:
             call.name = call.name or previous.name
@@ -147,7 +152,8 @@ class EngineCalls(Fixer):
             self._fault(call, "late_name")
         if fragment.id:
             self._by_id[fragment.id] = call
-        self._waiting.append(call)
+        self._waiting[call] = self._opened
+        self._opened += 1
         return call
 
     def _continue(self, call: _EngineCall, fragment: CallFragment) -> None:
@@ -167,7 +173,8 @@ class EngineCalls(Fixer):
             call.named_again = call.json.complete
 
     def _start(self, call: _EngineCall, name: str, out: list[Event]) -> None:
-        self._waiting.remove(call)
+        del self._waiting[call]
+        self._named.discard(call)
         call.index = self._started
         self._started += 1
         if call.engine_index != call.index:
@@ -215,8 +222,10 @@ class EngineCalls(Fixer):
             self._start(call, name, out)
             return
         self._count("nameless")
-        self._waiting.remove(call)
-        self._by_index = {index: other for index, other in self._by_index.items() if other is not call}
+        del self._waiting[call]
+        for index in call.seen_under:
+            if self._by_index.get(index) is call:
+                del self._by_index[index]
         self._by_id.pop(call.id, None)
         self._last = None
         if text := call.arguments.take():

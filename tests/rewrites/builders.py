@@ -1,13 +1,13 @@
 """Short ways to write a request and to prepare it."""
 
 import copy
-import sys
 
 from proxy.catalog.dialects import DIALECTS
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.rewrites import prepare_chat
+from tests.support.work import lines_run
 
 USER = {"role": "user", "content": "Go."}
 
@@ -46,13 +46,7 @@ def result(call_id):
     return {"role": "tool", "tool_call_id": call_id, "content": "ok"}
 
 
-def calls_made(body):
-    """How many functions run, built-in ones too, while this body is prepared in place."""
+def work_to_prepare(body):
+    """The lines that run while this body is prepared in place."""
     target, config = Target(DIALECTS["sglang"], FAMILIES["generic"]), Config(upstream="http://engine")
-    events = []
-    sys.setprofile(lambda frame, event, argument: events.append(event))
-    try:
-        prepare_chat(body, target, config, None)
-    finally:
-        sys.setprofile(None)
-    return events.count("call") + events.count("c_call")
+    return lines_run(prepare_chat, body, target, config, None)

@@ -7,7 +7,7 @@ import pytest
 
 from proxy.catalog.profiles import FAMILIES
 from proxy.rewrites import fitting
-from tests.rewrites.builders import USER, assistant, call, calls_made, history, result
+from tests.rewrites.builders import USER, assistant, call, history, result, work_to_prepare
 
 ALTERNATES = replace(FAMILIES["generic"], mishandles=frozenset({"repeated-role", "user-after-result"}))
 TEXT = "word " * 200
@@ -50,7 +50,7 @@ def test_naming_results_takes_linear_work():
     def work(count):
         ids = [f"c{number}" for number in range(count)]
         messages = [USER, assistant(*map(call, ids)), *map(result, ids[1:]), result(None)]
-        made = calls_made({"messages": messages})
+        made = work_to_prepare({"messages": messages})
         assert messages[-1]["tool_call_id"] == "c0"
         return made
 

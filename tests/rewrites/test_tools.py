@@ -5,7 +5,7 @@ from jsonschema import Draft202012Validator
 
 from proxy.rewrites import prepare_chat
 from proxy.rewrites.constraints import find_constraint, read_answer_schema
-from tests.rewrites.builders import USER, calls_made, prepare, sent, tool
+from tests.rewrites.builders import USER, prepare, sent, tool, work_to_prepare
 
 NAMED = {"type": "function", "function": {"name": "read"}}
 
@@ -117,7 +117,7 @@ def test_schemas_without_null_keywords_are_not_walked():
     def work(fields):
         properties = {f"p{number}": {"type": "string", "default": None} for number in range(fields)}
         body = {"messages": [USER], "tools": [tool(properties=properties)]}
-        return calls_made(body)
+        return work_to_prepare(body)
 
     work(1)  # fills the caches
     assert work(500) == work(1)
