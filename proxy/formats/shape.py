@@ -2,22 +2,28 @@
 
 LEAD  SECTION_OPEN  CALL_OPEN … CALL_CLOSE  SEPARATOR  CALL_OPEN … CALL_CLOSE  SECTION_CLOSE
 
-A shape holds its markers as data, and reads what lies inside one call.
+A shape holds its markers as data, and reads what lies inside one call. It finds where arguments end even
+if they are only almost JSON, and leaves their repair to the fixers.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Protocol, runtime_checkable
 
-from proxy.formats.loose_values import copy_value
+from proxy.formats.json_scanner import JsonScanner
 from proxy.formats.markers import Markers, markers_of
-from proxy.formats.tape import Reading, Tape
+from proxy.formats.tape import Mismatch, Reading, Tape, Write
 
 # The ways in which a model writes one marker, the proper one first. None at all if the format lacks it.
 Spellings = tuple[str, ...]
 
 # Behind a whole value, these show that the arguments go on: a copy, a closer too many, or a lost first brace.
 _SURPLUS = ("{", "}", "]", ",", ":")
+
+_WORD = re.compile(r"[\w.+-]*")
+_LITERAL_WORD = re.compile(r"[ru]|True|False|None|true|false|null|[-+.0-9_].*")
+_LONG_QUOTES = markers_of('"""', "'''")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,3 +148,73 @@ class AddressedChannels(Channels, Protocol):
 
     def is_built_in(self, tool: str) -> bool:
         """Whether the model knows this tool without being offered it."""
+
+
+def copy_value(tape: Tape, ends: Markers, write: Write, enclosed: bool = False) -> Reading[bool]:
+    """Writes one value, in whose strings a marker is data. False if the output ends first.
+
+    Text that is no literal runs to a marker. If it is `enclosed`, the outer object's brace is left unread.
+    """
+    scanner = JsonScanner()
+    if (yield from tape.copy_json(write, scanner=scanner)):
+        return True
+    depth, is_literal = scanner.depth, True
+    expects_value = scanner.expects_value
+    while following := (yield from tape.peek()):
+        if (yield from tape.ahead(ends)):
+            return True
+        if is_literal and expects_value and following in "\"'":
+            if not (yield from _copy_string(tape, following, write)):
+                return False
+            expects_value = False
+        elif enclosed and following == "}" and depth <= 0 and (yield from _is_last_brace(tape, ends)):
+            return True
+        else:
+            word = (yield from tape.span(_WORD)) or tape.take(following)
+            write(tape.held.take_last(len(word)))
+            if word.isspace():
+                continue
+            depth += (word in "{[(") - (word in "}])")
+            is_literal = is_literal and (word in ",:{}[]()" or bool(_LITERAL_WORD.fullmatch(word)))
+            expects_value = word in (",", ":", "{", "[", "(", "r", "u")
+            if expects_value:
+                continue
+        if is_literal and depth <= 0:
+            return True
+    return False
+
+
+def take_value(tape: Tape, ends: Markers) -> Reading[str]:
+    """Takes one value of an object that is held."""
+    parts: list[str] = []
+
+    def hold(text: str) -> None:
+        parts.append(text)
+        tape.held.add(text)
+        tape.check_room()
+
+    if not (yield from copy_value(tape, ends, hold, enclosed=True)):
+        raise Mismatch
+    return "".join(parts)
+
+
+def _is_last_brace(tape: Tape, ends: Markers) -> Reading[bool]:
+    size = len(tape.take("}") + (yield from tape.span()))
+    is_last = (yield from tape.at_last()) or bool((yield from tape.ahead(ends)))
+    tape.give_back(size)
+    return is_last
+
+
+def _copy_string(tape: Tape, quote: str, write: Write) -> Reading[bool]:
+    quote = (yield from tape.ahead(_LONG_QUOTES)) or quote
+    tape.skip(quote)
+    write(quote)
+    while end := (yield from tape.copy(markers_of(quote, "\\"), write)):
+        tape.skip(end)
+        write(end)
+        if end == quote:
+            return True
+        if escaped := (yield from tape.peek()):
+            tape.skip(escaped)
+            write(escaped)
+    return False

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import orjson
 from cachetools import cached
 
-from proxy.schemas.cache import by_memory, source_key
 from proxy.schemas.keywords import (
     BY_TYPE,
     NOT_ENFORCED,
@@ -24,14 +23,14 @@ from proxy.schemas.keywords import (
     common_types,
     types,
 )
-from proxy.schemas.survey import MOST_BYTES, resolve, survey
+from proxy.schemas.survey import MOST_BYTES, by_memory, resolve, source_key, survey
 from proxy.schemas.types import type_of
 from proxy.wire import jsonio, large_json
 from proxy.wire.jsonio import JsonObject
 
 DEADLINE: ContextVar[float | None] = ContextVar("deadline", default=None)  # by time.monotonic()
 
-_ANY = r'[^"\\\x00-\x1f]*'
+_ANY_TEXT = r'[^"\\\x00-\x1f]*'
 # The kinds of syntax that mean the same in JSON text as in the string, and that xgrammar reads.
 _PLAIN_PATTERN = re.compile(
     r"""(?:
@@ -57,7 +56,7 @@ class OutOfTimeError(Exception):
     pass
 
 
-def check() -> None:
+def _check_deadline() -> None:
     deadline = DEADLINE.get()
     if deadline is not None and time.monotonic() > deadline:
         raise OutOfTimeError
@@ -72,7 +71,7 @@ def anchored(pattern: str) -> str | None:
     body = (pattern[:-1] if is_closed else pattern).removeprefix("^")
     if body == pattern or not _PLAIN_PATTERN.fullmatch(body) or _has_outer_choice(body):
         return None
-    return f"^{'' if pattern.startswith('^') else _ANY}{body}{'' if is_closed else _ANY}$"
+    return f"^{'' if pattern.startswith('^') else _ANY_TEXT}{body}{'' if is_closed else _ANY_TEXT}$"
 
 
 def _has_outer_choice(body: str) -> bool:
@@ -107,7 +106,7 @@ def _fit_and_measure(source: bytes) -> tuple[Fitted | None, int]:
 
 
 def _fit(source: bytes) -> Fitted | None:
-    check()
+    _check_deadline()
     root = jsonio.loads(source)
     try:
         survey(root)
@@ -133,7 +132,7 @@ class _Fitting:
 
     def _restate(self, given: Any, depth: int) -> JsonObject:
         self._steps += 1
-        check()
+        _check_deadline()
         if self._steps > _MOST_STEPS or depth > _MOST_DEPTH:
             raise UnusableSchema
         node = assertions(given)

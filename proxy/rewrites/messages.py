@@ -1,6 +1,7 @@
 """Rewrites of the history. Each depends only on earlier messages, so the engine's prefix cache survives."""
 
 import hashlib
+import json
 import re
 from typing import Any
 
@@ -111,9 +112,10 @@ def _as_object_text(arguments: Any) -> str:
 
 
 def _parse(text: str) -> Any:
+    """As engines do, so a byte order mark is refused. Numbers are not needed, and may be of any length."""
     try:
-        return None if text.startswith("\ufeff") else jsonio.loads_text(text)  # engines refuse a BOM here
-    except ValueError:
+        return json.loads(text, parse_int=len)
+    except (ValueError, RecursionError):
         return None
 
 

@@ -1,12 +1,16 @@
 """Whether a caller's schema is safe to hand to native code, and what using it will cost.
 
 A validator and a grammar compiler both recurse and cannot be interrupted. Long chains of references overflow
-their stacks, and nested `unevaluatedProperties` take exponential time.
+their stacks, and nested `unevaluatedProperties` take exponential time. Since callers choose the schemas,
+what is derived from one is cached by the memory that it takes.
 """
 
 import math
 import re
+from collections.abc import Hashable
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from proxy.schemas.keywords import ON_ITS_PARTS, ON_THE_VALUE, UnusableSchema, subschemas
 from proxy.schemas.types import pointed_to
@@ -25,6 +29,9 @@ _UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
 _REPEAT = re.compile(r"(\)?)\{(?:[0-9]*,)?([0-9]{1,9}),?\}")
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
 _WIDE_CLASS = re.compile(r"\\[pPSWD]|\[:?\^|-(?:\\[uUx]|[^\x00-\x7f])")
+
+_ENTRY_BYTES = 512
+_MOST_ENTRIES = 4096  # or small schemas that differ with each request would fill all the room
 
 
 class Cost(NamedTuple):
@@ -102,3 +109,14 @@ def _pattern_size(pattern: str) -> int:
     flat = len(pattern) + sum(count for is_group, count in repeats if not is_group)
     groups = sorted(count for is_group, count in repeats if is_group)
     return flat * math.prod(groups[-2:])
+
+
+def by_memory(most_bytes: int) -> "LRUCache[Hashable, tuple[Any, int]]":
+    """For a function that returns a value, and the bytes that it and its source take."""
+    least = most_bytes // _MOST_ENTRIES
+    return LRUCache(most_bytes, getsizeof=lambda entry: max(_ENTRY_BYTES + entry[1], least))
+
+
+def source_key(source: bytes, *_: object) -> bytes:
+    """A copy, since orjson's bytes have room to spare."""
+    return bytes(memoryview(source))

@@ -10,9 +10,8 @@ from typing import Any, Literal, NoReturn
 import orjson
 from cachetools import cached
 
-from proxy.schemas.cache import by_memory, source_key
 from proxy.schemas.keywords import UnusableSchema
-from proxy.schemas.survey import MOST_BYTES, Cost, survey
+from proxy.schemas.survey import MOST_BYTES, Cost, by_memory, source_key, survey
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 

@@ -127,3 +127,8 @@ def test_hashes_are_of_the_messages_as_sent():
     texts = ["developer\0B", "user\0aé", "assistant\0"]
     assert hashes == [hashlib.sha256(text.encode()).hexdigest()[:12] for text in texts]
     assert prepare({"messages": messages}).message_hashes is None
+
+
+def test_arguments_behind_a_byte_order_mark_are_no_object():
+    _, made = history([USER, assistant(call("a", arguments="\ufeff{}"))])
+    assert made["tool_calls"][0]["function"]["arguments"] == '{"raw_arguments":"\ufeff{}"}'

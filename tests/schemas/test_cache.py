@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.schemas import validation
-from proxy.schemas.cache import by_memory
+from proxy.schemas.survey import by_memory
 
 
 def test_the_least_recently_used_make_room():

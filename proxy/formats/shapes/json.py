@@ -13,10 +13,9 @@ from functools import cached_property
 from proxy.formats.almost_json import AlmostJsonReader, is_one_value
 from proxy.formats.json_scanner import read_string
 from proxy.formats.literals import python_literal
-from proxy.formats.loose_values import take_value
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import offered_tool, read_kimi_id, read_name, same_tool
-from proxy.formats.shape import CallShape, Place, Spellings
+from proxy.formats.shape import CallShape, Place, Spellings, take_value
 from proxy.formats.tape import Mismatch, Reading, Tape
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
