@@ -20,15 +20,17 @@ from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional
 from proxy.wire.jsonio import JsonObject
 
-_MOST_CHOICES = 1024  # of all the prompts in a batch
-
 T = TypeVar("T")
 
+_MOST_CHOICES = 1024  # of all the prompts in a batch
+
+# A tokenizer takes about a hundred bytes for each character, so few long prompts may be encoded at once.
 _LONG, _HUGE = 64 << 10, 1 << 20
 # A pool for each size, so that a prompt waits only behind its like. Their threads start on first use.
 _LONG_POOL, _HUGE_POOL = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
 _NOT_ALWAYS_TEXT = ("image_url", "reasoning_content", "reasoning")  # templates drop old reasoning
 
+# What a gRPC service has no field for, though the engine's HTTP server acts on it.
 _DROPPED = (
     *("best_of", "use_beam_search", "length_penalty", "bad_words", "allowed_token_ids", "prompt_logprobs"),
     *("truncate_prompt_tokens", "cache_salt", "priority", "custom_params"),

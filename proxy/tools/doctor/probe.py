@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import aiohttp
 
@@ -14,9 +14,6 @@ from proxy.capture.answers import Answer, documents, json_object, read_answers
 from proxy.catalog.profiles import FAMILIES
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.jsonio import JsonObject
-
-if TYPE_CHECKING:
-    pass
 
 Verdict = Literal["pass", "fail", "weak", "skip"]
 Check = Callable[["Endpoint"], Awaitable[str]]
