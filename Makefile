@@ -24,7 +24,7 @@ test: $(TOOLS) ## Run the tests that need no network [ARGS='-k kimi']
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m 'not downloads' $(ARGS)
 
 test-downloads: $(TOOLS) ## Run the tests that download real vocabularies and an older xgrammar
-	$(BIN)/pytest -q -m downloads tests/prompts tests/guidance $(ARGS)
+	$(BIN)/pytest -q -m downloads $(ARGS)
 
 test-engines: $(TOOLS) ## Test against real SGLang on the CPU, over HTTP and gRPC (Linux, root, 12 GB)
 	$(WITH_VENV) tests/real_engines/run.sh $(ARGS)

@@ -52,7 +52,7 @@ def test_text_after_a_call_is_not_marked():
     case = {"profile": "kimi-k2", "engine": {"text": text}, "request": {"tools": [wire.tool("tides")]}}
     raw, repaired = marks.marked_choices(rerun_of(case), None)[0]
     assert [piece.text for piece in raw["content"] if not piece.mark] == ["Soon.", "Done."]
-    assert repaired["content"] == [marks.Piece("Soon.Done.")]
+    assert repaired["content"] == [marks.MarkedText("Soon.Done.")]
 
 
 def test_a_spelled_marker_is_shown_as_written():
@@ -60,7 +60,7 @@ def test_a_spelled_marker_is_shown_as_written():
         {"profile": "kimi-k2.5", "engine": {"text": f"Hm.</think>Write {SPELLED_BRACKET}/think>."}}
     )
     raw, repaired = marks.marked_choices(replace(rerun, turn={"marks_spelled_brackets": True}), None)[0]
-    assert raw["content"][-1] == repaired["content"][0] == marks.Piece("Write </think>.")
+    assert raw["content"][-1] == repaired["content"][0] == marks.MarkedText("Write </think>.")
 
 
 def test_a_long_reply_keeps_its_marks_small():

@@ -22,7 +22,10 @@ def sentencepiece_model(folder):
     return folder
 
 
-@pytest.fixture(scope="module", params=["bytes", "sentencepiece", "kimi", "chatml"])
+@pytest.fixture(
+    scope="module",
+    params=["bytes", "sentencepiece", "kimi", pytest.param("chatml", marks=pytest.mark.downloads)],
+)
 def model(request, tmp_path_factory):
     if request.param == "chatml":
         return Model(request.getfixturevalue("chatml_folder"))

@@ -21,6 +21,7 @@ def spelled(text):
     return [ord(letter) - ord("!") for letter in text]
 
 
+@pytest.mark.downloads
 @only(Trtllm)
 async def test_a_spelled_marker_is_text_and_a_call_ends_the_turn(engine, start_proxy, o200k):  # noqa: F811
     proxy = await start_proxy(profile="gpt-oss", harmony_vocabulary=o200k)
