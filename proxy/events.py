@@ -9,6 +9,17 @@ from typing import Literal, NamedTuple
 # A call's own markup ended it, the end of the turn did, it was broken off, or its last value never closed.
 CallEnding = Literal["markup", "turn", "cut", "unfinished"]
 
+Ending = Literal["model", "stop_string", "limit", "loop", "broken", "other"]
+_ENDINGS: dict[str | None, Ending] = {
+    "stop": "model",
+    "tool_calls": "model",
+    "length": "limit",
+    "repetition": "loop",  # vLLM's
+    None: "broken",
+    "abort": "broken",
+    "error": "broken",
+}
+
 
 @dataclass(slots=True)
 class Text:
@@ -66,6 +77,12 @@ class Finish:
     """
 
     reason: str | None
+    stop: str | None = None  # the caller's stop string that ended it
+
+    @property
+    def why(self) -> Ending:
+        """Only the model's own ending lets a fixer close a call."""
+        return "stop_string" if self.stop is not None else _ENDINGS.get(self.reason, "other")
 
 
 Event = Text | Reasoning | CallFragment | CallStart | CallArgs | CallEnd | Finish
@@ -88,3 +105,5 @@ class Lane(NamedTuple):
     quotes: bool = False  # the text is raw, and comes out escaped as the inside of a JSON string
     # If a text ends in this newline, or in this backslash of an escape, it comes out with the next text.
     holds: Literal["", "\n", "\\"] = ""
+    # If it is set, nothing comes out at all, since the call waits. That lasts for this many characters.
+    withheld_chars: int = 0

@@ -6,6 +6,7 @@ from types import MethodType
 from typing import Literal, Protocol
 
 from proxy.catalog.target import Target
+from proxy.request.changes import Changes
 from proxy.request.options import Options
 from proxy.request.record import Record
 from proxy.rewrites import Prepared
@@ -41,11 +42,14 @@ class Encoder(Protocol):
         """The JSON body of a reply that is not streamed."""
 
 
+MakeEncoder = Callable[[Record], Encoder]  # a second try makes none, since it adds to an earlier reply
+
+
 @dataclass(frozen=True)
 class Api:
     name: str
     # Checks and rewrites a request, given its X-Request-Id header. Raises ApiError.
-    begin: Callable[[JsonObject, str | None, Target, Options, Record], tuple[Prepared, Encoder]]
+    begin: Callable[[JsonObject, str | None, Target, Options, Changes], tuple[Prepared, MakeEncoder]]
     error_body: Callable[[ApiError], bytes]
     engine_path: str = "/v1/chat/completions"
     native: bool = False  # the engine speaks it too, so what needs no change keeps its bytes

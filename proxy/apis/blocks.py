@@ -130,7 +130,7 @@ class BlockEncoder(ABC):
         self._block: Block | None = None
         self._fills_with: type = Text  # the type of event that the open block takes
         self._call_index = 0
-        self._last_choice: JsonObject = {}  # the engine's, on the finishing frame
+        self._stop_string: str | None = None
         self._finish_reason: str | None = None
         self._ended_early = False
         self._handover: JsonObject = {}
@@ -224,7 +224,7 @@ class BlockEncoder(ABC):
         events = part.fixed
         if events and type(last := events[-1]) is Finish:
             reason = "length" if last.reason == "repetition" else last.reason  # vLLM cut a loop short
-            self._last_choice, self._finish_reason = part.choice, reason
+            self._finish_reason, self._stop_string = reason, last.stop
             self._keep_handover(part.choice)
             # A whole reply is complete even if it gives no reason.
             self._ended_early = reason in _EARLY_ENDS and not (reason is None and part.sent)

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any, Literal
 
 from proxy.apis import chat_delta
-from proxy.apis.base import Api, Encoder, Shortcut, fill_in
+from proxy.apis.base import Api, MakeEncoder, Shortcut, fill_in
 from proxy.apis.chat_delta import CallForms
 from proxy.catalog.target import Target
 from proxy.events import CallArgs, Finish
+from proxy.request.changes import Changes
 from proxy.request.options import Options
 from proxy.request.record import Record
 from proxy.rewrites import Prepared, prepare_chat, prepare_completion
@@ -79,7 +80,8 @@ def error_body(error: ApiError) -> bytes:
 
 
 class ChatEncoder:
-    def __init__(self, prepared: Prepared, config: Options, record: Record) -> None:
+    def __init__(self, prepared: Prepared, record: Record) -> None:
+        config = prepared.options
         self._id = prepared.response_id
         self._nvext = Nvext(prepared.nvext_fields, record, config.worker_id)
         self._reasoning_keys = chat_delta.REASONING_KEYS[config.reasoning_field]
@@ -110,7 +112,7 @@ class ChatEncoder:
     def whole(self, frame: Frame) -> bytes:
         doc = frame.doc or {}
         patched = self._patch_choices(frame, streamed=False)
-        return jsonio.dumps(doc) if self._patch_header(frame, doc) or patched else frame.raw
+        return jsonio.dumps(doc) if self._patch_header(frame, doc) or patched or not frame.raw else frame.raw
 
     def _patch_choices(self, frame: Frame, streamed: bool) -> bool:
         patched = False
@@ -147,8 +149,8 @@ class ChatEncoder:
 class _OtherFormsEncoder(ChatEncoder):
     """For a request with legacy functions or custom tools."""
 
-    def __init__(self, prepared: Prepared, config: Options, record: Record, forms: ReplyForms) -> None:
-        super().__init__(prepared, config, record)
+    def __init__(self, prepared: Prepared, record: Record, forms: ReplyForms) -> None:
+        super().__init__(prepared, record)
         self._forms = CallForms(forms)
 
     def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"] | None:
@@ -170,18 +172,18 @@ def _is_empty(frame: Frame, doc: JsonObject) -> bool:
 
 
 def _begin(
-    prepare: Callable[[JsonObject, Target, Options, str | None], Prepared],
+    prepare: Callable[[JsonObject, Target, Options, str | None, Changes], Prepared],
     body: JsonObject,
     header_id: str | None,
     target: Target,
     config: Options,
-    record: Record,
-) -> tuple[Prepared, Encoder]:
-    prepared = prepare(body, target, config, header_id)
+    changes: Changes,
+) -> tuple[Prepared, MakeEncoder]:
+    prepared = prepare(body, target, config, header_id, changes)
     forms = prepared.reply_forms
     if forms and (forms.legacy or forms.custom_tools):
-        return prepared, _OtherFormsEncoder(prepared, config, record, forms)
-    return prepared, ChatEncoder(prepared, config, record)
+        return prepared, partial(_OtherFormsEncoder, prepared, forms=forms)
+    return prepared, partial(ChatEncoder, prepared)
 
 
 CHAT = Api("chat", partial(_begin, prepare_chat), error_body, native=True)

@@ -55,6 +55,10 @@ def patch(part: Part, delta: list[Event], reasoning_keys: tuple[str, ...], strea
         part.choice["delta" if streamed else "message"] = message
     if reason or "finish_reason" in part.choice:
         part.choice["finish_reason"] = reason
+    if reason and type(last := delta[-1]) is Finish and last.stop is not None:
+        part.choice["matched_stop"] = last.stop
+        if "stop_reason" in part.choice:  # vLLM's name for it
+            part.choice["stop_reason"] = last.stop
 
 
 def says_nothing(part: Part) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Set
 from typing import Any
 
 from proxy.catalog.target import Target
+from proxy.request.changes import Changes
 from proxy.request.options import Options
 from proxy.rewrites import Prepared, media, prepare_chat
 from proxy.rewrites.media import newest_turn
@@ -154,10 +155,16 @@ class Translation:
             self.chat["max_tokens"] = count
 
     def prepare(
-        self, fill: Callable[[], None], target: Target, config: Options, header_id: str | None
+        self,
+        fill: Callable[[], None],
+        target: Target,
+        config: Options,
+        header_id: str | None,
+        changes: Changes,
     ) -> Prepared:
         """Runs `fill`, which reads the request into this translation, and then Chat's own rewrites."""
-        self._takes_images = "image" not in target.unreadable_media or "media" in config.disable_rewrite
+        unreadable = target.unreadable_media | changes.unreadable_media
+        self._takes_images = "image" not in unreadable or "media" in config.disable_rewrite
         try:
             fill()
         except RecursionError:
@@ -178,7 +185,7 @@ class Translation:
             chat["stream_options"] = {"include_usage": True}
         if chat.get("model") is None and target.model:
             chat["model"] = target.model
-        prepared = prepare_chat(chat, target, config, header_id)
+        prepared = prepare_chat(chat, target, config, header_id, changes)
         prepared.dropped = list(dict.fromkeys(self._left_out + prepared.dropped))
         return prepared
 

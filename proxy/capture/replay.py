@@ -24,7 +24,8 @@ from proxy.config import Config
 from proxy.config.schema import settings_of
 from proxy.config.sources import offline_config
 from proxy.relay.intake import open_reply
-from proxy.relay.stopping_reader import open_reader
+from proxy.relay.reader import ReplyReader
+from proxy.request.changes import NO_CHANGES
 from proxy.request.options import Fault
 from proxy.request.record import Record
 from proxy.request.turn import SPELLED_BRACKET
@@ -67,9 +68,8 @@ class Rerun:
 
     @cached_property
     def prepared(self) -> Prepared:
-        record = Record(self.api.name, "", "replay")
         prepared, _ = self.api.begin(
-            copy.deepcopy(self.request), self.header_id, self.target, self.config, record
+            copy.deepcopy(self.request), self.header_id, self.target, self.config, NO_CHANGES
         )
         return replace(prepared, turn=replace(prepared.turn, **self.turn))
 
@@ -90,8 +90,9 @@ class Rerun:
         record = Record(self.api.name, "", "replay", repairs=repairs)
         # Every API encodes the same events, so Chat's encoding shows the repairs of all.
         api = self.api if self.api.native else CHAT
-        reply = open_reply(api, self.prepared, ChatEncoder(self.prepared, config, record), config, record)
-        reader = open_reader(reply, stream=is_stream(self.reply))
+        prepared = replace(self.prepared, options=config)
+        reply = open_reply(api, prepared, ChatEncoder(prepared, record), config, record)
+        reader = ReplyReader(reply, stream=is_stream(self.reply))
         reader.head(200, content_type="")
         out = reader.feed(self.reply) + reader.end()
         return Outcome(read_answers(out), repairs.names)

@@ -3,23 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from proxy.catalog.dialects import Dialect
 from proxy.catalog.family import Family
 
-
-class Refusal(NamedTuple):
-    """An optional field that an engine refused."""
-
-    name: str  # its path with dots, or that of an object, for all the fields in it
-    value: Any = None  # the only one refused; None stands for every value
-
-    def covers(self, name: str, value: Any) -> bool:
-        is_named = name == self.name or name.startswith(f"{self.name}.")
-        return is_named and (self.value is None or self.value == value)
-
-
+Refusal = str
 ALL_MEDIA = frozenset({"image", "audio", "video", "file"})
 
 
@@ -35,11 +24,11 @@ class Target:
     # Why each of "engine", "profile", "parsers" and "model_dir" was chosen.
     reasons: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
-    # The kinds, from ALL_MEDIA, that the model cannot take. It grows as refusals show them.
+    context_length: int | None = None  # in tokens, as the engine lists it
+    # These three grow as the proxy learns what holds for every request. The kinds are from ALL_MEDIA.
     unreadable_media: set[str] = field(default_factory=set, compare=False)
-    # For one attempt, after the engine refused a file: the history's media that is left out as well.
-    withheld_media: Literal["none", "earlier", "all"] = "none"
-    refused: list[Refusal] = field(default_factory=list, compare=False)  # it grows as requests show them
+    readable_media: set[str] = field(default_factory=set, compare=False)
+    unknown_fields: set[str] = field(default_factory=set, compare=False)  # of those that the proxy adds
     # The keys of a profile file, if `family` was derived or differs from the profile of its name.
     learned: Mapping[str, Any] | None = None
     template_fault: str | None = None  # why the chat template must not be run

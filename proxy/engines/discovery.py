@@ -80,6 +80,7 @@ class _Discovery:
         self.reasons["profile"] = choice.reason
         self.warnings += choice.warnings
         splits_reasoning, parses_calls = await self._choose_parsers(dialect, choice.family, model, info)
+        context = listed.card.get("max_model_len")
         return Target(
             dialect=dialect,
             family=choice.family,
@@ -88,6 +89,7 @@ class _Discovery:
             parses_calls=parses_calls,
             eos_ids=files.eos_ids,
             model_dir=files.folder,
+            context_length=context if type(context) is int and context > 0 else None,
             unreadable_media=set(ALL_MEDIA if files.text_only else ()),
             reasons=self.reasons,
             warnings=tuple(self.warnings),

@@ -5,17 +5,13 @@ the reply, and so do the calls behind it, which keeps their order.
 """
 
 import json
-from collections import Counter
 from dataclasses import dataclass
 
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
+from proxy.fixers.fixer import Context, Fixer
 from proxy.formats.markers import Held
 from proxy.formats.names import new_call_id, read_kimi_id
 from proxy.formats.shapes.tagged import TaggedCalls
-from proxy.schemas.validation import Verdict, is_json, judge_for_metrics
-
-_MOST_KEPT_CHARS = 1 << 20  # of one choice's arguments
 
 
 @dataclass(slots=True)
@@ -89,10 +85,10 @@ def _repeats(call: _SeenCall, original: _SeenCall) -> bool:
         return False
     text, original_text = call.arguments.peek().strip(), original.arguments.peek().strip()
     cut_short = parsed and not call.end and original_text.startswith(text)
-    return cut_short or _canonical(text) == _canonical(original_text)
+    return cut_short or canonical(text) == canonical(original_text)
 
 
-def _canonical(arguments: str) -> str:
+def canonical(arguments: str) -> str:
     try:
         return json.dumps(json.loads(arguments or "{}", strict=False), sort_keys=True)
     except (ValueError, RecursionError):
@@ -127,7 +123,7 @@ class CallList(Fixer):
             for source, index in self._open.items():
                 if source < 0 and index not in self._blank and self._reads_tags():
                     continue  # its last value never closed: Arguments ends it, as a call that was cut
-                is_natural = event.reason in NATURAL_ENDS
+                is_natural = event.why == "model"
                 self._end(index, out, "turn" if is_natural else "cut", index == self._total - 1)
             out.append(event)
         else:
@@ -190,53 +186,3 @@ class CallList(Fixer):
             out.append(CallArgs(index, "{}"))
         self._blank.discard(index)
         out.append(CallEnd(index, by))
-
-
-@dataclass(slots=True)
-class _KeptCall:
-    tool: str
-    pieces: list[str] | None  # None once there are too many to keep
-
-
-class CallCheck(Fixer):
-    name = "call_check"
-
-    def __init__(self, context: Context, verdicts: Counter[str]) -> None:
-        super().__init__(context)
-        self._verdicts = verdicts
-        self._calls: dict[int, _KeptCall] = {}
-        self._room = _MOST_KEPT_CHARS
-
-    def feed(self, event: Event, out: list[Event]) -> None:
-        out.append(event)
-        if type(event) is CallArgs:
-            self._keep(self._calls[event.index], event.text)
-        elif type(event) is CallStart:
-            self._calls[event.index] = _KeptCall(event.name, [])
-        elif type(event) is Finish:
-            calls, self._calls = list(self._calls.values()), {}
-            if calls and event.reason not in NATURAL_ENDS and not is_json("".join(calls[-1].pieces or ())):
-                calls.pop()  # it was cut short
-            for call in calls:
-                self._verdicts[self._judge(call)] += 1
-
-    def lane(self, lane: Lane) -> Lane | None:
-        return lane
-
-    def _keep(self, call: _KeptCall, text: str) -> None:
-        if call.pieces is None:
-            return
-        if len(text) <= self._room:
-            self._room -= len(text)
-            call.pieces.append(text)
-        else:
-            self._room += sum(map(len, call.pieces))
-            call.pieces = None
-
-    def _judge(self, call: _KeptCall) -> Verdict:
-        turn = self._context.turn
-        if call.tool not in turn.tools:
-            return "invalid" if turn.tools and not turn.family.has_built_in(call.tool) else "unchecked"
-        if call.pieces is None:
-            return "unchecked"
-        return judge_for_metrics("".join(call.pieces), turn.tools[call.tool])

@@ -1,15 +1,16 @@
 """Runs the fixers of one choice, as `order` lists them.
 
 In go Text, Reasoning and CallFragment, then exactly one Finish. Out come Text, Reasoning, CallStart,
-CallArgs, CallEnd and Finish. While `repairs` is empty, what has come out means the same as what went in.
+CallArgs, CallEnd and one Finish, which comes early if a fixer ends the choice. While `repairs` is empty, what
+has come out means the same as what went in.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import count
 
-from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
+from proxy.events import CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers import order
-from proxy.fixers.call_list import CallCheck
 from proxy.fixers.engine_calls import EngineCalls, PlainEngineCalls
 from proxy.fixers.fixer import Context, Fixer
 from proxy.request.options import Options
@@ -27,31 +28,43 @@ def build_chain(
     repairs: Counter[tuple[str, str]],
     call_checks: Counter[str] | None = None,
     unrepaired: Counter[str] | None = None,
+    last_stage: Callable[[Context], Fixer] | None = None,
 ) -> "Chain":
-    return Chain(Context(turn, config, repairs, count(-1, -1), unrepaired), call_checks)
+    return Chain(Context(turn, config, repairs, count(-1, -1), unrepaired, call_checks), last_stage)
 
 
 class Chain:
-    def __init__(self, context: Context, call_checks: Counter[str] | None) -> None:
+    def __init__(self, context: Context, last_stage: Callable[[Context], Fixer] | None) -> None:
+        """`last_stage` makes the recovery's, if the request may get a second try."""
         self._context = context
-        self._call_checks = call_checks
+        self._last_stage = [last_stage(context)] if last_stage else []
         self._table = order.table(tuple(context.config.disable_fixer))
         self._text_fixers = order.build(self._table.text, context)
         # Most replies make no call, so these are built when the first one comes.
         self._call_fixers: list[Fixer] = []
         self._engine_calls: EngineCalls | PlainEngineCalls | None = None
         self._last_input: type | None = None
+        self.ended = False  # a fixer may end the choice before the engine does
+
+    @property
+    def withholds(self) -> bool:
+        """Whether a call is being written that the client does not get yet."""
+        calls = self._context.calls
+        return bool(calls) and not (calls[-1].sent or calls[-1].ended)
 
     def feed(self, events: list[Event]) -> list[Event]:
         if events:
             self._last_input = type(events[-1])
         events = _run(self._text_fixers, events)
+        if not events:
+            return events
+        self.ended = type(events[-1]) is Finish
         if self._engine_calls is None:
             for event in events:
                 if type(event) in _CALL_STARTS or (type(event) is Finish and event.reason == "tool_calls"):
                     break
             else:
-                return events
+                return _run(self._last_stage, events)
             self._build_call_fixers()
         return _run(self._call_fixers, events)
 
@@ -60,8 +73,7 @@ class Chain:
         first = self._call_fixers[0]
         assert isinstance(first, (EngineCalls, PlainEngineCalls))
         self._engine_calls = first
-        if self._call_checks is not None:
-            self._call_fixers.append(CallCheck(self._context, self._call_checks))
+        self._call_fixers += self._last_stage
 
     def lane(self, like: Text | Reasoning | CallFragment) -> Lane | None:
         """The promise for more input like this. There is one only for the type of event that was fed last."""
@@ -72,7 +84,7 @@ class Chain:
                 self._call_fixers, self._engine_calls.lane_for(like) if self._engine_calls else None
             )
         lane = _through(self._text_fixers, _OPEN_LANES[type(like)])
-        return _through(self._call_fixers, lane) if lane and lane.output is CallArgs else lane
+        return _through(self._call_fixers or self._last_stage, lane)
 
 
 def _run(fixers: list[Fixer], events: list[Event]) -> list[Event]:

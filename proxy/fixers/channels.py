@@ -7,7 +7,7 @@ own parser may have left framing in either.
 from dataclasses import replace
 
 from proxy.events import CallArgs, CallStart, Event, Finish, Lane, Reasoning, Text
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued, joined, narrowed
+from proxy.fixers.fixer import Context, Fixer, continued, joined, narrowed
 from proxy.formats.shape import Channels, Opening
 from proxy.formats.tape import Reading, Tape
 from proxy.request.turn import SPELLED_BRACKET
@@ -30,7 +30,7 @@ class ChannelSplit(Fixer):
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is not self._source:
-            self._end_run(out, cut=type(event) is Finish and event.reason not in NATURAL_ENDS)
+            self._end_run(out, cut=type(event) is Finish and event.why != "model")
         if type(event) is Text or type(event) is Reasoning:
             tape, reader = self._run or self._start_run(type(event))
             events = tape.play(reader, event.text)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import ClassVar, Protocol, cast
 
@@ -11,8 +11,8 @@ from proxy.formats.markers import Held
 from proxy.formats.tape import ParserContext
 from proxy.request.options import Options
 from proxy.request.turn import Turn
+from proxy.request.written import Call
 
-# The engine's reasons that mean the model ended the turn itself.
 NATURAL_ENDS = ("stop", "tool_calls")
 _IN_ESCAPES = frozenset('\\"/bfnrt')
 
@@ -25,6 +25,8 @@ class Context:
     # Calls that the proxy parses count down from -1, and the engine's up from 0, until they are numbered.
     parsed_indexes: Iterator[int]
     unrepaired: Counter[str] | None = None  # what is still wrong, by kind; None if nobody counts it
+    call_checks: Counter[str] | None = None  # the calls, by how each fits its schema; likewise
+    calls: list[Call] = field(default_factory=list)  # by the client's index
 
     def leave_unrepaired(self, kind: str) -> None:
         if self.unrepaired is not None:
@@ -108,7 +110,7 @@ def joined(events: list[Event]) -> list[Event]:
     texts: list[str] = []
     first: Text | Reasoning | CallArgs | None = None  # of the run
     for event in (*events, None):
-        if first and type(event) is not type(first):
+        if first and not _continues(first, event):
             if text := "".join(texts):
                 result.append(first if text is first.text else replace(first, text=text))
             first, texts = None, []
@@ -118,3 +120,9 @@ def joined(events: list[Event]) -> list[Event]:
         elif event:
             result.append(event)
     return result
+
+
+def _continues(first: Event, event: Event | None) -> bool:
+    if type(first) is CallArgs:
+        return type(event) is CallArgs and event.index == first.index
+    return type(event) is type(first)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import count
 
 from proxy.events import CallEnd, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued, ignore, joined, narrowed
+from proxy.fixers.fixer import Context, Fixer, continued, ignore, joined, narrowed
 from proxy.fixers.leaks import Edges
 from proxy.formats.markdown import Lookahead
 from proxy.formats.parser import CallParser, Markup
@@ -30,7 +30,7 @@ class MarkupCalls(Fixer):
         if type(event) is CallFragment:
             out += (self._parser or self._start()).engine_called()
         elif type(event) is Finish and self._parser:
-            events = self._parser.finish(cut=event.reason not in NATURAL_ENDS)
+            events = self._parser.finish(cut=event.why != "model")
             out += joined(events) if len(events) > 1 else events
             if self._parser.left_markup:
                 self._context.leave_unrepaired("markup")
@@ -68,7 +68,7 @@ class CallsInReasoning(Fixer):
             if not held.admits_content(event.text):
                 self._release(out)
             return
-        if held and type(event) is Finish and event.reason in NATURAL_ENDS and held.is_calls():
+        if held and type(event) is Finish and event.why == "model" and held.is_calls():
             self._count("call_in_reasoning")
             out.append(Text(held.reasoning.take() + held.content.take()))
         elif held:

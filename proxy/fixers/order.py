@@ -1,14 +1,15 @@
 """Every fixer, in the order in which they run. No other module in this package reads --disable-fixer.
 
-A new fixer is one file and one row here. The kinds of repair that it counts go in request/repairs.py.
+A new fixer is one class and one row here. The kinds of repair that it counts go in request/repairs.py.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from proxy.fixers.answer_check import answer_check
+from proxy.fixers.answer import StopStrings, WrittenText, answer_check
 from proxy.fixers.arguments import ArgumentRepairs, Arguments
+from proxy.fixers.call_gate import CallGate
 from proxy.fixers.call_list import CallList, DuplicateCalls
 from proxy.fixers.channels import ChannelSplit, SpelledBrackets
 from proxy.fixers.engine_calls import EngineCalls, PlainEngineCalls
@@ -18,9 +19,7 @@ from proxy.fixers.json_answer import JsonAnswer
 from proxy.fixers.leaks import Leaks
 from proxy.fixers.markup import CallsInReasoning, MarkupCalls
 from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSplit
-from proxy.fixers.stop_strings import StopStrings
 from proxy.fixers.stray_reasoning import LaterThoughts, ReasoningLabel, UnaskedReasoning
-from proxy.fixers.written_text import WrittenText
 from proxy.formats.parser import Markup
 from proxy.formats.shape import Channels
 from proxy.request.repairs import ANY_FIXER, KINDS, NO_SWITCH
@@ -78,16 +77,11 @@ def table(disabled: tuple[str, ...]) -> Table:
         Row(None, _ALWAYS, DuplicateCalls),
         Row(None, _ALWAYS, lambda c: CallList(c, call_shape)),
         Row(None, _ALWAYS, lambda c: Arguments(c, in_arguments)),
+        Row(None, _ALWAYS, CallGate),
     )
     return Table(
         *(tuple(row for row in rows if row.switch not in disabled) for rows in (text_rows, call_rows))
     )
-
-
-def up_to_stop_strings(disabled: tuple[str, ...]) -> tuple[Row, ...]:
-    """The rows that decide whether a stop string has been met."""
-    rows = table(disabled).text
-    return rows[: [row.build for row in rows].index(StopStrings) + 1]
 
 
 def build(rows: tuple[Row, ...], context: Context) -> list[Fixer]:

@@ -9,7 +9,7 @@ from typing import Literal
 from proxy.catalog.family import THINK_TAGS
 from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.constrained_answer import Candidate, JsonCandidate, OpenCandidate, RegexCandidate
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, continued
+from proxy.fixers.fixer import Context, Fixer, continued
 from proxy.fixers.reasoning_end import ReasoningEnd
 
 _LONGEST_INDENT = 256  # whitespace before an opening tag
@@ -177,7 +177,7 @@ class ReasoningSplit(Fixer):
         if self._state == "start":
             text, self._start = self._start, ""
             self._start_untagged(text, out)
-        if type(event) is Finish and event.reason not in NATURAL_ENDS:
+        if type(event) is Finish and event.why not in ("model", "stop_string"):
             self._leave(out, closed=False)
             return
         whole = self._doubted.peek()

@@ -4,7 +4,7 @@ So such a block is held. It stays reasoning if an answer or a call follows it, o
 """
 
 from proxy.events import Event, Finish, Lane, Reasoning, Text
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
+from proxy.fixers.fixer import Context, Fixer, narrowed
 from proxy.formats.markers import markers_of
 
 _LONGEST_SPACE = 256
@@ -110,7 +110,7 @@ class UnaskedReasoning(Fixer):
         elif type(event) is Text and event.text.isspace() and len(self._space + event.text) <= _LONGEST_SPACE:
             self._space += event.text
         else:
-            is_all = type(event) is Finish and event.reason in NATURAL_ENDS
+            is_all = type(event) is Finish and event.why == "model"
             is_answer = is_all and bool(self._reasoning.peek().strip())
             if is_answer:
                 self._count("misfiled")

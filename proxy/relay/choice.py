@@ -9,7 +9,6 @@ from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane,
 from proxy.fixers.chain import Chain
 from proxy.relay.envelope import Envelope, Piece, find, lone_piece
 from proxy.relay.fast_lane import FastLane, Shortcuts
-from proxy.relay.recovery import Recovery
 from proxy.request.record import Record
 from proxy.wire.frames import Frame
 
@@ -24,27 +23,25 @@ class Choice:
     __slots__ = (
         "_chain",
         "_record",
-        "_recovery",
         "_shortcuts",
         "_unused",
         "_verbatim",
         "envelope",
         "finished",
         "lane",
+        "ended_early",
     )
 
-    def __init__(
-        self, chain: Chain | None, record: Record, verbatim: bool = False, recovery: Recovery | None = None
-    ) -> None:
+    def __init__(self, chain: Chain | None, record: Record, verbatim: bool = False) -> None:
         self._chain = chain  # None relays events as they came
         self._record = record
         self._verbatim = verbatim  # even call fragments and repeated finishes pass
-        self._recovery = recovery
         self._unused = 0  # events since an envelope was last of use
         self.envelope: Envelope | None = None  # the latest
         self._shortcuts: Shortcuts | None = None  # for that envelope
         self.lane: FastLane | None = None
         self.finished = False
+        self.ended_early = False  # a fixer has ended it, and the engine goes on
 
     def fix(self, events: list[Event]) -> list[Event]:
         """`events` is not empty."""
@@ -57,16 +54,16 @@ class Choice:
             return _as_they_came([event for event in events if not isinstance(event, Finish)])
         self.finished = type(events[-1]) is Finish
         fixed = self._feed(events)
-        return self._recovery.screen(fixed, may_release=True) if self._recovery else fixed
+        if self._chain and self._chain.ended and not self.finished:
+            self.finished = self.ended_early = True
+        return fixed
 
     def catch_up(self) -> None:
         """Shows the chain the text that went by in the fast lane."""
         if self.lane and self.lane.skipped:
             self._record.token_events += self.lane.skipped
             self._unused = 0
-            fixed = self._feed([self.lane.take_skipped()])
-            if self._recovery:
-                self._recovery.screen(fixed, may_release=False)
+            self._feed([self.lane.take_skipped()])
 
     def close_lane(self) -> None:
         self.catch_up()
@@ -77,7 +74,7 @@ class Choice:
         self._unused = 0
         out = self._shortcuts.write(event, piece, fixed) if self._shortcuts else None
         # Markup mostly comes to nothing, and more follows. A held call's arguments do too, but in a lane.
-        if out is not None and (fixed or (self._recovery and self._recovery.held_arguments)):
+        if out is not None and (fixed or (self._chain and self._chain.withholds)):
             self._renew_lane(piece)
         else:
             self.lane = None
@@ -97,7 +94,7 @@ class Choice:
         self.lane = None
         if self.finished or not self._shortcuts or not (promise := self._promise(piece)):
             return
-        if promise.output is CallArgs and self._recovery and self._recovery.holds_arguments:
+        if promise.withheld_chars:
             shortcut = self._shortcuts.get(None)
         else:
             shortcut = self._shortcuts.get(promise.output, promise.call_index)
@@ -109,8 +106,6 @@ class Choice:
     def _learn(self, frame: Frame, encoder: Encoder, native: bool) -> bool:
         self._unused += 1
         if self._unused > _UNUSED_IN_A_ROW and self._unused % _RETRY_EVERY:
-            return False
-        if self._recovery and self._recovery.reply.adds_usage and self._record.usage:
             return False
         piece = lone_piece(frame)
         if not (piece and (found := find(frame.raw, piece, self._record))):

@@ -1,4 +1,4 @@
-"""An engine wraps each token of a choice in the same bytes, its envelope, but for one varying stretch."""
+"""An engine wraps each token of a choice in the same bytes, its envelope, but for a few values."""
 
 import json
 import re
@@ -23,7 +23,7 @@ _read_value = json.JSONDecoder().raw_decode
 Piece = Text | Reasoning | CallFragment  # the output that one streamed event carries
 
 
-class Stretch:
+class VaryingValues:
     """JSON values with fixed bytes between them. Each is proved to be one value, so it can hide nothing."""
 
     __slots__ = ("_keys", "_record", "_separators", "_values", "lead")
@@ -36,7 +36,7 @@ class Stretch:
         self._values: Sequence[bytes] = ()  # of the latest event
 
     def read(self, data: bytes) -> bool:
-        """Whether `data`, which follows `lead`, is this stretch. If so, its usage is recorded."""
+        """Whether `data`, which follows `lead`, holds these values. If so, their usage is recorded."""
         if _LF in data or _CR in data:  # blank in JSON, but they end a line of the event
             return False
         values = self._split(data) if self._separators else (data,)
@@ -58,7 +58,7 @@ class Stretch:
         return out
 
     def numbered(self) -> bytes:
-        """The stretch with its lead, and 0, 1, 2 for its values."""
+        """The lead and the separators, with 0, 1, 2 for the values."""
         return b"".join(b"%b%d" % (lead, at) for at, lead in enumerate([self.lead, *self._separators]))
 
     def leave_gaps(self, sample: Frame) -> bool:
@@ -78,14 +78,14 @@ class Stretch:
         return [*values, data]
 
 
-def cut_stretch(tail: bytes, record: Record | None) -> tuple[Stretch | None, bytes]:
-    """The stretch in what follows an event's text, and the bytes after it. Raises ValueError."""
+def cut_varying(tail: bytes, record: Record | None) -> tuple[VaryingValues | None, bytes]:
+    """The varying values in what follows an event's text, and the bytes after them. Raises ValueError."""
     keys, leads = [], []
     while found := _KEY.search(tail):
         keys.append(found[1].decode())
         leads.append(tail[: found.end()])
         tail = tail[_read_value(tail.decode("latin-1"), found.end())[1] :]
-    return Stretch(keys, leads, record) if keys else None, tail
+    return VaryingValues(keys, leads, record) if keys else None, tail
 
 
 @dataclass(slots=True)
@@ -93,31 +93,30 @@ class Envelope:
     prefix: bytes  # up to the text's opening quote
     suffix: bytes
     like: Piece
-    silent: bool = False  # released, and no longer read
-    stretch: Stretch | None = None  # between the text and the suffix
+    varying: VaryingValues | None = None  # between the text and the suffix
 
     def open(self, event: bytes) -> Piece | None:
         """The event's one piece, if it has this envelope."""
         text = event.removeprefix(self.prefix).removesuffix(self.suffix)
         if len(event) - len(text) != len(self.prefix) + len(self.suffix):
             return None
-        if stretch := self.stretch:
-            text, _, varying = text.partition(stretch.lead)
+        if varying := self.varying:
+            text, _, values = text.partition(varying.lead)
         try:
             value = orjson.loads(b'"%b"' % text)
         except orjson.JSONDecodeError:
             return None
-        return with_text(self.like, value) if value and (not stretch or stretch.read(varying)) else None
+        return with_text(self.like, value) if value and (not varying or varying.read(values)) else None
 
     def sample(self, text: str = PLACEHOLDER) -> Frame:
-        """A frame with this text, and gaps for the stretch. Raises ValueError if the cuts are misplaced."""
-        varying = self.stretch.numbered() if self.stretch else b""
-        frame = parse(self.prefix + text.encode() + varying + self.suffix)
+        """A frame with this text, and gaps for the varying values. Raises ValueError if the cuts are misplaced."""
+        values = self.varying.numbered() if self.varying else b""
+        frame = parse(self.prefix + text.encode() + values + self.suffix)
         if lone_piece(frame) != with_text(self.like, text):
             raise ValueError("the text is elsewhere")
         if frame.doc and type(frame.doc.get("usage")) is dict:
-            raise ValueError("the usage is outside the stretch")
-        if self.stretch and not self.stretch.leave_gaps(frame):
+            raise ValueError("the usage is outside the varying values")
+        if self.varying and not self.varying.leave_gaps(frame):
             raise ValueError("a value is elsewhere")
         return frame
 
@@ -137,8 +136,8 @@ def find(raw: bytes, piece: Piece, record: Record | None = None) -> tuple[Envelo
         if not found:
             continue
         try:
-            stretch, suffix = cut_stretch(b'"' + after, record)
-            envelope = Envelope(before + b'"', suffix, with_text(piece, PLACEHOLDER), stretch=stretch)
+            varying, suffix = cut_varying(b'"' + after, record)
+            envelope = Envelope(before + b'"', suffix, with_text(piece, PLACEHOLDER), varying=varying)
             # Reading the envelope with other values in it proves that the cuts are in the right places.
             return envelope, envelope.sample()
         except (ValueError, RecursionError):

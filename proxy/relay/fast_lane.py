@@ -21,6 +21,7 @@ from proxy.wire.frames import Frame
 _Test = Callable[[bytes], object]
 _Match = Callable[[bytes], re.Match[bytes] | None]
 
+_MOST_SKIPPED_BYTES = 1024  # then the chain sees them, so that a loop is found soon
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 
 Output = Text | Reasoning | CallArgs
@@ -34,10 +35,11 @@ class FastLane:
         "_is_plain",
         "_like",
         "_prefix",
+        "_room",
         "_shortcut",
         "_silent",
         "_skipped_text",
-        "_stretch",
+        "_varying",
         "_suffix",
         "_tail",
         "_wrapping",
@@ -57,10 +59,11 @@ class FastLane:
         self._wrapping = len(envelope.prefix) + len(envelope.suffix)
         self._is_plain, self._accepts = _text_tests(promise.stops, promise.passes_escapes, promise.holds)
         self._tail = b""  # a held newline or half an escape, which is judged again with the next text
-        self._stretch = envelope.stretch
+        self._varying = envelope.varying
         self._shortcut = None if shortcut == "as_it_came" else shortcut
         self._silent = silent
         self._skipped_text = bytearray()
+        self._room = min(promise.withheld_chars or _MOST_SKIPPED_BYTES, _MOST_SKIPPED_BYTES)
         self.skipped = 0  # events that were relayed, but not yet seen by the chain
         self.promise = promise
 
@@ -70,21 +73,23 @@ class FastLane:
         text = event.removeprefix(self._prefix).removesuffix(self._suffix)
         if len(event) - len(text) != self._wrapping:
             return None
-        if (stretch := self._stretch) is not None:
-            text, _, varying = text.partition(stretch.lead)
+        if (varying := self._varying) is not None:
+            text, _, values = text.partition(varying.lead)
+        if len(self._skipped_text) + len(text) > self._room:
+            return None
         output, tail, shortcut = text, self._tail, self._shortcut
         if tail or not self._is_plain(text):
             output, tail = self._promised(text)
         if not output and not (text and tail and (shortcut := self._silent)):
             return None
-        if stretch is not None and not stretch.read(varying):
+        if varying is not None and not varying.read(values):
             return None
         self._tail = tail
         self._skipped_text += text
         self.skipped += 1
         if shortcut is None:
             return event
-        return shortcut(output) if stretch is None else stretch.fill(shortcut(output))
+        return shortcut(output) if varying is None else varying.fill(shortcut(output))
 
     def _promised(self, text: bytes) -> tuple[bytes, bytes]:
         """The chain's output for a text, or nothing if its promise does not say. And the new tail."""
@@ -106,13 +111,6 @@ class FastLane:
         self._skipped_text.clear()
         self.skipped = 0
         return with_text(self._like, text)
-
-
-def open_lane(envelope: Envelope, sample: Frame, promise: Lane, encoder: Encoder) -> FastLane | None:
-    """For a caller with no `Shortcuts`."""
-    sample.parts[0].fixed = [placeholder(promise.output, promise.call_index)]
-    shortcut = encoder.shortcut(sample)
-    return None if shortcut is None else FastLane(envelope, promise, shortcut)
 
 
 @lru_cache(maxsize=256)
@@ -184,8 +182,8 @@ class Shortcuts:
             return None
         if template is None or template == "as_it_came":
             return template and event
-        out, stretch = template(escaped(text)), self.envelope.stretch
-        return stretch.fill(out) if stretch else out
+        out, varying = template(escaped(text)), self.envelope.varying
+        return varying.fill(out) if varying else out
 
 
 def placeholder(kind: type[Output], call_index: int) -> Event:

@@ -21,8 +21,13 @@ class ReplyReader:
 
     def head(self, status: int, content_type: str) -> None:
         self._status = status
-        if status == 200 and self._stream and "json" not in content_type:
+        if status != 200:
+            return
+        if self._stream and "json" not in content_type:
             self.held = None
+        elif "event-stream" in content_type and self._reply.engine_streams:
+            self.held = None
+            self._reply.output.fold()
 
     def feed(self, data: bytes) -> bytes:
         if self.held is None:

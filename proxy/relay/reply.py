@@ -1,31 +1,28 @@
 """One reply, from the engine's bytes to the client's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 
-from proxy.apis.base import Api, Encoder
+from proxy.apis.base import Api
 from proxy.apis.blocks import BlockEncoder
-from proxy.events import Finish
+from proxy.events import Event, Finish
 from proxy.fixers.chain import FIXER_NAMES, build_chain
+from proxy.fixers.fixer import Context, Fixer
 from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
-from proxy.relay.early_stop import EarlyStop
 from proxy.relay.envelope import Piece, parse
 from proxy.relay.fast_lane import FastLane
-from proxy.relay.joined_reply import made_frame
-from proxy.relay.recovery import Recovery
+from proxy.relay.output import HEADER_KEYS, Output, made_frame, usage_frame
 from proxy.request.options import Options
 from proxy.request.record import Record
 from proxy.rewrites import Prepared
 from proxy.wire import engine_errors, frames, jsonio, sse
 from proxy.wire.errors import ApiError
-from proxy.wire.frames import Frame
+from proxy.wire.frames import Frame, Part
 from proxy.wire.jsonio import JsonObject
 
 _FEWEST_EVENTS_FOR_A_LANE = 8
-_MOST_SKIPPED = 256
-_HEADER_KEYS = ("id", "object", "created", "model")
 _INDEX = re.compile(rb'"index": ?([0-9]{1,9})')
 _MOST_CHOICES_TO_TRY = 4  # beyond this, reading the index costs less than trying each envelope
 _is_finished = attrgetter("finished")
@@ -36,27 +33,19 @@ class Reply:
 
     A stream is in one of three states. It waits while the engine has sent only comments. It has `began`
     from the first chunk on: each choice then has its own fixers, and `lane` is set while plain tokens may
-    skip them. It has `ended` after [DONE], an error event or `close`: `error` then says why it failed, if
+    skip them. It has `ended` after [DONE], an error event or `close`, or once the fixers want no more: `error` then says why it failed, if
     it did, and further events are ignored. An error can end a stream that never began. However a stream
     ends, each choice is flushed and the client's stream is well formed.
     """
 
-    def __init__(
-        self,
-        api: Api,
-        prepared: Prepared,
-        encoder: Encoder,
-        config: Options,
-        record: Record,
-        records_error: bool = True,
-    ) -> None:
-        """`records_error` copies `error` to the record, which is wrong if another attempt may follow."""
+    def __init__(self, api: Api, prepared: Prepared, output: Output, config: Options, record: Record) -> None:
         self.api = api
-        self._turn = prepared.turn
+        self.output = output
+        self.engine_streams = prepared.engine_streams
+        self.last_stage: Callable[[Context], Fixer] | None = None  # the recovery's; set before any data
+        self._turn = turn = prepared.turn
         self._expected_choices = prepared.choices
-        self.encoder = encoder  # the client API's
-        self._encoder = encoder
-        self._recovery: Recovery | None = None
+        output.hides_usage = turn.stops is not None and turn.stops.hides_usage
         self._config = config
         self._record = record
         self._splitter = sse.Splitter()
@@ -67,7 +56,9 @@ class Reply:
         self.lane: FastLane | None = None
         self._has_lanes = False  # False only when no choice has a lane or a known envelope
         self._ending = False  # [DONE] is a few events away, so a new lane would not pay
-        self._records_error = records_error
+        self._has_early_end = False
+        self._tokens: int | None = 0  # of the finished choices, if the engine counts as it goes
+        self.abandoned = False  # the engine goes on, and its work should be ended
         self.ended = False
         self.error: ApiError | None = None
 
@@ -87,40 +78,14 @@ class Reply:
     @property
     def is_final(self) -> bool:
         """Whether it has ended, and the client's reply with it."""
-        return self.ended and not self.set_aside
-
-    @property
-    def set_aside(self) -> bool:
-        """Whether --recover keeps this attempt's ending, or its failure, from the client."""
-        return self._recovery is not None and self._recovery.reply.set_aside
-
-    @property
-    def may_be_tried_again(self) -> bool:
-        return self._recovery is not None
-
-    def join(self, recovery: Recovery) -> None:
-        """Before any data: makes this one of the attempts that write the recovery's reply."""
-        self._recovery, self._encoder, self.encoder = recovery, recovery.reply, recovery.reply.encoder
-
-    def stop_loop(self) -> bytes | None:
-        """Ends a stream that is in a loop, as the token limit would have. None if it is in none."""
-        if not (self._recovery and self._recovery.is_looping) or self.ended or self._all_finished():
-            return None
-        self._close_lanes()
-        ready = self._backlog.give_up()
-        ready += [self._flush(index, choice, "length") for index, choice in self._choices.items()]
-        return self._send(ready) + self._end(None)
-
-    def early_stop(self) -> EarlyStop | None:
-        """For a turn whose stop strings the engine was not given."""
-        if self._turn.stops is None or "reasoning" in self._config.disable_fixer:
-            return None
-        return EarlyStop(self._turn, self._config, self._expected_choices)
+        return self.ended and self.output.state == "open"
 
     def feed(self, data: bytes) -> bytes:
         events = self._splitter.feed(data)
         self._ending = 0 < len(events) < _FEWEST_EVENTS_FOR_A_LANE and events[-1] == sse.DONE
         out = self._event(events[0]) if len(events) == 1 else b"".join(map(self._event, events))
+        if (written := self._turn.written) and written.loop:
+            out += self._end_loop()
         if self._splitter.partial:
             self.lane = None
             if len(self._splitter.partial) > self._config.max_event_bytes:
@@ -131,20 +96,11 @@ class Reply:
     def close(self, error: ApiError | None = None) -> bytes:
         """The end of the client's stream, once the engine's has ended or failed."""
         last = self._splitter.flush()
-        out = self._event(last + b"\n\n") if is_complete(last) else b""
+        out = self._event(last + b"\n\n") if _is_complete(last) else b""
         if self.ended:
             return out
         complete = self._all_finished() and len(self._choices) >= self._expected_choices
         return out + self._end(None if complete else error or engine_errors.broken_reply())
-
-    def catch_up(self) -> None:
-        """Call it now and then if you use `lane`, which keeps its text until the fixers have seen it."""
-        for choice in self._choices.values():
-            if choice.lane and choice.lane.skipped >= _MOST_SKIPPED:
-                choice.catch_up()
-
-    def keep_alive(self) -> bytes:
-        return self._encoder.keep_alive()
 
     def whole(self, body: bytes, doc: JsonObject | None = None) -> bytes:
         """Raises ApiError when the body is an error or unreadable. `doc` is the body, if it is parsed."""
@@ -153,7 +109,8 @@ class Reply:
         for part in frame.parts:
             # A choice without a finish_reason must be flushed too.
             part.fixed = part.fixed + self._choices[part.index].fix([Finish(None)])
-        return self._encoder.whole(frame)
+        self.ended = True
+        return self.output.whole(frame)
 
     def whole_as_stream(self, body: bytes) -> bytes:
         """For an engine that ignored `stream`. Raises as `whole` does."""
@@ -178,10 +135,13 @@ class Reply:
         if engine_errors.is_error(doc):
             return self._end(engine_errors.from_doc(doc))
         frame, record = frames.decode(event, doc), self._record
+        if self._has_early_end and not self._drop_ended_choices(frame, doc):
+            return self._end_if_unwanted()
         self._fix(frame)
         if record.first_token_secs is None and record.token_events:
             record.first_token_secs = record.elapsed()
-        return self._pass_on(frame)
+        out = self._pass_on(frame)
+        return out + self._end_if_unwanted() if self._has_early_end else out
 
     def _in_known_envelope(self, event: bytes) -> bytes | None:
         self.lane = None
@@ -191,12 +151,10 @@ class Reply:
             choices = [*filter(None, map(self._choices.get, map(int, _INDEX.findall(event))))]
         for choice in choices:
             if (lane := choice.lane) and (out := lane.relay(event)) is not None:
-                if lane.skipped >= _MOST_SKIPPED:
-                    choice.catch_up()
                 self.lane = lane
                 return out
         for choice in choices:
-            if choice.envelope and (piece := choice.envelope.open(event)):
+            if choice.envelope and not choice.finished and (piece := choice.envelope.open(event)):
                 return self._piece(event, piece, choice)
         return None
 
@@ -204,19 +162,20 @@ class Reply:
         """Only the chain sees the text. The rest of the event is parsed if no shortcut can write it."""
         fixed = choice.fix([piece])
         self._record.token_events += 1
-        if (
-            not self._backlog.would_hold(piece, fixed)
-            and (out := choice.write(event, piece, fixed)) is not None
-        ):
+        may_skip_parse = not (choice.finished or self._backlog.would_hold(piece, fixed))
+        if may_skip_parse and (out := choice.write(event, piece, fixed)) is not None:
             self.lane = choice.lane
             return out
         frame = parse(event)
         frame.parts[0].fixed = fixed
-        return self._pass_on(frame)
+        if not choice.finished:
+            return self._pass_on(frame)
+        self._note_finish(choice, fixed, frame)
+        return self._pass_on(frame) + self._end_if_unwanted()
 
     def _pass_on(self, frame: Frame) -> bytes:
         ready = self._backlog.admit(frame)
-        out = self._encoder.frame(ready[0]) if len(ready) == 1 else self._send(ready)
+        out = self.output.frame(ready[0]) if len(ready) == 1 else self._send(ready)
         if self._ending or self._backlog.frames:  # nothing may overtake held frames
             if self._has_lanes:
                 self._close_lanes()
@@ -224,26 +183,81 @@ class Reply:
         self._has_lanes = True
         for part in frame.parts:
             choice = self._choices[part.index]
-            choice.update_lane(frame, self._encoder, self.api.native)
+            choice.update_lane(frame, self.output, self.api.native)
             self.lane = choice.lane
         return out
 
     def _fix(self, frame: Frame) -> None:
         record, doc = self._record, frame.doc or {}
-        if not self._first_doc and not doc.keys().isdisjoint(_HEADER_KEYS):
+        if not self._first_doc and not doc.keys().isdisjoint(HEADER_KEYS):
             self._first_doc = doc
         if (usage := doc.get("usage")) is not None and type(usage) is dict:
             record.usage = usage
         for part in frame.parts:
             choice = self._choices.get(part.index) or self._add_choice(part.index)
             if sent := part.sent:
+                was_finished = choice.finished
+                if self._turn.engine_stops and type(sent[-1]) is Finish:
+                    sent[-1] = self._with_stop_string(sent[-1], part)
                 part.fixed = fixed = choice.fix(sent)
                 if type(sent[0]) is not Finish:
                     record.token_events += 1
-                if fixed and type(last := fixed[-1]) is Finish and last.reason:
-                    record.finish_reasons.append(last.reason)
+                if choice.finished and not was_finished:
+                    self._note_finish(choice, fixed, frame)
             elif choice.lane:
                 choice.catch_up()
+
+    def _with_stop_string(self, finish: Finish, part: Part) -> Finish:
+        matched = part.choice.get("matched_stop") or part.choice.get("stop_reason")
+        return Finish(finish.reason, matched) if matched in self._turn.engine_stops else finish
+
+    def _note_finish(self, choice: Choice, fixed: list[Event], frame: Frame) -> None:
+        if fixed and type(last := fixed[-1]) is Finish and last.reason:
+            self._record.finish_reasons.append(last.reason)
+        if self._turn.stops is None:
+            return
+        self._has_early_end |= choice.ended_early
+        has_usage = frame.doc is not None and type(frame.doc.get("usage")) is dict
+        count = self._record.tokens("completion_tokens") if has_usage else None
+        self._tokens = None if count is None or self._tokens is None else self._tokens + count
+
+    def _drop_ended_choices(self, frame: Frame, doc: JsonObject) -> bool:
+        """Takes out what follows a stop string. Says whether the frame still has something to say."""
+        kept = [
+            p for p in frame.parts if not (p.index in self._choices and self._choices[p.index].ended_early)
+        ]
+        if len(kept) == len(frame.parts):
+            return True
+        frame.parts, doc["choices"] = kept, [part.choice for part in kept]
+        frame.raw = sse.with_payload(frame.raw, jsonio.dumps(doc))
+        return bool(kept) or (self._tokens is None and type(doc.get("usage")) is dict)
+
+    def _end_if_unwanted(self) -> bytes:
+        """Once every choice has its ending. An engine that counts only at its end is read that far."""
+        stops = self._turn.stops
+        if not (stops and self._all_finished() and len(self._choices) >= self._expected_choices):
+            return b""
+        if stops.sends_usage and self._tokens is None:
+            return b""
+        ready = self._backlog.give_up()
+        if stops.sends_usage:
+            counts = {"completion_tokens": self._tokens}
+            if (prompt := self._record.tokens("prompt_tokens")) is not None:
+                counts["total_tokens"] = prompt + (self._tokens or 0)
+            self._record.usage = (self._record.usage or {}) | counts
+            ready.append(usage_frame(self._header(), self._record.usage))
+        self.abandoned = True
+        return self._send(ready) + self._end(None)
+
+    def _end_loop(self) -> bytes:
+        """Ends a stream that is in a loop, as the token limit would have."""
+        if self.ended or self._all_finished():
+            return b""
+        self._close_lanes()
+        ready = self._backlog.give_up()
+        ready += [self._flush(index, choice, "length") for index, choice in self._choices.items()]
+        self.abandoned = True
+        return self._send(ready) + self._end(None)
 
     def _add_choice(self, index: int) -> Choice:
         record, disabled = self._record, self._config.disable_fixer
@@ -251,21 +265,23 @@ class Reply:
         # The other APIs need a chain to mark where calls start and end, and gRPC to take its marks out.
         verbatim = all_off and self.api.native and not self._turn.marks_spelled_brackets
         repaired = self.api.repaired and not verbatim
-        recovery = None if self._choices else self._recovery
-        muted = recovery is not None and recovery.reply.muted
-        checks = (None, None) if muted else (record.call_checks, record.unrepaired)
-        chain = build_chain(self._turn, self._config, record.repairs, *checks) if repaired else None
-        choice = self._choices[index] = Choice(chain, record, verbatim, recovery)
+        chain = None
+        if repaired:
+            # A second try's calls are counted where they replace the first's.
+            counts = (None, None) if self._turn.mends_calls else (record.call_checks, record.unrepaired)
+            last_stage = None if self._choices else self.last_stage
+            chain = build_chain(self._turn, self._config, record.repairs, *counts, last_stage)
+        choice = self._choices[index] = Choice(chain, record, verbatim)
         return choice
 
     def _send(self, ready: list[Frame]) -> bytes:
-        return b"".join(map(self._encoder.frame, ready))
+        return b"".join(map(self.output.frame, ready))
 
     def _done(self, event: bytes) -> bytes:
         if not self._all_finished():
             return self._end(engine_errors.broken_reply())
         out = self._end(None)
-        return out.removesuffix(sse.DONE) + event if self.api.native and not self.set_aside else out
+        return out.removesuffix(sse.DONE) + event if self.api.native and out.endswith(sse.DONE) else out
 
     def _end(self, error: ApiError | None) -> bytes:
         self.ended = True
@@ -275,15 +291,19 @@ class Reply:
         for index, choice in self._choices.items():
             if not choice.finished:
                 ready.append(self._flush(index, choice))
-        out = self._send(ready) + self._encoder.end(error)
-        self.error = error or (self.encoder.error if isinstance(self.encoder, BlockEncoder) else None)
-        if self._records_error:
-            self._record.error = self.error
+        out, encoder = self._send(ready), self.output.encoder
+        try:
+            out += self.output.end(error)
+        except ApiError as failure:
+            error = failure.with_traceback(None)  # which would make a reference cycle
+        self.error = error or (encoder.error if isinstance(encoder, BlockEncoder) else None)
         return out
 
     def _flush(self, index: int, choice: Choice, reason: str | None = None) -> Frame:
-        header = {key: self._first_doc[key] for key in _HEADER_KEYS if key in self._first_doc}
-        return made_frame(header, choice.fix([Finish(reason)]), index)
+        return made_frame(self._header(), choice.fix([Finish(reason)]), index)
+
+    def _header(self) -> JsonObject:
+        return {key: self._first_doc[key] for key in HEADER_KEYS if key in self._first_doc}
 
     def _close_lanes(self) -> None:
         self.lane, self._has_lanes = None, False
@@ -312,7 +332,7 @@ def _read_whole(body: bytes, doc: JsonObject | None = None) -> JsonObject:
     return doc
 
 
-def is_complete(event: bytes) -> bool:
+def _is_complete(event: bytes) -> bool:
     """Whether an event lacks only its blank line. Half an event would break the client's parser."""
     data = sse.payload(event)
     return data == b"[DONE]" or _read_object(data) is not None

@@ -14,7 +14,7 @@ SPELLED_BRACKET = "<\ufdd0"
 
 
 class AnswerStops(NamedTuple):
-    """Stop strings that the engine was not given, so that they cannot end the reasoning."""
+    """Stop strings that the engine was not given, since it would match them in the reasoning too."""
 
     strings: tuple[str, ...]
     keep: bool  # the answer ends with the match, not before it
@@ -50,9 +50,11 @@ class Turn:
     continues: Literal["reasoning", "content"] | None = None
     answer_schema: JsonObject | None = None  # of a JSON constraint that has one
     resumes: bool = False  # that message is the proxy's, and holds what an earlier attempt wrote
-    written: Written | None = None  # under --recover, where the fixers note this attempt's text
+    mends_calls: bool = False  # it is a second try, of which only the calls are used
+    written: Written | None = None  # where the fixers note this attempt's text, if a second try may follow
     answer_format: JsonObject | None = None  # the caller's response_format, once our grammar has replaced it
     stops: AnswerStops | None = None
+    engine_stops: tuple[str, ...] = ()  # the caller's other stop strings, apart from end tokens
 
     @property
     def allows_calls(self) -> bool:

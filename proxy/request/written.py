@@ -1,10 +1,41 @@
-"""What the model has written in one attempt, kept under --recover for the next to go on from."""
+"""What the model has written in one attempt: its calls, and the text that a second try goes on from."""
 
-from proxy.events import CallArgs, Reasoning, Text
+from dataclasses import dataclass, field
+
+from proxy.events import CallArgs, CallEnd, CallStart, Event, Reasoning, Text
 from proxy.formats.repetition import LoopWatch, without_loop
+from proxy.schemas.validation import Verdict
+
+
+@dataclass(slots=True)
+class Call:
+    """One entry of a choice's list of calls, as it stands after every repair."""
+
+    start: CallStart
+    pieces: list[str] = field(default_factory=list)
+    size: int = 0  # in characters, also of pieces that were too many to keep
+    is_kept: bool = True  # `pieces` has all of it
+    ended: bool = False
+    sent: bool = False
+    verdict: Verdict | None = None  # None: not judged since its last piece
+
+    @property
+    def name(self) -> str:
+        return self.start.name
+
+    @property
+    def arguments(self) -> str:
+        return "".join(self.pieces)
+
+    def events(self) -> list[Event]:
+        index = self.start.index
+        events: list[Event] = [self.start, CallArgs(index, self.arguments)] if self.pieces else [self.start]
+        return [*events, CallEnd(index)] if self.ended else events
 
 
 class Written:
+    """The reasoning and the answer, before any is hidden or inlined."""
+
     __slots__ = ("_channel", "_pieces", "_room", "_watch", "answered", "chars", "loop", "reasoned")
 
     def __init__(self, most_chars: int, watches_loops: bool) -> None:

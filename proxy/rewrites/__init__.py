@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from proxy.catalog.target import Target
+from proxy.request.changes import NO_CHANGES, Changes
 from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.rewrites import order
@@ -14,8 +15,9 @@ from proxy.rewrites.constraints import read_answer_schema, read_constraint
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import check_id, new_engine_id, read_body_id, wanted_fields
 from proxy.rewrites.history import History, hash_message, read_history
-from proxy.rewrites.optional_fields import field_names
+from proxy.rewrites.optional_fields import field_names, is_switch_refused
 from proxy.rewrites.prefill import read_continuation
+from proxy.rewrites.second_try import ask_again
 from proxy.rewrites.thinking import read_switch
 from proxy.rewrites.tool_forms import ReplyForms, has_other_forms, refuse_hosted_tools, to_function_tools
 from proxy.rewrites.tools import read_tool_choice, read_tools
@@ -23,38 +25,18 @@ from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional, required
 from proxy.wire.jsonio import JsonObject
 
-__all__ = ["REWRITE_NAMES", "Prepared", "prepare_chat", "prepare_completion"]
+__all__ = ["REWRITE_NAMES", "Draft", "Prepared", "prepare_chat", "prepare_completion"]
+
+Prepared = Draft
 
 REWRITE_NAMES: tuple[str, ...] = tuple(order.CHAT)
 
-
-@dataclass(slots=True)
-class Prepared:
-    body: JsonObject  # for the engine
-    rewrites: list[str]  # those that changed something; with none, the caller's own bytes will do
-    dropped: list[str]  # meaningful fields that the engine cannot take; the names are the caller's text
-    turn: Turn
-    stream: bool
-    choices: int  # in the reply: n for each prompt
-    request_id: str | None  # the body's, else the header's
-    response_id: str | None  # the body's only
-    engine_id: str | None  # unique, never a prefix of another, and it ends in request_id
-    nvext_fields: frozenset[str] = frozenset()  # those that the reply may show
-    message_hashes: list[str] | None = None  # of the messages as the caller sent them
-    guidance: str | None = None  # what became of the grammar for its calls, if one was due
-    reply_forms: ReplyForms | None = None  # set if the request had tools in other forms than functions
-    # The media that the engine is sent: each kind, and its place ("earlier", "results" or "newest").
-    media: frozenset[tuple[str, str]] = frozenset()
-    given: Collection[str] = ()  # the names of the caller's fields
-    target: Target | None = None
-
-    @property
-    def engine_streams(self) -> bool:
-        """For the sake of stop strings, it may although the client does not."""
-        return self.stream or (self.turn.stops is not None and self.turn.stops.sends_usage)
+_NO_HISTORY = History()
 
 
-def prepare_chat(body: JsonObject, target: Target, config: Options, header_id: str | None) -> Prepared:
+def prepare_chat(
+    body: JsonObject, target: Target, config: Options, header_id: str | None, changes: Changes = NO_CHANGES
+) -> Draft:
     messages = required(body, "messages", list)
     history = read_history(messages)
     hashes = [hash_message(message) for message in messages] if config.enable_message_hash else None
@@ -64,22 +46,23 @@ def prepare_chat(body: JsonObject, target: Target, config: Options, header_id: s
     if (history.other_forms or has_other_forms(body)) and "tool_forms" not in config.disable_rewrite:
         forms = to_function_tools(body)
         history = read_history(messages)
-    draft = Draft(body, target, _read_turn(body, target, history), history)
-    draft.reply_forms = forms
-    prepared = _prepare(draft, order.for_chat(draft, tuple(config.disable_rewrite)), config, header_id)
-    prepared.message_hashes, prepared.reply_forms, prepared.media = hashes, forms, draft.media
-    return prepared
+    draft = Draft(body, target, _read_turn(body, target, history), history, config, changes)
+    draft.message_hashes, draft.reply_forms = hashes, forms
+    _read_request(draft, header_id)
+    return _rewrite(draft, order.for_chat(draft))
 
 
-def prepare_completion(body: JsonObject, target: Target, config: Options, header_id: str | None) -> Prepared:
+def prepare_completion(
+    body: JsonObject, target: Target, config: Options, header_id: str | None, changes: Changes = NO_CHANGES
+) -> Draft:
     turn = Turn(target.family)
     turn.constraint, turn.regex = read_constraint(body)
-    steps = order.for_completion(tuple(config.disable_rewrite))
-    prepared = _prepare(Draft(body, target, turn, History()), steps, config, header_id)
+    draft = Draft(body, target, turn, _NO_HISTORY, config, changes)
+    _read_request(draft, header_id)
     prompt = body.get("prompt")
     if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):  # a batch, not token ids
-        prepared.choices *= len(prompt)
-    return prepared
+        draft.choices *= len(prompt)
+    return _rewrite(draft, order.for_completion(draft))
 
 
 def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
@@ -106,25 +89,40 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
     return turn
 
 
-def _prepare(draft: Draft, steps: order.Steps, config: Options, header_id: str | None) -> Prepared:
+def _read_request(draft: Draft, header_id: str | None) -> None:
     body = draft.body
     stream, choices = optional(body, "stream", bool), optional(body, "n", int)
     if choices is not None and choices < 1:
         raise bad_field("n", "must be at least 1")
-    body_id = read_body_id(body, draft.target.dialect)
-    request_id = body_id or check_id(header_id, "X-Request-Id")
-    draft.engine_id = new_engine_id(request_id) if request_id else None
+    draft.stream, draft.choices = bool(stream), choices or 1
+    draft.response_id = read_body_id(body, draft.target.dialect)
+    draft.request_id = draft.response_id or check_id(header_id, "X-Request-Id")
+    draft.engine_id = new_engine_id(draft.request_id) if draft.request_id else None
     draft.given = field_names(body)
     draft.nvext_fields = wanted_fields(body)
-    draft.guided_calls, draft.disabled_fixers = config.guided_calls, config.disable_fixer
+    if draft.changes is not NO_CHANGES or draft.target.unknown_fields:
+        _apply_changes(draft)
+
+
+def _apply_changes(draft: Draft) -> None:
+    if draft.changes.second_try:
+        ask_again(draft, draft.changes.second_try)
+        draft.history = read_history(draft.body["messages"])
+        draft.rewrites.append("second_try")
+    if is_switch_refused(draft):
+        draft.turn.thinking = None
+    if draft.changes.without_stream:
+        draft.body["stream"] = False
+        draft.body.pop("stream_options", None)
+        draft.rewrites.append("no_stream")
+
+
+def _rewrite(draft: Draft, steps: order.Steps) -> Draft:
     try:
-        applied = [name for name, rewrite in steps if rewrite(draft)]
+        draft.rewrites += [name for name, rewrite in steps if rewrite(draft)]
     except RecursionError:
         raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
-    dropped = list(dict.fromkeys(draft.dropped)) if draft.dropped else []
-    prepared = Prepared(
-        body, applied, dropped, draft.turn, bool(stream), choices or 1, request_id, body_id, draft.engine_id
-    )
-    prepared.nvext_fields, prepared.guidance = draft.nvext_fields, draft.guidance
-    prepared.given, prepared.target = draft.given, draft.target
-    return prepared
+    if draft.dropped:
+        draft.dropped = list(dict.fromkeys(draft.dropped))
+    draft.history = _NO_HISTORY  # it would keep the parsed messages alive
+    return draft

@@ -1,17 +1,19 @@
-"""A request on its way through the rewrites."""
+"""A request on its way through the rewrites, and then to the engine."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
 from proxy.catalog.target import Target
+from proxy.request.changes import Changes
+from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.rewrites.history import History
 from proxy.rewrites.tool_forms import ReplyForms
 from proxy.wire.jsonio import JsonObject
 
 # What became of a grammar that was due.
-Outcome = Literal[
+Guidance = Literal[
     "guided",
     "partial",
     "caller_constraint",
@@ -25,25 +27,42 @@ Outcome = Literal[
 
 @dataclass(slots=True)
 class Draft:
-    body: JsonObject
+    body: JsonObject  # for the engine
     target: Target
     turn: Turn
-    history: History  # empty for a plain completion
-    engine_id: str | None = None
-    nvext_fields: frozenset[str] = frozenset()
-    guided_calls: str = "off"  # the setting
-    guidance: Outcome | None = None
-    dropped: list[str] = field(default_factory=list)
-    disabled_fixers: tuple[str, ...] = ()  # no rewrite may rely on one of these
-    reply_forms: ReplyForms | None = None  # set if the request had tools in other forms
-    media: frozenset[tuple[str, str]] = frozenset()  # as in Prepared
-    given: Collection[str] = ()  # the names of the caller's fields
+    history: History  # empty for a plain completion, and once the rewrites have run
+    options: Options
+    changes: Changes
+
+    # What the caller's request said.
+    given: Collection[str] = ()  # the names of its fields
+    stream: bool = False
+    choices: int = 1  # in the reply: n for each prompt
+    request_id: str | None = None  # the body's, else the header's
+    response_id: str | None = None  # the body's only
+    nvext_fields: frozenset[str] = frozenset()  # those that the reply may show
+    message_hashes: list[str] | None = None
+    reply_forms: ReplyForms | None = None  # set if it had tools in other forms than functions
+
+    # What the rewrites made of it.
+    engine_id: str | None = None  # unique, never a prefix of another, and it ends in request_id
+    rewrites: list[str] = field(default_factory=list)  # with none, the caller's own bytes will do
+    dropped: list[str] = field(default_factory=list)  # meaningful fields that the engine cannot take
+    guidance: Guidance | None = None
+    # The media that the engine is sent: each kind, and its place ("earlier", "results" or "newest").
+    media: frozenset[tuple[str, str]] = frozenset()
+
+    @property
+    def engine_streams(self) -> bool:
+        """For the sake of stop strings, it may although the client does not."""
+        asked = self.stream or (self.turn.stops is not None and self.turn.stops.sends_usage)
+        return asked and not self.changes.without_stream
 
     @property
     def fixers_read_calls(self) -> bool:
         """Whether a call that arrives as text becomes a call."""
-        is_framed = self.target.family.channels is not None
-        return "calls" not in self.disabled_fixers and not (is_framed and "reasoning" in self.disabled_fixers)
+        off = self.options.disable_fixer
+        return "calls" not in off and not (self.target.family.channels and "reasoning" in off)
 
 
 # A rewrite depends on nothing but the draft, changes nothing else, and says whether it changed the body.

@@ -3,6 +3,7 @@
 import os
 
 from proxy.catalog.dialects import Dialect
+from proxy.request.changes import ENGINES_CHOICE
 from proxy.rewrites.draft import Draft
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import assign, optional, put, remove
@@ -11,6 +12,8 @@ from proxy.wire.jsonio import JsonObject
 _LONGEST_ID = 256
 
 _QUERY_ANNOTATION = "query_instance_id:"
+
+_LIMITS = ("max_completion_tokens", "max_tokens")
 
 
 def read_body_id(body: JsonObject, dialect: Dialect) -> str | None:
@@ -93,10 +96,39 @@ def eos_ids(draft: Draft) -> bool:
 def special_tokens(draft: Draft) -> bool:
     """Markers must reach the fixers, with no spaces added around them."""
     family = draft.target.family
-    for_reasoning = (family.reasoning or family.channels) and "reasoning" not in draft.disabled_fixers
+    for_reasoning = (family.reasoning or family.channels) and "reasoning" not in draft.options.disable_fixer
     if not (for_reasoning or (family.calls and draft.fixers_read_calls)):
         return False
     changed = assign(draft.body, "skip_special_tokens", False)
     if path := draft.target.dialect.token_spacing_path:
         changed |= put(draft.body, path, False)
     return changed
+
+
+def read_limit(body: JsonObject) -> int | None:
+    for key in _LIMITS:
+        if type(limit := body.get(key)) is int and limit > 0:
+            return limit
+    return None
+
+
+def lower_limit(body: JsonObject, most: int) -> None:
+    for key in _LIMITS:
+        if type(body.get(key)) is not int:
+            continue
+        if most == ENGINES_CHOICE:
+            del body[key]
+        else:
+            body[key] = min(body[key], most)
+
+
+def token_limit(draft: Draft) -> bool:
+    """A limit that the context has no room for. An engine would refuse it on every turn."""
+    body, most, context = draft.body, draft.changes.token_limit, draft.target.context_length
+    if most is None:
+        # A plain completion keeps its limit, since its default is 16 tokens.
+        if context is None or "messages" not in body or (read_limit(body) or 0) < context:
+            return False
+        most = ENGINES_CHOICE
+    lower_limit(body, most)
+    return True

@@ -5,23 +5,20 @@ from typing import Any, Literal
 from proxy.guidance import grammar
 from proxy.guidance.fitting import ANY_OBJECT, fit
 from proxy.rewrites.constraints import remove_constraint
-from proxy.rewrites.draft import Draft, Outcome
+from proxy.rewrites.draft import Draft, Guidance
 from proxy.wire.jsonio import JsonObject
 
-SENT: tuple[Outcome, ...] = ("guided", "partial")
+SENT: tuple[Guidance, ...] = ("guided", "partial")
 
 
 def guided_calls(draft: Draft) -> bool:
     """A forced call becomes part of the grammar, since engines refuse one beside a constraint."""
     turn = draft.turn
-    if draft.guided_calls == "off" or not turn.allows_calls:
+    if not _may_guide(draft):
         return False
     offered = _offered(draft)
     names = [turn.named_tool] if turn.named_tool is not None else list(turn.tools)
-    strict = {
-        tool["function"]["name"] for tool in offered if (tool.get("function") or {}).get("strict") is True
-    }
-    due = [name for name in names if name in strict or draft.guided_calls == "always"]
+    due = _due(draft, names, offered)
     answer = _answer_beside_calls(draft)
     if not due and answer is None:
         return False
@@ -58,6 +55,26 @@ def guided_calls(draft: Draft) -> bool:
     return True
 
 
+def wants_grammar(draft: Draft) -> bool:
+    """Whether a tool is due a grammar. It can be asked before the rewrites."""
+    return _may_guide(draft) and bool(_due(draft, list(draft.turn.tools), _offered(draft)))
+
+
+def _may_guide(draft: Draft) -> bool:
+    is_off = draft.options.guided_calls == "off" or draft.changes.without_grammar
+    # A second try for calls brings a grammar of its own.
+    return draft.turn.allows_calls and not (is_off or draft.turn.mends_calls)
+
+
+def _due(draft: Draft, names: list[str], offered: list[Any]) -> list[str]:
+    if draft.options.guided_calls == "always":
+        return names
+    strict = {
+        tool["function"]["name"] for tool in offered if (tool.get("function") or {}).get("strict") is True
+    }
+    return [name for name in names if name in strict]
+
+
 def _answer_beside_calls(draft: Draft) -> JsonObject | None:
     """The caller's schema for the answer, if the model may make calls instead."""
     turn = draft.turn
@@ -73,15 +90,17 @@ def _offered(draft: Draft) -> list[Any]:
 
 def grammar_start(draft: Draft) -> Literal["open", "may_open", "none"]:
     turn, target = draft.turn, draft.target
+    if turn.continues == "content":
+        return "none"
     if not turn.starts_in_reasoning:
         return "may_open" if turn.family.reasons(turn.thinking) else "none"
     return "none" if target.splits_reasoning and target.dialect.grammar_waits_for_reasoning else "open"
 
 
-def _obstacle(draft: Draft, offered: list[Any], has_answer: bool) -> Outcome | None:
+def _obstacle(draft: Draft, offered: list[Any], has_answer: bool) -> Guidance | None:
     body, turn, target = draft.body, draft.turn, draft.target
     # A prefill may end inside a call.
-    if (turn.constraint and not has_answer) or body.get("continue_final_message"):
+    if (turn.constraint and not has_answer) or (body.get("continue_final_message") and not turn.resumes):
         return "caller_constraint"
     needs_only_opener = has_answer and turn.family.calls is not None
     if not (needs_only_opener or grammar.covers(turn.family)):

@@ -80,10 +80,12 @@ def media(draft: Draft) -> bool:
         return False
     messages, target = draft.body["messages"], draft.target
     # No engine that we know reads a file part. Another server is asked.
-    unreadable = target.unreadable_media | (set() if target.dialect.name == GENERIC.name else {"file"})
+    unreadable = target.unreadable_media | draft.changes.unreadable_media
+    if target.dialect.name != GENERIC.name:
+        unreadable.add("file")
     turn_start = newest_turn(messages)
     newest = _newest_user_message(messages, turn_start)
-    withheld_before = {"none": 0, "earlier": turn_start, "all": len(messages)}[target.withheld_media]
+    withheld_before = {"none": 0, "earlier": turn_start, "all": len(messages)}[draft.changes.withheld_media]
     changed = False
     for index, message in enumerate(messages):
         parts = message.get("content")

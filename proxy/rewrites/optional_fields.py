@@ -1,17 +1,15 @@
 """The fields that a request can do without: those that the proxy added, and those that it honours itself.
 
-A field's name is its path with dots, such as `chat_template_kwargs.thinking`.
+A field's name is its path with dots, such as `chat_template_kwargs.thinking`. The name of an object
+stands for all the fields in it.
 """
 
-from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator
+from typing import Any
 
-from proxy.catalog.target import Refusal
 from proxy.rewrites import constraints
+from proxy.rewrites.draft import Draft
 from proxy.wire.jsonio import JsonObject
-
-if TYPE_CHECKING:
-    from proxy.rewrites.draft import Draft
 
 KWARGS = "chat_template_kwargs"
 STRICT = "tools[].function.strict"
@@ -42,38 +40,55 @@ def field_names(body: JsonObject) -> list[str]:
     return names
 
 
-def optional_fields(body: JsonObject, given: Collection[str]) -> dict[str, Any]:
-    """Each one's value, by name. `given` names the caller's fields."""
-    return {
-        name: holder[key]
-        for name, holder, key in _fields(body)
-        if _is_optional(name, holder[key], body, given)
-    }
+def optional_fields(draft: Draft) -> list[str]:
+    return [name for name, holder, key in _fields(draft.body) if _is_optional(name, holder[key], draft)]
 
 
-def leave_out(
-    body: JsonObject, given: Collection[str], refusals: Iterable[Refusal], dropped: list[str]
-) -> bool:
-    """Removes the optional fields that were refused, and adds those that meant something to `dropped`."""
-    refusals, changed = tuple(refusals), False
+def leave_out(draft: Draft, names: Collection[str]) -> list[str]:
+    """Removes those of these fields that are optional, and lists them."""
+    body, removed = draft.body, []
     for name, holder, key in list(_fields(body)):
-        value = holder[key]
-        if any(each.covers(name, value) for each in refusals) and _is_optional(name, value, body, given):
+        if _is_among(name, names) and _is_optional(name, holder[key], draft):
             del holder[key]
-            changed = True
-            if name not in NO_LOSS and name not in dropped:
-                dropped.append(name)
+            removed.append(name)
     for group in _GROUPS:
-        if body.get(group) == {}:
+        if body.get(group) == {} and (removed or group in names):
             del body[group]
-            changed = True
-    return changed
+            removed.append(group)
+    return removed
 
 
-def refused_fields(draft: "Draft") -> bool:
-    """What this engine has refused before is not sent again."""
-    refused = draft.target.refused
-    return bool(refused) and leave_out(draft.body, draft.given, refused, draft.dropped)
+def refused_fields(draft: Draft) -> bool:
+    """What the engine refused of this request, and what the proxy added although the engine lacks it."""
+    refused, unknown = draft.changes.refused_fields, draft.target.unknown_fields
+    if not (refused or unknown):
+        return False
+    added = {name for name, _, _ in _fields(draft.body) if _is_among(name, unknown)}.difference(draft.given)
+    removed = leave_out(draft, refused | added)
+    draft.dropped += [name for name in removed if name not in NO_LOSS and name not in _GROUPS]
+    return bool(removed)
+
+
+def is_switch_refused(draft: Draft) -> bool:
+    """Whether the template will go without the caller's thinking switch."""
+    name = _switch(draft)
+    is_unknown = name not in draft.given and _is_among(name, draft.target.unknown_fields)
+    return (is_unknown or _is_among(name, draft.changes.refused_fields)) and not _switch_matters(draft)
+
+
+def _switch(draft: Draft) -> str:
+    switch = draft.target.family.switch
+    return switch if switch == "reasoning_effort" else f"{KWARGS}.{switch}"
+
+
+def _switch_matters(draft: Draft) -> bool:
+    """Without it, the model would not do what the caller asked for."""
+    family = draft.target.family
+    return family.reasons(draft.turn.thinking) != family.reasons(None)
+
+
+def _is_among(name: str, names: Collection[str]) -> bool:
+    return name in names or name.partition(".")[0] in names
 
 
 def _fields(body: JsonObject) -> Iterator[tuple[str, JsonObject, str]]:
@@ -89,9 +104,11 @@ def _fields(body: JsonObject) -> Iterator[tuple[str, JsonObject, str]]:
             yield STRICT, function, "strict"
 
 
-def _is_optional(name: str, value: Any, body: JsonObject, given: Collection[str]) -> bool:
+def _is_optional(name: str, value: Any, draft: Draft) -> bool:
+    if name == _switch(draft) and _switch_matters(draft):
+        return False
     if name == "reasoning_effort":  # the thinking switch stands in for it, but a misspelt one stays an error
         return value in _EFFORTS
     if name == "stream_options":
-        return bool(body.get("stream"))
-    return name in NO_LOSS or name in READ_KWARGS or not (name in given or name in _ESSENTIAL)
+        return bool(draft.body.get("stream"))
+    return name in NO_LOSS or name in READ_KWARGS or not (name in draft.given or name in _ESSENTIAL)

@@ -39,6 +39,7 @@ _FOR_THE_MODEL: dict[str, Rewrite] = {
     "thinking": thinking.thinking,
     "answer_schema": answer_schema,
     "eos_ids": fields.eos_ids,
+    "token_limit": fields.token_limit,
 }
 
 # The engine's spelling. The last two remove fields, so they must see what the others added.
@@ -65,7 +66,8 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
 CHAT = _FOR_THE_MODEL | _FOR_THE_ENGINE
 
 COMPLETION = {
-    name: CHAT[name] for name in ("eos_ids", "request_id", "regex", "constraints", "nvext_fields")
+    name: CHAT[name]
+    for name in ("eos_ids", "token_limit", "request_id", "regex", "constraints", "nvext_fields")
 } | {
     "strict_fields": strict.strict_completion,
     "refused_fields": refused_fields,
@@ -84,10 +86,24 @@ _ON_CONSTRAINTS = frozenset({"answer_schema", "regex", "constraints"})
 Steps = tuple[tuple[str, Rewrite], ...]
 
 
-def for_chat(draft: Draft, disabled: tuple[str, ...]) -> Steps:
+def for_chat(draft: Draft) -> Steps:
     history, turn = draft.history, draft.turn
     lacks = (not history.has_replies, not history.part_lists, not turn.tools, not turn.constraint)
-    return _for_chat(disabled, lacks)
+    return _for_chat(_disabled(draft), lacks)
+
+
+def for_completion(draft: Draft) -> Steps:
+    return _for_completion(_disabled(draft))
+
+
+def _disabled(draft: Draft) -> tuple[str, ...]:
+    """The off switches hold for what is done unasked, and not for what the engine has just refused."""
+    disabled, changes = tuple(draft.options.disable_rewrite), draft.changes
+    if disabled and changes.refused_fields:
+        disabled = tuple(name for name in disabled if name != "refused_fields")
+    if disabled and changes.token_limit is not None:
+        disabled = tuple(name for name in disabled if name != "token_limit")
+    return disabled
 
 
 @lru_cache(maxsize=256)
@@ -98,5 +114,5 @@ def _for_chat(disabled: tuple[str, ...], lacks: tuple[bool, ...]) -> Steps:
 
 
 @lru_cache(maxsize=64)
-def for_completion(disabled: tuple[str, ...]) -> Steps:
+def _for_completion(disabled: tuple[str, ...]) -> Steps:
     return tuple(step for step in COMPLETION.items() if step[0] not in disabled)

@@ -37,6 +37,8 @@ def prefill(draft: Draft) -> bool:
     turn, tags = draft.turn, draft.target.family.reasoning
     if not (turn.continues and tags and draft.target.dialect.prefills_after_generation_prompt):
         return False
+    if turn.resumes:  # the proxy wrote that message for this engine
+        return False
     message = draft.body["messages"][-1]
     text = text_of(message)
     if turn.family.starts_in_reasoning(turn.thinking, _follows_result(draft.body["messages"])):

@@ -1,46 +1,33 @@
-"""Turns a rewritten request into the request for a second try under --recover."""
+"""Turns the client's request into that of a second try, before the rewrites."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from proxy.catalog.family import Family
 from proxy.catalog.target import Target
 from proxy.guidance import grammar, tags
 from proxy.guidance.fitting import ANY_OBJECT, fit
-from proxy.rewrites import constraints, tools
+from proxy.request.changes import SecondTry, SoFar, WantedCall
+from proxy.rewrites import constraints
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.guided_calls import grammar_start
+from proxy.rewrites.fields import lower_limit
+from proxy.rewrites.guided_calls import grammar_start, wants_grammar
 from proxy.rewrites.history import text_of
 from proxy.rewrites.prefill import can_continue
 from proxy.rewrites.thinking import switch_off
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
-_LIMITS = ("max_completion_tokens", "max_tokens")
 LONGEST_PINNED = 2000  # characters of a valid call's arguments
 
 
-class SoFar(NamedTuple):
-    """What the earlier attempts wrote, apart from calls."""
-
-    reasoning: str
-    text: str
-
-
-class WantedCall(NamedTuple):
-    name: str
-    valid_arguments: str | None  # of a call that is written again only to lead up to an invalid one
-
-
-def token_limit(body: JsonObject) -> int | None:
-    return next((body[key] for key in _LIMITS if type(body.get(key)) is int and body[key] > 0), None)
-
-
-def limit_tokens(body: JsonObject, most: int) -> None:
-    body.pop("min_tokens", None)
-    for key in _LIMITS:
-        if type(body.get(key)) is int:
-            body[key] = min(body[key], most)
+def ask_again(draft: Draft, second_try: SecondTry) -> None:
+    if second_try.tokens_left is not None:
+        draft.body.pop("min_tokens", None)
+        lower_limit(draft.body, second_try.tokens_left)
+    if second_try.calls:
+        _ask_for_calls(draft, second_try.so_far, second_try.calls)
+    else:
+        _ask_for_answer(draft, second_try.so_far)
 
 
 def has_call_grammar(family: Family, target: Target) -> bool:
@@ -48,33 +35,31 @@ def has_call_grammar(family: Family, target: Target) -> bool:
     return target.dialect.takes_structural_tag and grammar.covers(family, target.dialect.xgrammar)
 
 
-def ask_for_answer(draft: Draft, so_far: SoFar | None) -> None:
+def _ask_for_answer(draft: Draft, so_far: SoFar | None) -> None:
     """The turn goes on behind its reasoning, or else starts again with reasoning off."""
-    constrained = constraints.find_constraint(draft.body) is not None or draft.turn.forces_call
+    constrained = draft.turn.constraint is not None or draft.turn.forces_call or wants_grammar(draft)
     if so_far and _may_continue(draft, constrained):
         _continue(draft, so_far)
     else:
         switch_off(draft)
 
 
-def ask_for_calls(draft: Draft, so_far: SoFar | None, calls: Sequence[WantedCall]) -> None:
+def _ask_for_calls(draft: Draft, so_far: SoFar | None, calls: Sequence[WantedCall]) -> None:
     body, turn = draft.body, draft.turn
-    for key in constraints.FIELDS:
-        body.pop(key, None)
-    turn.constraint = turn.regex = turn.answer_format = None
-    turn.parallel_calls = True
+    constraints.remove_constraint(body)
+    turn.constraint = turn.regex = turn.answer_schema = None
+    turn.parallel_calls = turn.mends_calls = True
     if body.get("stream"):
         body["stream_options"] = {"include_usage": True}
     if not has_call_grammar(turn.family, draft.target):
         turn.tool_choice, turn.named_tool = "named", calls[0].name
         body["tool_choice"] = {"type": "function", "function": {"name": calls[0].name}}
-        tools.tool_choice(draft)
         return
     if so_far and any(so_far) and _may_continue(draft, constrained=True):
         _continue(draft, so_far)
     body["response_format"] = {"type": "structural_tag", "format": _row_of(draft, calls)}
-    if body.get("tool_choice") not in (None, "none"):
-        body["tool_choice"] = "auto"  # engines refuse a forced call beside a constraint
+    if turn.forces_call:  # engines refuse that beside a constraint
+        turn.tool_choice, turn.named_tool, body["tool_choice"] = "auto", None, "auto"
 
 
 def _row_of(draft: Draft, calls: Sequence[WantedCall]) -> tags.Format:
@@ -83,7 +68,7 @@ def _row_of(draft: Draft, calls: Sequence[WantedCall]) -> tags.Format:
     separator = family.calls.separator if family.calls and not family.calls.section_open else ""
     parts: list[tags.Format | str] = []
     for call in calls:
-        reasoning = "none" if parts or draft.turn.continues else grammar_start(draft)
+        reasoning = "none" if parts else grammar_start(draft)
         one = grammar.Calls({call.name: _schema(draft, call)}, True, False, reasoning, xgrammar=xgrammar)
         parts += [separator if parts else "", grammar.reply_format(family, one)]
     return tags.sequence(*parts)
@@ -113,7 +98,7 @@ def _may_continue(draft: Draft, constrained: bool) -> bool:
 def _continue(draft: Draft, so_far: SoFar) -> None:
     body, turn, dialect = draft.body, draft.turn, draft.target.dialect
     written = turn.family.written(*so_far, in_reasoning=turn.starts_in_reasoning)
-    if turn.continues:  # the caller's own message, which the rewrites have already fitted to the engine
+    if turn.continues:  # the caller's own message
         message = body["messages"][-1]
         message["content"] = text_of(message) + written
         turn.continues = "content"
@@ -125,4 +110,4 @@ def _continue(draft: Draft, so_far: SoFar) -> None:
     if dialect.prefills_after_generation_prompt:
         message["content"] = written
     elif so_far.reasoning:
-        message[dialect.history_reasoning_field] = so_far.reasoning
+        message["reasoning_content"] = so_far.reasoning

@@ -1,4 +1,4 @@
-"""An engine stops at a stop string in the reasoning too, and the turn then has no answer."""
+"""An engine stops at a stop string in the reasoning too, and may not say that one has cut a call."""
 
 from proxy.request.stops import read_stops
 from proxy.request.turn import AnswerStops, Turn
@@ -12,14 +12,18 @@ _KEEPING = ("include_stop_str_in_output", "no_stop_trim")
 def stop_strings(draft: Draft) -> bool:
     """Takes them from the engine, for the fixers to apply to the answer."""
     body, turn = draft.body, draft.turn
-    if not body.get("stop") or "reasoning" in draft.disabled_fixers or not _may_reason(turn):
+    if not body.get("stop"):
         return False
     try:
         stops = read_stops(body)
     except ApiError:
         return False  # the engine has its own rules for these
-    framing = _framing(turn)
-    engines = [stop for stop in stops if any(marker in stop for marker in framing)]
+    engines = stops
+    is_due = _may_reason(turn) or turn.allows_calls or draft.changes.second_try
+    if is_due and "reasoning" not in draft.options.disable_fixer:
+        framing = _framing(turn)
+        engines = [stop for stop in stops if any(marker in stop for marker in framing)]
+    turn.engine_stops = tuple(stop for stop in engines if stop not in turn.family.leaks)
     ours = tuple(stop for stop in stops if stop not in engines)
     if not ours:
         return False
@@ -31,7 +35,9 @@ def stop_strings(draft: Draft) -> bool:
     # Only a stream can be ended early, and it then never gets to its last usage.
     counts_as_it_goes = draft.target.dialect.owned_by is not None
     engine_parses_calls = turn.engine_parses_calls and turn.allows_calls  # which it does best unstreamed
-    if not body.get("stream") and counts_as_it_goes and not engine_parses_calls and not draft.nvext_fields:
+    # A second try that breaks off must leave the first as it was, so it is read whole.
+    needs_whole = draft.nvext_fields or draft.changes.second_try or draft.changes.without_stream
+    if not body.get("stream") and counts_as_it_goes and not (engine_parses_calls or needs_whole):
         body["stream"], body["stream_options"] = True, {"include_usage": True}
     options = (optional(body, "stream_options", dict) or {}) if body.get("stream") else {}
     sends_usage = options.get("include_usage") is True

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from proxy.config import Config
 from proxy.request.record import Record
 from proxy.server.bodies import Bodies
-from proxy.server.exchange import RawExchange
+from proxy.server.exchange import Exchange
 from proxy.telemetry.logs import OUTPUT
 from proxy.telemetry.metrics.board import Board
 from proxy.telemetry.metrics.series import LOG_LINES_DROPPED, count_request
@@ -24,8 +24,8 @@ class Activity:
         self.sheet = board.sheet(worker)
         self.bodies = Bodies(config)
         self.draining = False
-        self.exchanges: dict[RawExchange, int] = {}  # each with its token events at the last look
-        self._last_output: dict[RawExchange, tuple[int, float]] = {}  # its token events, and since when
+        self.exchanges: dict[Exchange, int] = {}  # each with its token events at the last look
+        self._last_output: dict[Exchange, tuple[int, float]] = {}  # its token events, and since when
         self._requests = 0
         self._looked_at = time.monotonic()
         self.configure(config)
@@ -62,8 +62,8 @@ class Activity:
         self.bodies.release(record)
         count_request(self.sheet, record)
 
-    def forget(self, exchange: RawExchange) -> None:
-        exchange.record.token_events = events = exchange.token_events
+    def forget(self, exchange: Exchange) -> None:
+        exchange.sink.record.token_events = events = exchange.sink.token_events
         if events > self.exchanges.pop(exchange):
             self.sheet.note_token(self._looked_at)
 
@@ -74,8 +74,6 @@ class Activity:
         self._end_idle_streams()
         for exchange in list(self.exchanges):
             exchange.tick(self._most_silent_ticks)
-            if exchange.record.buffered_bytes and exchange.freed_prompt:
-                self.bodies.release_prompt(exchange.record)
 
     def relayed_token_recently(self) -> bool:
         """In any worker."""
@@ -99,7 +97,7 @@ class Activity:
                 self._last_output[exchange] = events, now
                 continue
             # While the client does not read, neither does the proxy, so the silence is not the engine's.
-            if not (events and exchange.began) or exchange.writer.backed_up:
+            if not (exchange.is_timed or (events and exchange.sink.began)) or exchange.writer.backed_up:
                 continue
             self._last_output[exchange] = last
             if now - last[1] >= self._idle_timeout_secs:
@@ -107,7 +105,7 @@ class Activity:
 
     def _look_for_tokens(self) -> None:
         """Comparing counts now and then spares each token a look at the clock."""
-        counts = {exchange: exchange.token_events for exchange in self.exchanges}
+        counts = {exchange: exchange.sink.token_events for exchange in self.exchanges}
         if counts != self.exchanges:
             self.sheet.note_token(self._looked_at)
             self.exchanges = counts

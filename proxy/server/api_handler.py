@@ -10,26 +10,25 @@ import structlog
 from aiohttp import web
 
 from proxy.apis.base import Api
+from proxy.attempts import refusals
+from proxy.attempts.recovery import Recovery, can_recover
+from proxy.attempts.refusals import Refusal
+from proxy.attempts.rules import GRAMMAR_REFUSED, Outcome, next_attempt
 from proxy.capture.trace import Trace
+from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.engines.transport import EngineRequest
 from proxy.guidance.fitting import DEADLINE, OutOfTimeError
 from proxy.relay.intake import parse_object, take_in
-from proxy.relay.recovery import Recovery, can_recover
 from proxy.relay.reply import Reply
+from proxy.request.changes import NO_CHANGES, Changes
 from proxy.request.record import FIRST_ATTEMPT, Record
-from proxy.rewrites import Prepared
+from proxy.rewrites import Prepared, prepare_chat
 from proxy.server import headers
-from proxy.server.attempts import Configs, Plan, next_attempt, next_recovery, note_refusal
 from proxy.server.bodies import identify, json_response
 from proxy.server.engine_client import EngineClient, respond
-from proxy.server.exchange import RawExchange
-from proxy.server.observed_exchange import ObservedExchange
-from proxy.server.refit import Refit
-from proxy.server.refused_media import MEDIA_REFUSED, RefusedMedia
-from proxy.server.repaired_exchange import RepairedExchange
-from proxy.server.response_writer import ResponseWriter
-from proxy.wire import jsonio
+from proxy.server.exchange import Exchange
+from proxy.server.sinks import ObservedSink, RawSink, RepairedSink
 from proxy.wire.errors import ApiError
 from proxy.wire.large_json import LARGE_BYTES
 
@@ -37,120 +36,173 @@ log = structlog.get_logger()
 
 _LOOP_SECS = 0.02  # after this, new schemas are fitted in a thread, which gives way to running streams
 _TRACED_COPIES = 5  # a trace keeps the request as it came, parsed and rewritten
-_COUNT_SECS = 5.0
-
-
-@dataclass(slots=True)
-class Recovering:
-    """What --recover keeps between attempts."""
-
-    recovery: Recovery
-    body: bytes  # the client's
-    exchange: RepairedExchange  # the one that began the client's reply
+_ASIDE_SECS = 5.0  # for a question of the proxy's own
+_COUNTING = Changes(without_grammar=True)
 
 
 @dataclass(slots=True)
 class ClientRequest:
-    """What outlives each attempt at the engine."""
+    """What outlives each attempt at the engine. All of them have the settings and the target of the first."""
 
     request: web.BaseRequest
     record: Record
     api: Api
     trace: Trace | None
-    writer: ResponseWriter | None = None  # made for the first attempt
-    refit: Refit = field(default_factory=Refit)
-    recovering: Recovering | None = None
-    media: RefusedMedia | None = None  # made when an attempt with media fails
+    config: Config
+    body: bytes = b""  # the client's; emptied once no other attempt can follow
+    target: Target | None = None
+    sink: RepairedSink | None = None  # of the attempt that began the client's reply
+    recovery: Recovery | None = None
+    prompt_tokens: int | None = None  # the answer to a request that only counts
+    unknown_fields: list[str] = field(default_factory=list)  # to remember, if leaving them out helps
 
 
 class ApiHandler:
     def __init__(self, config: Config, engine_client: EngineClient) -> None:
-        self._configs = Configs.of(config)
+        self._config = config
         self._engine_client = engine_client
 
-    async def generate(self, asked: ClientRequest) -> web.StreamResponse:
-        configs = self._configs
-        raw = await self._engine_client.read_body(asked.request, asked.record)
-        if asked.trace:
-            asked.trace.request = raw
-        if configs.usual.observe:
-            return await self._observe(asked, raw, configs.usual)
-        if asked.api.count_body:
-            count = await self._count_tokens(asked, raw, configs.unguided)
-            return json_response(200, asked.api.count_body(count))
+    async def generate(
+        self, request: web.BaseRequest, record: Record, api: Api, trace: Trace | None
+    ) -> web.StreamResponse:
+        asked = ClientRequest(request, record, api, trace, self._config)
+        asked.body = await self._engine_client.read_body(request, record)
+        if trace:
+            trace.request = asked.body
+        if asked.config.observe:
+            return await self._observe(asked)
 
-        plan = Plan(FIRST_ATTEMPT, configs.usual, raw)
-        del raw  # so that `let_go` frees it
-        while True:
+        try_once = self._count if api.count_body else self._attempt
+        cause, changes, made = FIRST_ATTEMPT, _COUNTING if api.count_body else NO_CHANGES, 1
+        while outcome := await try_once(asked, cause, changes):
+            if outcome.refusal:
+                await self._learn_from(asked, outcome.refusal)
+            if (following := next_attempt(outcome, made)) is None:
+                break
+            (cause, changes), made = following, made + 1
+            if cause == GRAMMAR_REFUSED and outcome.refusal and refusals.names_grammar(outcome.refusal.error):
+                record.guidance = "refused"
+
+        if api.count_body and asked.prompt_tokens is not None:
+            record.status = 200
+            return json_response(200, api.count_body(asked.prompt_tokens))
+        if asked.sink is None:
+            assert outcome and outcome.refusal
+            raise outcome.refusal.error
+        if asked.recovery and asked.recovery.output.state != "open":
+            await self._conclude(asked, asked.sink, asked.recovery)
+            return asked.sink.writer.response
+        return respond(asked.sink)
+
+    async def _attempt(self, asked: ClientRequest, cause: str, changes: Changes) -> Outcome | None:
+        """Asks the engine once. None if no rule could apply, as after an ordinary reply."""
+        client, record, trace = self._engine_client, asked.record, asked.trace
+        if trace:
+            trace.next_attempt()
+        try:
+            prepared, body, reply = await self._take_in(asked, changes)
+        except ApiError:
+            if changes.second_try:
+                return None
+            raise
+        writer = asked.sink.writer if asked.sink else client.writer(asked.request, trace and trace.to_client)
+        sink = RepairedSink(writer, record, reply)
+        if changes.second_try and asked.recovery:
+            asked.recovery.watch(prepared, reply)
+        else:
+            asked.sink, record.guidance = sink, prepared.guidance or record.guidance
+            asked.recovery = Recovery(prepared, reply, record) if can_recover(asked.api, prepared) else None
+        sent = self._engine_request(asked, prepared, body)
+        del body  # so that `let_go` frees it
+        exchange = Exchange(sink, client.bodies, trace)
+        # The client's own timeout cannot see that a later attempt hangs, because keep-alives go out.
+        exchange.is_timed = cause != FIRST_ATTEMPT and (record.stream or changes.second_try is not None)
+        exchange.on_began = None if trace else partial(self._let_go, asked, sent)
+        try:
+            await client.attempt(asked.request, exchange, sent, cause)
+        finally:
+            if changes is not NO_CHANGES and sink.began:  # so what was left out is what it had refused
+                refusals.remember_unknown(prepared.target, asked.unknown_fields)
+                record.guidance = "refused" if changes.without_grammar else record.guidance
+
+        recovery = asked.recovery if reply.output.state != "open" else None
+        if recovery:
+            recovery.end_attempt()
+        elif changes.second_try:
+            asked.sink = sink
+        if sink.error and not sink.began and (recovery or not writer.opened):
+            await client.parse_again(sent)
+            return Outcome(changes, Refusal(sink.error, exchange.status, prepared), recovery)
+        return Outcome(changes, None, recovery) if recovery else None
+
+    def _let_go(self, asked: ClientRequest, sent: EngineRequest) -> None:
+        """So that a stream does not keep its prompt."""
+        sent.let_go()
+        if asked.recovery is None:
+            asked.body = b""
+            self._engine_client.bodies.release_prompt(asked.record)
+
+    async def _count(self, asked: ClientRequest, cause: str, changes: Changes) -> Outcome | None:
+        prepared, body, _ = await self._take_in(asked, changes)
+        try:
+            asked.prompt_tokens = await self._count_tokens(asked, prepared, body)
+        except ApiError as error:
+            return Outcome(changes, Refusal(error.with_traceback(None), error.status, prepared))
+        refusals.remember_unknown(prepared.target, asked.unknown_fields)
+        return None
+
+    async def _count_tokens(self, asked: ClientRequest, prepared: Prepared, body: bytes | None) -> int:
+        sent = self._engine_request(asked, prepared, body)
+        return await self._engine_client.upstream.transport.count_tokens(sent, prepared.target)
+
+    async def _learn_from(self, asked: ClientRequest, refusal: Refusal) -> None:
+        """Looks for what holds for every request."""
+        if name := refusals.unknown_field(refusal):
+            asked.unknown_fields.append(name)
+        if probe := refusals.image_probe(refusal):
+            target = refusal.draft.target
             try:
-                sent, exchange = await self._prepare(asked, plan)
-            except ApiError:
-                if plan.mends and asked.recovering:
-                    return await self._conclude(asked, asked.recovering, configs.unguided)
-                raise
-            try:
-                outcome = await self._engine_client.attempt(
-                    asked.request, exchange, sent, asked.trace, plan.cause
-                )
-            finally:
-                note_refusal(plan, exchange.began, asked.record)
-                if asked.refit.refused and exchange.began:
-                    asked.refit.confirm(sent.prepared)
-            if (kept := asked.recovering) and kept.recovery.reply.set_aside:
-                following = next_recovery(kept.recovery, plan, kept.body, asked.record)
-                if following is None:
-                    return await self._conclude(asked, kept, configs.unguided)
-            elif (
-                sent.fallback
-                and not (plan.mends or outcome.engine_began or outcome.response_opened)
-                and self._leaves_media_out(asked, outcome.error, sent.prepared)
-            ):
-                following = Plan(MEDIA_REFUSED, plan.config, sent.fallback)
+                async with asyncio.timeout(_ASIDE_SECS):
+                    await self._count_tokens(asked, prepare_chat(probe, target, asked.config, None), None)
+            except ApiError as error:
+                refusals.note_image_probe(target, error)
+            except TimeoutError:
+                return
             else:
-                following = None if plan.mends else next_attempt(outcome, plan, sent, asked.refit, configs)
-                if following is None:
-                    return respond(exchange, outcome)
-            plan = following
+                refusals.note_image_probe(target, None)
 
-    async def _conclude(self, asked: ClientRequest, kept: Recovering, config: Config) -> web.StreamResponse:
-        """Gives the client the best of the attempts that were set aside."""
+    async def _conclude(self, asked: ClientRequest, sink: RepairedSink, recovery: Recovery) -> None:
+        """Gives the client the best of the attempts whose endings were withheld."""
         record = asked.record
-        if kept.recovery.reply.wants_usage and record.usage and "prompt_tokens" not in record.usage:
+        if recovery.output.wants_usage and record.usage and "prompt_tokens" not in record.usage:
             # The engine was stopped before it gave its usage.
-            apart = ClientRequest(asked.request, Record(record.api, record.path, ""), asked.api, None)
-            with suppress(ApiError, TimeoutError):
-                try:
-                    async with asyncio.timeout(_COUNT_SECS):
-                        record.usage["prompt_tokens"] = await self._count_tokens(apart, kept.body, config)
-                finally:
-                    self._engine_client.bodies.release(apart.record)
-        kept.exchange.conclude(kept.recovery.conclude())
-        return kept.exchange.writer.response
+            apart = replace(asked, record=Record(record.api, record.path, ""), trace=None, recovery=None)
+            try:
+                with suppress(ApiError, TimeoutError):
+                    async with asyncio.timeout(_ASIDE_SECS):
+                        await self._count(apart, FIRST_ATTEMPT, _COUNTING)
+            finally:
+                self._engine_client.bodies.release(apart.record)
+            if apart.prompt_tokens is not None:
+                record.usage["prompt_tokens"] = apart.prompt_tokens
+        sink.conclude(recovery.conclude())
 
-    def _leaves_media_out(
-        self, asked: ClientRequest, error: ApiError | None, prepared: Prepared | None
-    ) -> bool:
-        if error is None or prepared is None or not prepared.media:
-            return False
-        asked.media = asked.media or RefusedMedia()
-        return asked.media.learn(error, prepared, self._engine_client.upstream.target)
-
-    async def _take_in(
-        self, asked: ClientRequest, raw: bytes, config: Config
-    ) -> tuple[Prepared, bytes, Reply]:
-        target = self._engine_client.upstream.target
+    async def _take_in(self, asked: ClientRequest, changes: Changes) -> tuple[Prepared, bytes, Reply]:
+        raw, record = asked.body, asked.record
+        target = asked.target or self._engine_client.upstream.target
         if target is None:
-            await self._identify(asked.record, raw)
+            await self._identify(record, raw)
             if len(raw) <= LARGE_BYTES:
                 parse_object(raw)  # a malformed body gets its 400 even while the engine is down
             target = await self._engine_client.discover(asked.request)
-        if asked.media:
-            target = asked.media.applied_to(target)
-        arguments = (raw, asked.request.headers.get("X-Request-Id"), asked.api, target, config, asked.record)
+        asked.target = target
+        output = asked.recovery.output if asked.recovery and changes.second_try else None
+        header_id = asked.request.headers.get("X-Request-Id")
+        arguments = (raw, header_id, asked.api, target, asked.config, record, changes, output)
         bodies, taken = self._engine_client.bodies, None
         try:
             if len(raw) > LARGE_BYTES:
-                taken = await bodies.parse_large(asked.record, raw, partial(take_in, *arguments))
+                taken = await bodies.parse_large(record, raw, partial(take_in, *arguments))
             else:
                 earlier = DEADLINE.set(time.monotonic() + _LOOP_SECS)
                 try:
@@ -162,13 +214,13 @@ class ApiHandler:
             taken = taken or await asyncio.to_thread(take_in, *arguments)
         except ApiError as error:
             if error.status == 400:  # after a 413 or a 429, there is no room to parse it
-                await self._identify(asked.record, raw)
+                await self._identify(record, raw)
             raise
         size = max(len(raw), len(taken[1]))
-        bodies.count_taken(asked.record, size * _TRACED_COPIES if asked.trace else size, taken[0].turn.tools)
+        bodies.count_taken(record, size * _TRACED_COPIES if asked.trace else size, taken[0].turn.tools)
         if asked.trace:
             # A copy, because the transport empties the one that it is given.
-            asked.trace.target, asked.trace.prepared = taken[0].target or target, replace(taken[0])
+            asked.trace.target, asked.trace.prepared = taken[0].target, replace(taken[0])
         return taken
 
     async def _identify(self, record: Record, raw: bytes) -> None:
@@ -178,7 +230,7 @@ class ApiHandler:
             with suppress(ApiError):
                 await self._engine_client.bodies.parse_large(record, raw, partial(identify, record, raw))
 
-    def _engine_request(self, asked: ClientRequest, prepared: Prepared, body: bytes) -> EngineRequest:
+    def _engine_request(self, asked: ClientRequest, prepared: Prepared, body: bytes | None) -> EngineRequest:
         sent_headers = self._engine_client.headers(asked.request, headers.READ_REQUEST)
         sent_headers.append(("content-type", "application/json"))
         if prepared.engine_id:
@@ -187,53 +239,12 @@ class ApiHandler:
         path = f"{asked.api.engine_path}?{query}" if query else asked.api.engine_path
         return EngineRequest("POST", path, sent_headers, body, prepared)
 
-    async def _prepare(self, asked: ClientRequest, plan: Plan) -> tuple[EngineRequest, RepairedExchange]:
-        raw, plan.body = plan.body, b""
-        trace = asked.trace
-        if trace:
-            trace.next_attempt()
-        prepared, body, reply = await self._take_in(asked, raw, plan.config)
-        if asked.refit.changes:
-            body = asked.refit.apply(prepared)
-        kept = asked.recovering if plan.mends else None
-        if kept and plan.mends:
-            kept.recovery.ask_again(plan.mends, prepared)
-            reply.join(kept.recovery)
-            body = jsonio.dumps_shallow(prepared.body)
-        sent = self._engine_request(asked, prepared, body)
-        sent.fallback = raw
-        if prepared.guidance and not kept:
-            asked.record.guidance = prepared.guidance
-        if asked.writer is None:
-            asked.writer = self._engine_client.writer(asked.request, trace.to_client if trace else None)
-        recovery = None
-        target = self._engine_client.upstream.target
-        if plan.config.recover and not kept and target and can_recover(asked.api, prepared):
-            recovery = Recovery(prepared, reply.encoder, target, plan.config, asked.record)
-            reply.join(recovery)
-        exchange = RepairedExchange(asked.writer, asked.record, reply, None if trace else sent)
-        if not kept:
-            asked.recovering = Recovering(recovery, raw, exchange) if recovery else None
-        return sent, exchange
-
-    async def _count_tokens(self, asked: ClientRequest, raw: bytes, config: Config) -> int:
-        prepared, body, _ = await self._take_in(asked, raw, config)
-        sent = self._engine_request(asked, prepared, body)
-        target = await self._engine_client.discover(asked.request)
-        asked.record.status = 200
-        try:
-            return await self._engine_client.upstream.transport.count_tokens(sent, prepared.target or target)
-        except ApiError as error:
-            if not self._leaves_media_out(asked, error, prepared):
-                raise
-        return await self._count_tokens(asked, raw, config)
-
-    async def _observe(self, asked: ClientRequest, raw: bytes, config: Config) -> web.StreamResponse:
+    async def _observe(self, asked: ClientRequest) -> web.StreamResponse:
         request, record, trace = asked.request, asked.record, asked.trace
         reply = None
         try:
             if not asked.api.count_body:
-                _, _, reply = await self._take_in(asked, raw, config)
+                _, _, reply = await self._take_in(asked, NO_CHANGES)
         except ApiError as error:
             log.info("not_observed", request_id=record.request_id, cause=error.message)
         except Exception:
@@ -243,7 +254,7 @@ class ApiHandler:
             trace.observed = True
         writer = self._engine_client.writer(request)
         repaired = trace.to_client if trace else None
-        exchange = ObservedExchange(writer, record, reply, repaired) if reply else RawExchange(writer, record)
+        sink = ObservedSink(writer, record, reply, repaired) if reply else RawSink(writer, record)
         return await self._engine_client.run(
-            request, exchange, self._engine_client.as_it_came(request, record, raw), trace
+            request, sink, self._engine_client.as_it_came(request, record, asked.body), trace
         )

@@ -8,16 +8,16 @@ from aiohttp import web
 
 from proxy.capture.trace import Trace, Transcript
 from proxy.catalog.target import Target
-from proxy.engines.transport import EngineRequest, Headers, Receiver
+from proxy.engines.transport import EngineRequest, Headers
 from proxy.engines.upstream import Upstream
 from proxy.request.record import FIRST_ATTEMPT, Attempt, Record, Traced
 from proxy.server import headers, paths
 from proxy.server.access import Access
 from proxy.server.activity import Activity
 from proxy.server.connections import ClientConnection
-from proxy.server.exchange import Outcome, RawExchange, Tap
+from proxy.server.exchange import Exchange
 from proxy.server.response_writer import ResponseWriter, TracedWriter
-from proxy.server.whole_replies import WholeReply
+from proxy.server.sinks import RawSink
 from proxy.wire import large_json
 
 
@@ -54,72 +54,61 @@ class EngineClient:
         )
 
     async def run(
-        self, request: web.BaseRequest, exchange: RawExchange, sent: EngineRequest, trace: Trace | None = None
+        self, request: web.BaseRequest, sink: RawSink, sent: EngineRequest, trace: Trace | None = None
     ) -> web.StreamResponse:
         """For a request that gets one attempt. Raises as `respond` does."""
-        return respond(exchange, await self.attempt(request, exchange, sent, trace, FIRST_ATTEMPT))
+        await self.attempt(request, Exchange(sink, self.bodies, trace), sent, FIRST_ATTEMPT)
+        return respond(sink)
 
     async def attempt(
-        self,
-        request: web.BaseRequest,
-        exchange: RawExchange,
-        sent: EngineRequest,
-        trace: Trace | None,
-        cause: str,
-    ) -> Outcome:
+        self, request: web.BaseRequest, exchange: Exchange, sent: EngineRequest, cause: str
+    ) -> None:
         """However this ends, the engine's work ends too."""
-        client, record = cast(ClientConnection, request.protocol), exchange.record
+        client, sink = cast(ClientConnection, request.protocol), exchange.sink
+        record = sink.record
         attempt = Attempt(cause, record.elapsed())
-        receiver: Receiver = Tap(exchange, trace) if trace else exchange
-        reader = exchange.whole_reader
-        whole = WholeReply(receiver, reader, self.bodies, record) if reader else None
         if record.spans:
             self._trace_attempt(record.spans, sent)
-        flow = self.upstream.transport.send(sent, whole or receiver)
+        flow = self.upstream.transport.send(sent, exchange)
         record.attempts.append(attempt)
-        self._activity.exchanges[exchange] = 0
+        self._activity.exchanges[exchange] = record.token_events
         try:
             client.throttle(flow)
             await exchange.ended
-            if whole and whole.is_large:
+            if exchange.holds_large_reply:
                 await request.writer.drain()  # it counts as buffered until the client has read it
         except asyncio.CancelledError:
-            record.error = exchange.error  # no attempt follows, so it is final
-            attempt.outcome = None if exchange.complete else "client_left"
+            record.error = sink.error  # no attempt follows, so it is final
+            attempt.outcome = None if sink.complete else "client_left"
             raise
         finally:
             client.throttle(None)
             flow.close()
-            if whole:
-                whole.close()
-            record.answered = exchange.complete
+            exchange.close()
+            record.answered = sink.complete
             self._activity.forget(exchange)
             attempt.end_secs = record.elapsed()
-            attempt.outcome = attempt.outcome or ("error" if exchange.error else "ok")
-        outcome = exchange.outcome()
-        if outcome.error and outcome.error.code == "engine_unreachable" and not outcome.response_opened:
+            attempt.outcome = attempt.outcome or ("error" if sink.error else "ok")
+        if (error := sink.error) and error.code == "engine_unreachable" and not sink.writer.opened:
             self.upstream.forget()
-        if outcome.error and outcome.engine_status and not outcome.response_opened:
-            await self._parse_again(sent)
-        return outcome
 
     def _trace_attempt(self, spans: Traced, sent: EngineRequest) -> None:
         target = (sent.prepared and sent.prepared.target) or self.upstream.target
         ours = spans.begin_attempt(target.dialect.name if target else None, target.model if target else None)
         sent.headers = [*(header for header in sent.headers if header[0] not in ours), *ours.items()]
 
-    async def _parse_again(self, sent: EngineRequest) -> None:
+    async def parse_again(self, sent: EngineRequest) -> None:
         """Only the bytes were kept, and the next attempt is planned from the fields that were refused."""
-        if sent.prepared and sent.body:
+        if sent.prepared and sent.body and not sent.prepared.body:
             parse = partial(large_json.loads, sent.body)
             is_large = len(sent.body) > large_json.LARGE_BYTES
             sent.prepared.body = await self.bodies.in_turn(parse) if is_large else parse()
 
 
-def respond(exchange: RawExchange, outcome: Outcome) -> web.StreamResponse:
+def respond(sink: RawSink) -> web.StreamResponse:
     """Ends a request with its last attempt. Raises that attempt's error if nothing has been sent."""
-    error = exchange.record.error = outcome.error
-    if error and not outcome.response_opened:
-        error.headers = exchange.headers
+    error = sink.record.error = sink.error
+    if error and not sink.writer.opened:
+        error.headers = sink.headers
         raise error
-    return exchange.writer.response
+    return sink.writer.response

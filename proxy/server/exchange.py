@@ -1,106 +1,126 @@
-"""One attempt at the engine, and its reply on the way to the client."""
+"""One attempt at the engine, and its reply on the way to a sink. Every body that is held is counted here."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Callable
+
+import structlog
 
 from proxy.capture.trace import Trace
-from proxy.engines.transport import Headers, Receiver
-from proxy.relay.reader import ReplyReader
-from proxy.request.record import Record
-from proxy.server import headers as header_rules
-from proxy.server.response_writer import ResponseWriter
+from proxy.engines.transport import Headers
+from proxy.relay.fast_lane import FastLane
+from proxy.server.bodies import Bodies
+from proxy.server.sinks import RawSink
 from proxy.wire.errors import ApiError
+from proxy.wire.large_json import LARGE_BYTES
+
+log = structlog.get_logger()
 
 
-@dataclass(slots=True)
-class Outcome:
-    """How an attempt ended."""
+class Exchange:
+    """The transport calls it, and the handler sleeps until `ended` is done."""
 
-    error: ApiError | None
-    engine_status: int  # 0 if the engine sent no response
-    engine_began: bool  # it sent more than comments and errors; known only of a reply that is repaired
-    response_opened: bool  # the client has its status, so an error can no longer be one
+    __slots__ = (
+        "_bodies",
+        "_counted",
+        "_held",
+        "_lane",
+        "_parsing",
+        "_trace",
+        "ended",
+        "is_timed",
+        "on_began",
+        "sink",
+        "status",
+        "writer",
+    )
 
-
-class RawExchange:
-    """Relays bytes as they come. The transport calls it, and the handler sleeps until `ended` is done."""
-
-    __slots__ = ("_error", "_status", "ended", "freed_prompt", "headers", "record", "writer")
-
-    def __init__(self, writer: ResponseWriter, record: Record) -> None:
-        self.writer = writer
-        self.record = record
-        self.headers: Headers = []  # those of the engine's that the client may see
-        self.freed_prompt = False
-        self._status = 0
-        self._error: ApiError | None = None
+    def __init__(self, sink: RawSink, bodies: Bodies, trace: Trace | None = None) -> None:
+        self.sink = sink
+        self.writer = sink.writer
+        self.status = 0  # the engine's; 0 until it sends a response
+        self.is_timed = False  # by the idle timeout, even before its first output
+        self.on_began: Callable[[], None] | None = None  # called once, soon after the reply has begun
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._bodies = bodies
+        self._trace = trace
+        self._lane: FastLane | None = None
+        self._held = self._counted = 0  # bytes of a reply that waits in memory
+        self._parsing: asyncio.Task[None] | None = None
 
     @property
-    def complete(self) -> bool:
-        """Whether the client has been sent all that it will get."""
-        return self.writer.ended
+    def holds_large_reply(self) -> bool:
+        return self._held > LARGE_BYTES
 
-    @property
-    def token_events(self) -> int:
-        return self.record.token_events
+    def on_head(self, status: int, headers: Headers) -> None:
+        self.status = status
+        if self._trace:
+            self._trace.engine_status = status
+        self.sink.on_head(status, headers)
 
-    @property
-    def began(self) -> bool:
-        return False
+    def on_body(self, data: bytes) -> None:
+        lane = self._lane
+        if lane is not None and (out := lane.relay(data)) is not None:
+            if out:
+                self.writer.write(out)
+            return
+        if self.ended.done():
+            return
+        sink = self.sink
+        if self._trace:
+            self._trace.from_engine.add(data)
+        if sink.holds_body and not self._count(len(data)):
+            return
+        sink.on_body(data)
+        if sink.has_enough:
+            self._end(None)
+        elif not self._trace:
+            self._lane = sink.lane
 
-    @property
-    def error(self) -> ApiError | None:
-        return self._error
-
-    @property
-    def whole_reader(self) -> ReplyReader | None:
-        """The reader, if the client gets nothing until the engine's reply is complete."""
-        return None
-
-    def outcome(self) -> Outcome:
-        return Outcome(self.error, self._status, self.began, self.writer.opened)
+    def on_end(self, error: ApiError | None) -> None:
+        if error is None and self.holds_large_reply and not (self._parsing or self.ended.done()):
+            self._parsing = asyncio.create_task(self._parse_and_end())
+        else:
+            self._end(error)
 
     def tick(self, most_silent_ticks: int) -> None:
         """Called at a steady pace while the exchange runs."""
+        if self.on_began and self.sink.began:
+            on_began, self.on_began = self.on_began, None
+            on_began()
+        self.sink.tick(most_silent_ticks)
+        if self.sink.has_enough:
+            self._end(None)
 
-    def on_head(self, status: int, headers: Headers) -> None:
-        self.record.status = self._status = status
-        length = dict(headers).get("content-length")
-        crossing = header_rules.crossing(headers, header_rules.RELAYED_RESPONSE)
-        self.writer.open(status, crossing, None if length is None else int(length))
-        self.writer.send()
+    def close(self) -> None:
+        self.on_began = None
+        if self._parsing:
+            self._parsing.cancel()
+            self._parsing = None
 
-    def on_body(self, data: bytes) -> None:
-        if data and not self.ended.done():
-            self.writer.write(data)
+    def _count(self, size: int) -> bool:
+        """Whether the sink should still be given the data."""
+        self._held += size
+        if self._held > self._bodies.uncounted_reply_bytes:
+            uncounted, self._counted = self._held - self._counted, self._held
+            try:
+                self._bodies.hold_reply(self.sink.record, uncounted, self._held)
+            except ApiError as error:
+                if not self.sink.stop_holding():
+                    self._end(error.with_traceback(None))
+                    return False
+        return True
 
-    def on_end(self, error: ApiError | None) -> None:
-        """The one ending of every kind of exchange. They differ in `_finish`."""
-        if not self.ended.done():
-            self._finish(error)
-            self.ended.set_result(None)
-
-    def _finish(self, error: ApiError | None) -> None:
-        if error:
-            self._error = error
-            self.writer.cut()
+    async def _parse_and_end(self) -> None:
+        try:
+            await self._bodies.in_turn(self.sink.parse_ahead)
+        except Exception:
+            log.exception("relay_failed", request_id=self.sink.record.request_id)
+            self._end(ApiError(500, "The proxy failed while relaying the reply."))
         else:
-            self.writer.send(last=True)
+            self._end(None)
 
-
-class Tap:
-    """Copies what the engine sends into a trace."""
-
-    def __init__(self, receiver: Receiver, trace: Trace) -> None:
-        self._receiver = receiver
-        self._trace = trace
-        self.on_end = receiver.on_end
-
-    def on_head(self, status: int, headers: Headers) -> None:
-        self._trace.engine_status = status
-        self._receiver.on_head(status, headers)
-
-    def on_body(self, data: bytes) -> None:
-        self._trace.from_engine.add(data)
-        self._receiver.on_body(data)
+    def _end(self, error: ApiError | None) -> None:
+        self._lane = None
+        if not self.ended.done():
+            self.sink.finish(error)
+            self.ended.set_result(None)

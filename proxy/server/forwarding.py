@@ -10,8 +10,8 @@ from proxy.request.record import Record
 from proxy.server import paths
 from proxy.server.bodies import json_response
 from proxy.server.engine_client import EngineClient
-from proxy.server.exchange import RawExchange
 from proxy.server.response_writer import ResponseWriter
+from proxy.server.sinks import RawSink
 from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 
@@ -39,14 +39,15 @@ def advice_for(path: str) -> str | None:
     return next((advice for pattern, advice in _ADVICE.items() if pattern.fullmatch(path)), None)
 
 
-class StatefulExchange(RawExchange):
+class StatefulSink(RawSink):
     """Holds a 404 back until its body shows whether the engine has anything to say."""
 
-    __slots__ = ("_advice", "_body", "_head")
+    __slots__ = ("_advice", "_body", "_head", "_status")
 
     def __init__(self, writer: ResponseWriter, record: Record, advice: str) -> None:
         super().__init__(writer, record)
         self._advice = advice
+        self._status = 0
         self._head: Headers = []
         self._body = b""
 
@@ -72,7 +73,7 @@ class StatefulExchange(RawExchange):
         super().on_head(self._status, self._head)
         super().on_body(self._body)
 
-    def _finish(self, error: ApiError | None) -> None:
+    def finish(self, error: ApiError | None) -> None:
         if error and error.code == "route_not_supported":  # over gRPC
             error = ApiError(404, self._advice, code="state_not_stored")
         elif self._holding and not error:
@@ -80,7 +81,7 @@ class StatefulExchange(RawExchange):
                 error = ApiError(self._status, self._advice, code="state_not_stored")
             else:
                 self._release()
-        super()._finish(error)
+        super().finish(error)
 
 
 class Forwarder:
@@ -97,8 +98,8 @@ class Forwarder:
         if self._engine_key and record.path in paths.LAUNCH_INFO:
             return await self._without_key(sent, record, self._engine_key)
         writer, advice = self._engine_client.writer(request), advice_for(record.path)
-        exchange = StatefulExchange(writer, record, advice) if advice else RawExchange(writer, record)
-        return await self._engine_client.run(request, exchange, sent)
+        sink = StatefulSink(writer, record, advice) if advice else RawSink(writer, record)
+        return await self._engine_client.run(request, sink, sent)
 
     async def _without_key(self, sent: EngineRequest, record: Record, key: str) -> web.Response:
         """An engine may list its own key among its launch arguments, and clients were not given that key."""

@@ -18,7 +18,7 @@ from proxy.rewrites.fields import check_id
 from proxy.server import paths
 from proxy.server.access import Access
 from proxy.server.activity import Activity
-from proxy.server.api_handler import ApiHandler, ClientRequest
+from proxy.server.api_handler import ApiHandler
 from proxy.server.bodies import identify_unread, json_response
 from proxy.server.connections import ClientConnection
 from proxy.server.forwarding import Forwarder
@@ -75,7 +75,7 @@ class Router:
                 raise
             if api is None:
                 return await self._forwarder.forward(request, record)
-            return await self._api_handler.generate(ClientRequest(request, record, api, trace))
+            return await self._api_handler.generate(request, record, api, trace)
         except (asyncio.CancelledError, ConnectionError):
             record.client_left = not record.answered
             raise

@@ -1,11 +1,12 @@
 import json
 
+from proxy.relay.recovery import Recovery
+
 from proxy.apis.chat import CHAT
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.relay.intake import take_in
-from proxy.relay.recovery import Recovery
 from proxy.request.options import Options
 from proxy.request.record import Record
 from tests.support import wire

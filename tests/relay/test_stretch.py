@@ -6,13 +6,13 @@ import re
 from unittest import mock
 
 import pytest
+from proxy.relay.recovery import Recovery
 
 from proxy.apis.routes import APIS
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.relay.intake import take_in
-from proxy.relay.recovery import Recovery
 from proxy.request.options import Options
 from proxy.request.record import Record
 from proxy.wire import frames

@@ -3,12 +3,12 @@
 import json
 
 import pytest
+from proxy.server.refused_fields import find_refused, remember
+from proxy.server.token_limit import ENGINES_CHOICE, lower_limit
 
 from proxy.catalog.dialects import VLLM
 from proxy.catalog.profiles import GENERIC
 from proxy.catalog.target import Refusal, Target
-from proxy.server.refused_fields import find_refused, remember
-from proxy.server.token_limit import ENGINES_CHOICE, lower_limit
 from proxy.wire import engine_errors
 from tests.rewrites.builders import tool
 from tests.support import wire

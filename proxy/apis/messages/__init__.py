@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from proxy.apis.base import Api, Encoder
+from proxy.apis.base import Api, MakeEncoder
 from proxy.apis.messages import request
 from proxy.apis.messages.encoder import MessagesEncoder, error_body
 from proxy.apis.translation import Translation
 from proxy.catalog.target import Target
+from proxy.request.changes import Changes
 from proxy.request.options import Options
-from proxy.request.record import Record
 from proxy.rewrites import Prepared
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
@@ -19,16 +19,16 @@ def _begin(
     header_id: str | None,
     target: Target,
     config: Options,
-    record: Record,
+    changes: Changes,
     *,
     counting: bool,
-) -> tuple[Prepared, Encoder]:
+) -> tuple[Prepared, MakeEncoder]:
     translation = Translation(body, request.OWN_FIELDS)
     fill = partial(request.read, body, translation, target, counting)
-    prepared = translation.prepare(fill, target, config, header_id)
+    prepared = translation.prepare(fill, target, config, header_id, changes)
     thinking = request.wants_thinking(body)
     shown = config.messages_reasoning == "always" if thinking is None else thinking
-    return prepared, MessagesEncoder(prepared, record, shows_reasoning=shown)
+    return prepared, partial(MessagesEncoder, prepared, shows_reasoning=shown)
 
 
 _ID_HEADERS = ("x-request-id", "request-id")

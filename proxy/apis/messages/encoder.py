@@ -143,8 +143,6 @@ class MessagesEncoder(BlockEncoder):
         super().__init__(record, shows_reasoning)
         self._id = record.response_id = prepared.response_id or new_id("msg")
         self._model = prepared.body.get("model") or ""
-        own = prepared.turn.stops
-        self._stops = [*own.strings, *prepared.body.get("stop", ())] if own else prepared.body.get("stop")
         self._streamed = prepared.stream
         self._blocks: list[_Text] = []
 
@@ -188,9 +186,8 @@ class MessagesEncoder(BlockEncoder):
     def _why_it_stopped(self) -> tuple[str, str | None]:
         if self._finish_reason in _EARLY_STOPS:
             return _EARLY_STOPS[self._finish_reason], None
-        matched = self._last_choice.get("matched_stop") or self._last_choice.get("stop_reason")
-        if isinstance(self._stops, list) and matched in self._stops:
-            return "stop_sequence", matched
+        if self._stop_string is not None:
+            return "stop_sequence", self._stop_string
         return "tool_use" if any(isinstance(block, _ToolUse) for block in self._blocks) else "end_turn", None
 
     def _tokens(self) -> JsonObject:

@@ -2,28 +2,28 @@
 
 from functools import partial
 
-from proxy.apis.base import Api, Encoder
+from proxy.apis.base import Api, MakeEncoder
 from proxy.apis.chat import error_body
 from proxy.apis.responses import request
 from proxy.apis.responses.encoder import ResponsesEncoder
 from proxy.apis.responses.tools import Toolbox
 from proxy.apis.translation import Translation
 from proxy.catalog.target import Target
+from proxy.request.changes import Changes
 from proxy.request.options import Options
-from proxy.request.record import Record
 from proxy.rewrites import Prepared
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
 
 def _begin(
-    body: JsonObject, header_id: str | None, target: Target, config: Options, record: Record
-) -> tuple[Prepared, Encoder]:
+    body: JsonObject, header_id: str | None, target: Target, config: Options, changes: Changes
+) -> tuple[Prepared, MakeEncoder]:
     translation = Translation(body, request.OWN_FIELDS)
     toolbox = Toolbox(translation)
     fill = partial(request.read, body, translation, toolbox)
-    prepared = translation.prepare(fill, target, config, header_id)
-    return prepared, ResponsesEncoder(body, toolbox, prepared, record)
+    prepared = translation.prepare(fill, target, config, header_id, changes)
+    return prepared, partial(ResponsesEncoder, body, toolbox, prepared)
 
 
 RESPONSES = Api("responses", _begin, error_body)

@@ -1,14 +1,64 @@
-"""Counts a finished turn that is empty, or that ignores the caller's constraint. It changes nothing."""
+"""The answer as a whole: where a stop string ends it, what it holds, and whether it is what was asked for."""
 
 from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.constrained_answer import breaks_pattern
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer
+from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.request.stops import StopMatcher
 from proxy.schemas.validation import is_json, judge_value
 
 _MOST_KEPT_CHARS = 1 << 20
 
 
+class StopStrings(Fixer):
+    """Ends the choice at the first stop string in the answer, of those that the engine was not given."""
+
+    name = "reasoning"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        stops = context.turn.stops
+        assert stops
+        self._starts = "".join(stop[0] for stop in stops.strings)
+        self._matcher = StopMatcher(stops.strings, stops.keep)
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        matcher = self._matcher
+        if matcher.matched:
+            return
+        if type(event) is not Text:
+            if held := matcher.flush():
+                out.append(Text(held))
+            out.append(event)
+            return
+        if text := matcher.push(event.text):
+            out.append(Text(text))
+        if matcher.matched:
+            self._count("stop_string")
+            out.append(Finish("stop", matcher.matched))
+
+    def lane(self, lane: Lane) -> Lane | None:
+        if self._matcher.matched or self._matcher.holding:
+            return None
+        return narrowed(lane, self._starts) if lane.output is Text else lane
+
+
+class WrittenText(Fixer):
+    """Notes the reasoning and the answer for a second try. It changes nothing."""
+
+    name = "written_text"
+
+    def feed(self, event: Event, out: list[Event]) -> None:
+        out.append(event)
+        if (type(event) is Text or type(event) is Reasoning) and (written := self._context.turn.written):
+            written.add(event)
+
+    def lane(self, lane: Lane) -> Lane | None:
+        return lane
+
+
 class AnswerCheck(Fixer):
+    """Counts a finished turn that is empty. It changes nothing."""
+
     name = "answer_check"
     _has_text = False
     _has_call = False
@@ -18,7 +68,7 @@ class AnswerCheck(Fixer):
         if type(event) is Text:
             self._has_text = self._has_text or not event.text.isspace()
         elif type(event) is Finish:
-            if not self._has_call and event.reason in NATURAL_ENDS and (kind := self._fault()):
+            if not self._has_call and event.why == "model" and (kind := self._fault()):
                 self._context.leave_unrepaired(kind)
         elif type(event) is not Reasoning:
             self._has_call = True

@@ -1,0 +1,44 @@
+"""How a later attempt differs from the client's request.
+
+Changes go into a fresh draft of the client's bytes before the rewrites run, so the Turn by which a reply is
+read, and the engine's dialect, always match what is sent.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+ENGINES_CHOICE = 0  # in place of a token limit: Chat's default is the rest of the context
+
+
+class SoFar(NamedTuple):
+    """What the earlier attempts wrote, apart from calls."""
+
+    reasoning: str
+    text: str
+
+
+class WantedCall(NamedTuple):
+    name: str
+    valid_arguments: str | None  # of a call that is written again only to lead up to a faulty one
+
+
+class SecondTry(NamedTuple):
+    """An attempt that adds to a reply which an earlier one began."""
+
+    so_far: SoFar | None  # None if it was too much to keep
+    calls: tuple[WantedCall, ...]  # with none, it asks for the answer
+    tokens_left: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    refused_fields: frozenset[str] = frozenset()
+    token_limit: int | None = None
+    unreadable_media: frozenset[str] = frozenset()  # kinds, beyond those that the target knows of
+    withheld_media: Literal["none", "earlier", "all"] = "none"  # the history's, after a refused file
+    without_grammar: bool = False
+    without_stream: bool = False
+    second_try: SecondTry | None = None
+
+
+NO_CHANGES = Changes()
