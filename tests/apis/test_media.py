@@ -67,7 +67,7 @@ async def test_a_refusal_is_remembered_and_the_prefix_holds(proxy, engine, path)
     history = [user("Go."), *read(path, [part(path, "image/png")])]
     assert (await ask(proxy, path, history))[0] == 200
     assert (await ask(proxy, path, [*history, SAID, user("More.")]))[0] == 200
-    _, second, third = (asked.json["messages"] for asked in engine.generations)
+    _, _probe, second, third = (asked.json["messages"] for asked in engine.generations)
     assert second[-1] == result("a", "[image/png omitted: this model cannot read it]")
     assert third[: len(second)] == second
 
@@ -101,14 +101,25 @@ async def test_only_the_newest_user_message_is_refused(proxy, engine, path, medi
         (400, "Unsupported content type 'image/webp'", False),
         (400, "image_url is not supported for role tool", False),
         (500, "cannot identify image file", False),
-        (400, "Cannot load: this is a text-only model image", False),  # it quotes the request
+        (400, "Could not decode image: Unsupported BMP compression (5)", False),
     ],
 )
 async def test_which_refusals_hold_for_other_requests(proxy, engine, status, message, remembered):
     refuses(engine, message, status=status)
     for _ in range(2):
         assert (await ask(proxy, CHAT, [user([PICTURE]), SAID, user("A text-only model?")]))[0] == 200
-    assert len(engine.generations) == (3 if remembered else 4)
+    attempts = [asked for asked in engine.generations if len(asked.json["messages"]) > 1]
+    assert len(attempts) == (3 if remembered else 4)
+
+
+@pytest.mark.parametrize("message", [TEXT_ONLY, "Failed to load image: Unsupported BMP compression (5)"])
+async def test_one_refused_file_does_not_blind_the_model(proxy, engine, message):
+    refuses(engine, message, what="image/bmp")
+    odd, good = part(CHAT, "image/bmp"), part(CHAT, "image/png")
+    assert (await ask(proxy, CHAT, [user([odd])]))[0] == 400
+    for history in ([user([good])], [user([odd]), SAID, user([good])]):
+        assert (await ask(proxy, CHAT, history))[0] == 200
+        assert engine.generations[-1].json["messages"][-1]["content"] == [good]
 
 
 async def test_a_damaged_old_image_spares_the_newest_result(proxy, engine):

@@ -6,6 +6,7 @@ import pytest
 
 from proxy.apis.chat import CHAT
 from proxy.relay.intake import open_reply
+from proxy.request.changes import NO_CHANGES
 from proxy.request.record import Record
 from tests.fixers.harness import CASES, CONFIG, body_of, cut, events_of, play, prepared_of, target_of, turn_of
 from tests.support import wire
@@ -90,8 +91,8 @@ def test_what_the_engine_is_sent(case):
 @each_case(lambda case: "expect_keys" in case or "id" in case.get("expect", {}))
 def test_the_top_level_of_the_reply(case, stream):
     record = Record(CHAT.name, "/", "id")
-    prepared, encoder = CHAT.begin(body_of(case) | {"stream": stream}, None, target_of(case), CONFIG, record)
-    reply = open_reply(CHAT, prepared, encoder, CONFIG, record)
+    prepared, make_encoder = CHAT.begin(body_of(case) | {"stream": stream}, None, target_of(case), CONFIG, NO_CHANGES)
+    reply = open_reply(CHAT, prepared, make_encoder(record), CONFIG, record)
     text, extra = case["engine"]["text"], case["engine"].get("extra", {})
     finish = case["engine"].get("finish_reason", "stop")
     if stream:

@@ -1,6 +1,6 @@
 import json
 
-from proxy.relay.recovery import Recovery
+from proxy.attempts.recovery import Recovery
 
 from proxy.apis.chat import CHAT
 from proxy.catalog.dialects import SGLANG
@@ -22,7 +22,7 @@ def relayed(recover):
     request = {**wire.ASK, "stream": True, "tools": [wire.tool("write", text="string")]}
     prepared, _, reply = take_in(json.dumps(request).encode(), None, CHAT, target, options, record)
     if recover:
-        reply.join(Recovery(prepared, reply.encoder, target, options, record))
+        Recovery(prepared, reply, record)
     words = [f" word{number}" for number in range(300)]
     opening, closing = wire.kimi_call("write", '{"text": "*"}').split("*")
     out, fast = b"", 0

@@ -14,6 +14,7 @@ from proxy.events import Finish, Text
 from proxy.rewrites import prepare_chat
 from tests.fixers.harness import cut, play
 from tests.support import wire
+from tests.support.offline import new_reply
 
 PIECES = ["END is", " last.", "</think>", "1. fig", " E", "ND", " more"]
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -61,6 +62,7 @@ def never_ends(engine, *choices):
         ({"chat_template_kwargs": {"thinking": False}}, ["END"]),
         ({"off": ("reasoning",)}, ["END"]),
         ({"stop": [7]}, [7]),
+        ({"profile": "qwen3-instruct", "tools": [wire.tool("tides")]}, None),
     ],
 )
 def test_what_the_engine_is_left_with(options, left):
@@ -146,3 +148,61 @@ async def test_they_hold_in_a_second_try(engine, start_proxy, stream):
 
     data = (await proxy.chat(stop="END", stream=stream)).data
     assert wire.fold(data) == wire.Answer("END is last.", "1. fig ", [], "stop")
+
+
+WIPE = wire.tool("wipe", path="string", dry_run="boolean")
+CUT = "<tool_call>\n<function=wipe>\n<parameter=path>\n/data\n</parameter>"
+REST = "\n\n<parameter=dry_run>\ntrue\n</parameter>\n</function>\n</tool_call>"
+
+
+@both_ways
+@pytest.mark.parametrize(("profile", "lead"), [("qwen3.5", "Hm.</think>"), ("qwen3-coder", "")])
+async def test_a_call_that_a_stop_string_cuts_is_not_finished(engine, start_proxy, stream, profile, lead):
+    engine.says(lead, CUT, REST)
+    response = await (await start_proxy(profile=profile)).chat(tools=[WIPE], stop="\n\n", stream=stream)
+    answer = wire.fold(response.data)
+    assert (answer.calls, answer.finish) == ([["wipe", '{"path": "/data"']], "length")
+
+
+async def test_nor_is_one_that_the_engine_cut_at_a_stop_string(engine, start_proxy):
+    reply = wire.completion(CUT)
+    reply["choices"][0]["matched_stop"] = "\n\n"
+    engine.routes["/v1/chat/completions"] = reply
+    proxy = await start_proxy(profile="qwen3-coder", disable_fixer=("reasoning",))
+    assert wire.fold((await proxy.chat(tools=[WIPE], stop="\n\n")).data).finish == "length"
+
+
+async def test_a_folded_reply_keeps_the_engines_calls_and_logprobs(engine, kimi):
+    head = {"index": 0, "id": "c1", "type": "function", "function": {"name": "wipe", "arguments": ""}}
+    pieces = [{"index": 0, "function": {"arguments": text}} for text in ('{"path": "', "a", "b", "c", '"}')]
+    words = [{"index": 0, "delta": {"content": text}, "logprobs": {"content": [{"token": text}]}} for text in "xyz"]
+    events = wire.stream(*({"tool_calls": [each]} for each in (head, *pieces)), finish="tool_calls")
+    engine.streams([*(wire.event({**wire.HEADER, "choices": [word]}) for word in words), *events])
+    data = (await kimi.chat(tools=[WIPE], stop="END")).data
+    assert wire.fold(data) == wire.Answer("xyz", "", [["wipe", '{"path": "abc"}']], "tool_calls")
+    assert [each["token"] for each in json.loads(data)["choices"][0]["logprobs"]["content"]] == [*"xyz"]
+
+
+async def test_an_engine_that_counts_only_at_its_end_is_read_that_far(engine, start_proxy):
+    engine.says(*PIECES)
+    proxy = await start_proxy(profile="kimi-k2.5", engine="generic")
+    data = (await proxy.chat(stop="END", stream=True, stream_options={"include_usage": True})).data
+    assert wire.fold(data) == wire.Answer("END is last.", "1. fig ", [], "stop")
+    assert [doc["usage"] for doc in wire.documents(data) if doc.get("usage")] == [wire.USAGE]
+
+
+@both_ways
+def test_tokens_stay_on_the_fast_lane(stream):
+    fields = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
+    reply, _ = new_reply({**wire.ASK, "stop": "END", **fields}, "kimi-k2.5")
+    if not stream:
+        reply.output.fold()
+    words = [f" word{number}" for number in range(200)]
+    out, fast = b"", 0
+    for count, piece in enumerate([*words, "</think>", *words, "END"], 1):
+        event = wire.chunk({"content": piece}, usage={"prompt_tokens": 9, "completion_tokens": count})
+        quick = reply.lane.relay(event) if reply.lane else None
+        fast += quick is not None
+        out += reply.feed(event) if quick is None else quick
+    assert wire.fold(out) == wire.Answer("".join(words), "".join(words), [], "stop")
+    assert (fast > 380, out.count(b'"usage"'), b'"completion_tokens":402' in out) == (True, 1, True)

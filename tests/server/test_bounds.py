@@ -148,3 +148,16 @@ async def test_a_large_reply_with_stop_strings_keeps_its_logprobs(engine, start_
     (choice,) = json.loads(response.data)["choices"]
     assert choice["message"]["content"] == "Si"
     assert choice["logprobs"] == {"content": logprobs["content"] * 2}
+
+
+async def test_the_reply_limit_holds_when_a_stream_is_answered_whole(engine, start_proxy):
+    engine.routes["/v1/chat/completions"] = wire.completion("w" * 300_000)
+    response = await (await start_proxy(max_reply_bytes=100_000)).chat(stream=True)
+    assert (response.status, b"larger than 100000" in response.data) == (502, True)
+
+
+async def test_an_observed_reply_beyond_the_limit_is_relayed_and_not_held(engine, start_proxy, logs):
+    engine.routes["/v1/chat/completions"] = wire.completion("<think>Hm.</think>" + "w" * 300_000)
+    response = await (await start_proxy(profile="qwen3", observe=True, max_reply_bytes=100_000)).chat()
+    assert wire.fold(response.data).content.endswith("w" * 300_000)
+    assert not any("repairs" in line for line in logs)

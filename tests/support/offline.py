@@ -1,24 +1,49 @@
 """A Reply without sockets: engine bytes in, client bytes out."""
 
 import copy
+import json
 
 from proxy.apis.chat import CHAT
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.relay.intake import open_reply
-from proxy.request.record import Record
+from proxy.relay.intake import open_reply, take_in
+from proxy.attempts.recovery import Recovery
+from proxy.attempts.rules import Outcome, next_attempt
+from tests.support import wire
+from proxy.request.changes import NO_CHANGES
+from proxy.request.record import Attempt, Record
 
 
 def new_reply(request, profile="generic", parsers=False, api=CHAT, **settings):
     config = Config(upstream="http://127.0.0.1:1", **settings)
     target = Target(SGLANG, FAMILIES[profile], splits_reasoning=parsers, parses_calls=parsers)
     record = Record(api.name, "/", "id")
-    prepared, encoder = api.begin(copy.deepcopy(request), None, target, config, record)
-    return open_reply(api, prepared, encoder, config, record), record
+    prepared, make_encoder = api.begin(copy.deepcopy(request), None, target, config, NO_CHANGES)
+    return open_reply(api, prepared, make_encoder(record), config, record), record
 
 
 def relayed(pieces, request, *args, **options):
     reply, _ = new_reply(request, *args, **options)
     return b"".join(map(reply.feed, pieces)) + reply.close()
+
+
+def recovered(request, profile, *texts, **settings):
+    """What a Chat client gets when the engine's attempts write these texts, each as a whole reply."""
+    config, target = Config(upstream="http://127.0.0.1:1", **settings), Target(SGLANG, FAMILIES[profile])
+    raw, record = json.dumps({**wire.ASK, **request}).encode(), Record("chat", "/", "id")
+    changes, recovery = NO_CHANGES, None
+    for made, text in enumerate(texts, 1):
+        record.attempts.append(Attempt("first", 0))
+        draft, _, reply = take_in(raw, None, CHAT, target, config, record, changes, recovery and recovery.output)
+        if recovery:
+            recovery.watch(draft, reply)
+        else:
+            recovery = Recovery(draft, reply, record)
+        if out := reply.whole(json.dumps(wire.completion(text)).encode()):
+            return wire.fold(out)
+        recovery.end_attempt()
+        if following := next_attempt(Outcome(changes, None, recovery), made):
+            changes = following[1]
+    return wire.fold(recovery.conclude())

@@ -2,12 +2,17 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import anthropic
 import openai
 import pytest
 
+from proxy.catalog.profiles import FAMILIES
+from proxy.engines.upstream import Upstream
 from tests.support import wire
+from tests.support.offline import recovered
+from tests.support.work import lines_run
 from tests.support.metrics import scrape
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -289,3 +294,53 @@ async def test_a_capture_keeps_each_attempt_and_replays(engine, start, tmp_path,
     assert "structural_tag" not in first["request"]["text"]
     replayed = await tokenmend("replay", path)
     assert (replayed.code, "town" in replayed.out) == (0, True)
+
+
+@both_ways
+@pytest.mark.parametrize("first", [calls(WRONG), "<think>Hm."], ids=["invalid_call", "empty_turn"])
+async def test_a_second_try_that_never_answers_is_ended(engine, start, stream, first):
+    in_turn(engine, says(first), lambda asked: asked.hung_up())
+    proxy = await start("qwen3", engine_idle_timeout_secs=0.1, keep_alive_secs=0.1)
+    response = await proxy.chat(tools=TOOLS, stream=stream)
+    assert (response.status, len(engine.generations)) == (200, 2)
+    assert wire.fold(response.data).finish in ("stop", "tool_calls")
+
+
+async def test_a_second_try_that_the_engine_aborts_leaves_the_first(engine, start):
+    in_turn(engine, says("The clock."), says("It is s", "abort"))
+    request = {**wire.ASK, "max_tokens": 2000, "thinking": {"type": "adaptive"}}
+    async with (await start("kimi-k2.5")).post("/v1/messages", json=request) as response:
+        message = await response.json()
+    assert [block["type"] for block in message["content"]] == ["thinking"]
+
+
+async def test_a_second_try_keeps_the_profile_of_the_first(engine, start, monkeypatch):
+    upstreams, configure = [], Upstream.configure
+    monkeypatch.setattr(Upstream, "configure", lambda self, *a: (upstreams.append(self), configure(self, *a)))
+
+    async def changes_profile(asked):
+        upstreams[0].target = replace(upstreams[0].target, family=FAMILIES["kimi-k2"])
+        await says(calls(WRONG))(asked)
+
+    in_turn(engine, changes_profile, says(calls(LEITH)))
+    assert arguments_of(await (await start()).chat(tools=TOOLS)) == [LEITH]
+
+
+async def test_a_refused_second_try_is_changed_like_any_other(engine, start):
+    async def too_long(asked):
+        asked.reply({"error": {"message": "max_tokens=93 exceeds the context"}}, 400)
+
+    in_turn(engine, says(calls(WRONG)), too_long, says(calls(LEITH)))
+    assert arguments_of(await (await start()).chat(tools=TOOLS, max_tokens=100)) == [LEITH]
+    assert "max_tokens" not in engine.generations[2].json
+
+
+def test_mending_many_calls_takes_linear_work():
+    def mend(count):
+        wrong, right = ([{key: str(number)} for number in range(count)] for key in ("town", "city"))
+        texts = calls(*wrong), calls(*right)
+        answer = recovered({"tools": TOOLS}, "qwen3-instruct", *texts, recover=("invalid_call",))
+        assert [json.loads(text) for _, text in answer.calls] == right
+
+    mend(2)
+    assert lines_run(mend, 200) < 2.1 * lines_run(mend, 100)

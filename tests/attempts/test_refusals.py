@@ -6,9 +6,13 @@ import pytest
 from proxy.server.refused_fields import find_refused, remember
 from proxy.server.token_limit import ENGINES_CHOICE, lower_limit
 
-from proxy.catalog.dialects import VLLM
-from proxy.catalog.profiles import GENERIC
-from proxy.catalog.target import Refusal, Target
+from proxy.attempts.refusals import Refusal, limit_that_fits, refused_field
+from proxy.catalog.dialects import GENERIC
+from proxy.catalog.profiles import FAMILIES
+from proxy.catalog.target import Target
+from proxy.request.changes import ENGINES_CHOICE
+from proxy.request.options import Options
+from proxy.rewrites import prepare_chat
 from proxy.wire import engine_errors
 from tests.rewrites.builders import tool
 from tests.support import wire
@@ -34,19 +38,73 @@ def refusing(engine, objection):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_refused_fields_are_left_out_remembered_and_logged_once(engine, start_proxy, logs, stream):
+async def test_only_an_unknown_field_of_the_proxys_own_is_remembered(engine, start_proxy, logs, stream):
     unknown = ("skip_special_tokens", "parallel_tool_calls", "strict")
     refusing(engine, lambda body: next((UNKNOWN(key) for key in unknown if key in json.dumps(body)), None))
     proxy = await start_proxy(profile="qwen3", guided_calls="off")
     strict = {"type": "function", "function": tool()["function"] | {"strict": True}}
-    for generations in (4, 5):
+    for generations in (4, 7):
         response = await proxy.chat(stream=stream, parallel_tool_calls=False, tools=[strict])
         assert (response.status, len(engine.generations)) == (200, generations)
     assert engine.generations[-1].json["tools"] == [tool()]
-    assert [line["field"].rpartition(".")[2] for line in logs if line["event"] == "field_refused"] == [
-        *unknown
-    ]
+    assert [line["field"] for line in logs if line["event"] == "field_refused"] == ["skip_special_tokens"]
     assert (await proxy.chat(skip_special_tokens=True)).status == 400  # the caller's own is never left out
+
+
+@pytest.mark.parametrize(
+    "message", ["enable_thinking is not supported here.", f"{KWARGS}.enable_thinking: unknown field"]
+)
+async def test_one_callers_refusal_never_strips_anothers_field(engine, start_proxy, message):
+    refusing(engine, lambda body: "seed" in body and "enable_thinking" in body.get(KWARGS, {}) and message)
+    proxy = await start_proxy(profile="kimi-k2.5")
+    assert (await proxy.chat(seed=1, thinking=False)).status == 200
+    await proxy.chat(chat_template_kwargs={"enable_thinking": False})
+    assert engine.generations[-1].json[KWARGS]["enable_thinking"] is False
+
+
+async def test_a_switch_that_matters_is_never_left_out(engine, start_proxy):
+    """Without it the model would not reason, and its answer would be read as reasoning."""
+    refusing(engine, lambda body: body.get(KWARGS, {}).get("thinking") and "thinking: invalid message")
+    proxy = await start_proxy(profile="deepseek-v3.2")
+    assert (await proxy.chat(thinking=True)).status == 400
+    assert len(engine.generations) == 1
+
+
+async def test_a_reply_is_read_by_the_switch_that_was_sent(engine, start_proxy):
+    engine.says("<think>Hm.</think>")
+    refusing(engine, lambda body: KWARGS in body and "thinking" in body[KWARGS] and UNKNOWN("thinking"))
+    response = await (await start_proxy(profile="deepseek-v3.2", recover=())).chat(thinking=False)
+    assert wire.fold(response.data).reasoning == "Hm."  # with thinking off, it would be the answer
+
+
+async def test_a_change_goes_through_the_engines_dialect(engine, start_proxy):
+    refusing(engine, lambda body: "max_tokens" in body and f"{CONTEXT}: 9000 output tokens")
+    proxy = await start_proxy(engine="trtllm")
+    assert (await proxy.chat(max_tokens=9000, parallel_tool_calls=False)).status == 200
+    assert [sorted(each.json) for each in engine.generations][1] == ["messages", "model"]
+
+
+async def test_one_budget_bounds_every_kind_of_retry(engine, start_proxy):
+    optional = ["metadata", "store", "service_tier", "prompt_cache_key", "safety_identifier", "cache_control"]
+    kinds = {"image_url": "image", "input_audio": "audio", "video_url": "video"}
+
+    def objection(body):
+        media = [f"{kind} input is not supported" for key, kind in kinds.items() if key in json.dumps(body)]
+        return next(iter(media + [UNKNOWN(key) for key in optional if key in body]), None)
+
+    refusing(engine, objection)
+    parts = [{"type": key, key: {"url": "data:,"}} for key in kinds]
+    history = [{"role": "user", "content": parts}, {"role": "assistant", "content": "So."}, *wire.ASK["messages"]]
+    response = await (await start_proxy()).chat(messages=history, **dict.fromkeys(optional, "x"))
+    attempts = [each for each in engine.generations if len(each.json["messages"]) > 1]
+    assert (response.status, len(attempts)) == (400, 9)
+
+
+@pytest.mark.parametrize(("limit", "sent"), [(128_000, None), (8192, None), (8000, 8000)])
+async def test_a_limit_beyond_the_listed_context_is_not_sent(engine, start_proxy, limit, sent):
+    engine.routes["/v1/models"]["data"][0]["max_model_len"] = 8192
+    assert (await (await start_proxy()).chat(max_tokens=limit)).status == 200
+    assert [each.json.get("max_tokens") for each in engine.generations] == [sent]
 
 
 async def test_a_field_is_not_remembered_if_leaving_it_out_did_not_help(engine, start_proxy):
@@ -60,31 +118,20 @@ async def test_a_field_is_not_remembered_if_leaving_it_out_did_not_help(engine, 
 @pytest.mark.parametrize(
     ("message", "expected"),
     [
-        ("chat_template is not supported for Mistral tokenizers.", (Refusal(KWARGS), True)),
-        (f"{KWARGS} ['budget_tokens'] are not referenced", (Refusal(f"{KWARGS}.budget_tokens"), True)),
-        ("For thinking, thinking_token_budget needs a parser", (Refusal("thinking_token_budget"), True)),
-        ("thinking_token_budget must be under 5", (Refusal("thinking_token_budget", 9), True)),
-        ("thinking_token_budget is over max_tokens", (Refusal("thinking_token_budget", 9), False)),
-        ("reasoning_effort=max is not supported", (Refusal("reasoning_effort", "max"), True)),
+        ("chat_template is not supported for Mistral tokenizers.", KWARGS),
+        (f"{KWARGS} ['budget_tokens'] are not referenced", f"{KWARGS}.budget_tokens"),
+        ("For thinking, thinking_token_budget needs a parser", "thinking_token_budget"),
+        ("reasoning_effort=max is not supported", "reasoning_effort"),
         (UNKNOWN("top_k"), None),
         (UNKNOWN("response_format"), None),
     ],
 )
 def test_what_an_error_refuses(message, expected):
     own = {"top_k": 1, "max_tokens": 5, "reasoning_effort": "max"}
-    added = {
-        KWARGS: {"thinking": True, "budget_tokens": 9},
-        "thinking_token_budget": 9,
-        "response_format": {},
-    }
-    assert find_refused(error(message), own | added, list(own)) == expected
-
-
-def test_only_the_latest_refusals_are_kept(logs):
-    target = Target(VLLM, GENERIC)
-    for budget in range(40):
-        remember(target, Refusal("thinking_token_budget", budget))
-    assert [each.value for each in target.refused] == list(range(8, 40))
+    draft = prepare_chat({**wire.ASK, **own}, Target(GENERIC, FAMILIES["generic"]), Options(), None)
+    draft.body[KWARGS] = {"thinking": True, "budget_tokens": 9}
+    draft.body |= {"thinking_token_budget": 9, "response_format": {}}
+    assert refused_field(Refusal(error(message), 400, draft)) == expected
 
 
 CONTEXT = "This model's maximum context length is 8192 tokens"
@@ -113,7 +160,7 @@ CONTEXT = "This model's maximum context length is 8192 tokens"
     ],
 )
 def test_each_engines_wording_of_a_limit_that_does_not_fit(message, expected):
-    assert lower_limit(error(message), {"messages": [], "max_tokens": 9000}) == expected
+    assert limit_that_fits(error(message), {"messages": [], "max_tokens": 9000}) == expected
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import re
 from unittest import mock
 
 import pytest
-from proxy.relay.recovery import Recovery
+from proxy.attempts.recovery import Recovery
 
 from proxy.apis.routes import APIS
 from proxy.catalog.dialects import SGLANG
@@ -14,7 +14,9 @@ from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.relay.intake import take_in
 from proxy.request.options import Options
-from proxy.request.record import Record
+from proxy.request.record import Attempt, Record
+from proxy.request.changes import NO_CHANGES
+from proxy.attempts.rules import Outcome, next_attempt
 from proxy.wire import frames
 from tests.relay.test_fast_lane import GENERATING, REQUESTS, WRITERS, some_stream
 from tests.support import wire
@@ -95,16 +97,22 @@ def relayed(sent, api, profile, parsers=False, fields=(), earlier=(), **settings
     with mock.patch("os.urandom", random.Random(0).randbytes):
         prepared, _, reply = take_in(request, None, api, target, options, record)
         if options.recover and api.repaired:
-            reply.join(recovery := Recovery(prepared, reply.encoder, target, options, record))
+            recovery = Recovery(prepared, reply, record)
         if earlier:
+            record.attempts.append(Attempt("first", 0))
             reply.feed(b"".join(earlier))
-            prepared, _, reply = take_in(request, None, api, target, options, record)
-            recovery.ask_again(recovery.end_attempt(), prepared)
-            reply.join(recovery)
+            recovery.end_attempt()
+            _, changes = next_attempt(Outcome(NO_CHANGES, None, recovery), 1)
+            prepared, _, reply = take_in(request, None, api, target, options, record, changes, recovery.output)
+            recovery.watch(prepared, reply)
         for event in sent:
             out = reply.lane.relay(event) if reply.lane else None
             steps.append((as_values(reply.feed(event) if out is None else out), record.usage))
-        steps.append(as_values(reply.close() + (recovery.conclude() if earlier and reply.set_aside else b"")))
+        out = reply.close()
+        if earlier and not reply.is_final:
+            recovery.end_attempt()
+            out += recovery.conclude()
+        steps.append(as_values(out))
     return (
         steps,
         record.repairs,
