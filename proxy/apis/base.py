@@ -9,7 +9,7 @@ from proxy.catalog.target import Target
 from proxy.request.changes import Changes
 from proxy.request.options import Options
 from proxy.request.record import Record
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.wire.errors import ApiError
 from proxy.wire.frames import Frame
 from proxy.wire.jsonio import JsonObject
@@ -49,7 +49,7 @@ MakeEncoder = Callable[[Record], Encoder]  # a second try makes none, since it a
 class Api:
     name: str
     # Checks and rewrites a request, given its X-Request-Id header. Raises ApiError.
-    begin: Callable[[JsonObject, str | None, Target, Options, Changes], tuple[Prepared, MakeEncoder]]
+    begin: Callable[[JsonObject, str | None, Target, Options, Changes], tuple[Draft, MakeEncoder]]
     error_body: Callable[[ApiError], bytes]
     engine_path: str = "/v1/chat/completions"
     native: bool = False  # the engine speaks it too, so what needs no change keeps its bytes

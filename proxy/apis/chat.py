@@ -12,7 +12,8 @@ from proxy.events import CallArgs, Finish
 from proxy.request.changes import Changes
 from proxy.request.options import Options
 from proxy.request.record import Record
-from proxy.rewrites import Prepared, prepare_chat, prepare_completion
+from proxy.rewrites import prepare_chat, prepare_completion
+from proxy.rewrites.draft import Draft
 from proxy.rewrites.tool_forms import ReplyForms
 from proxy.wire import jsonio, sse
 from proxy.wire.errors import ApiError
@@ -80,10 +81,10 @@ def error_body(error: ApiError) -> bytes:
 
 
 class ChatEncoder:
-    def __init__(self, prepared: Prepared, record: Record) -> None:
-        config = prepared.options
-        self._id = prepared.response_id
-        self._nvext = Nvext(prepared.nvext_fields, record, config.worker_id)
+    def __init__(self, draft: Draft, record: Record) -> None:
+        config = draft.options
+        self._id = draft.response_id
+        self._nvext = Nvext(draft.nvext_fields, record, config.worker_id)
         self._reasoning_keys = chat_delta.REASONING_KEYS[config.reasoning_field]
         self._disabled = config.disable_fixer
         self._record = record
@@ -149,8 +150,8 @@ class ChatEncoder:
 class _OtherFormsEncoder(ChatEncoder):
     """For a request with legacy functions or custom tools."""
 
-    def __init__(self, prepared: Prepared, record: Record, forms: ReplyForms) -> None:
-        super().__init__(prepared, record)
+    def __init__(self, draft: Draft, record: Record, forms: ReplyForms) -> None:
+        super().__init__(draft, record)
         self._forms = CallForms(forms)
 
     def shortcut(self, sample: Frame) -> Shortcut | Literal["as_it_came"] | None:
@@ -172,18 +173,18 @@ def _is_empty(frame: Frame, doc: JsonObject) -> bool:
 
 
 def _begin(
-    prepare: Callable[[JsonObject, Target, Options, str | None, Changes], Prepared],
+    prepare: Callable[[JsonObject, Target, Options, str | None, Changes], Draft],
     body: JsonObject,
     header_id: str | None,
     target: Target,
     config: Options,
     changes: Changes,
-) -> tuple[Prepared, MakeEncoder]:
-    prepared = prepare(body, target, config, header_id, changes)
-    forms = prepared.reply_forms
+) -> tuple[Draft, MakeEncoder]:
+    draft = prepare(body, target, config, header_id, changes)
+    forms = draft.reply_forms
     if forms and (forms.legacy or forms.custom_tools):
-        return prepared, partial(_OtherFormsEncoder, prepared, forms=forms)
-    return prepared, partial(ChatEncoder, prepared)
+        return draft, partial(_OtherFormsEncoder, draft, forms=forms)
+    return draft, partial(ChatEncoder, draft)
 
 
 CHAT = Api("chat", partial(_begin, prepare_chat), error_body, native=True)

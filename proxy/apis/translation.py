@@ -6,7 +6,8 @@ from typing import Any
 from proxy.catalog.target import Target
 from proxy.request.changes import Changes
 from proxy.request.options import Options
-from proxy.rewrites import Prepared, media, prepare_chat
+from proxy.rewrites import media, prepare_chat
+from proxy.rewrites.draft import Draft
 from proxy.rewrites.media import newest_turn
 from proxy.rewrites.tool_forms import only_hosted_tools
 from proxy.wire.errors import ApiError, bad_field
@@ -161,7 +162,7 @@ class Translation:
         config: Options,
         header_id: str | None,
         changes: Changes,
-    ) -> Prepared:
+    ) -> Draft:
         """Runs `fill`, which reads the request into this translation, and then Chat's own rewrites."""
         unreadable = target.unreadable_media | changes.unreadable_media
         self._takes_images = "image" not in unreadable or "media" in config.disable_rewrite
@@ -185,9 +186,9 @@ class Translation:
             chat["stream_options"] = {"include_usage": True}
         if chat.get("model") is None and target.model:
             chat["model"] = target.model
-        prepared = prepare_chat(chat, target, config, header_id, changes)
-        prepared.dropped = list(dict.fromkeys(self._left_out + prepared.dropped))
-        return prepared
+        draft = prepare_chat(chat, target, config, header_id, changes)
+        draft.dropped = list(dict.fromkeys(self._left_out + draft.dropped))
+        return draft
 
     def _assistant(self) -> JsonObject:
         """Blocks and items in a row are one turn: its results must follow the message that has the calls."""

@@ -13,7 +13,7 @@ from proxy.wire.jsonio import JsonObject
 
 def case_of(case_id: str, rerun: Rerun, index: int) -> JsonObject:
     """It expects what the fixers do now, and holds the request's tools and switches but no prompt."""
-    outcome, turn = rerun.run(), rerun.prepared.turn
+    outcome, turn = rerun.run(), rerun.draft.turn
     raw = read_answers(rerun.reply)[index]
     engine: JsonObject = {"text": raw.content}
     if raw.reasoning or raw.calls:
@@ -35,7 +35,7 @@ def case_of(case_id: str, rerun: Rerun, index: int) -> JsonObject:
 
 def beyond_a_case(rerun: Rerun) -> list[str]:
     """What shaped this replay and has no key in a case."""
-    turn, config = rerun.prepared.turn, rerun.config
+    turn, config = rerun.draft.turn, rerun.config
     found = {
         "--disable-fixer": config.disable_fixer,
         "--unknown-tools": config.unknown_tools != "auto",

@@ -21,7 +21,7 @@ def _model(target: Target) -> JsonObject:
         "parses_calls": target.parses_calls,
         "model_dir": target.model_dir and str(target.model_dir),
         "eos_ids": target.eos_ids,
-        "refused_fields": [refusal.name for refusal in target.refused],
+        "refused_fields": sorted(target.unknown_fields),
         "unreadable_media": sorted(target.unreadable_media),
         "learned": target.learned and dict(target.learned),
         "reasons": dict(target.reasons),

@@ -116,7 +116,7 @@ def _shortened(value: Any, longest: int) -> Any:
 def entry_of(trace: Trace, config: Config) -> bytes:
     """One line, with its newline."""
     attempts, shown = trace.attempts, _began_reply(trace)
-    prepared = shown.prepared
+    draft = shown.draft
     turned_away = _was_turned_away(trace.record)
     request = Kept(b"", True) if turned_away else request_body(trace.request)
     refused = shown.engine_status in _KEY_REFUSALS
@@ -130,14 +130,14 @@ def entry_of(trace: Trace, config: Config) -> bytes:
         "engine_status": shown.engine_status,
         "target": trace.target and _target(trace.target),
         "settings": {name: getattr(config, name) for name in SETTINGS},
-        "turn": prepared and {name: getattr(prepared.turn, name) for name in TURN_FIELDS},
+        "turn": draft and {name: getattr(draft.turn, name) for name in TURN_FIELDS},
         "request": _body(request, len(trace.request)),
         "rewritten": None,
         "from_engine": _reply(shown.from_engine, refused),
         "to_client": _reply(trace.to_client, refused),
     }
-    if prepared and (prepared.rewrites or not trace.record.api.endswith(("chat", "completions"))):
-        entry["rewritten"] = _request(prepared.body)
+    if draft and (draft.rewrites or not trace.record.api.endswith(("chat", "completions"))):
+        entry["rewritten"] = _request(draft.body)
     if trace.record.was_tried_again():
         entry["attempts"] = [
             _attempt(*pair, trace.keys) for pair in zip(trace.record.attempts, attempts, strict=False)
@@ -181,7 +181,7 @@ def _attempt(attempt: Attempt, traced: TracedAttempt, keys: list[str]) -> JsonOb
         **asdict(attempt),
         "error": _error(_engine_error(traced), keys),
         "engine_status": traced.engine_status,
-        "request": traced.prepared and _request(traced.prepared.body),
+        "request": traced.draft and _request(traced.draft.body),
         "from_engine": _reply(traced.from_engine, traced.engine_status in _KEY_REFUSALS),
     }
 

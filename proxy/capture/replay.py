@@ -23,13 +23,12 @@ from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.config.schema import settings_of
 from proxy.config.sources import offline_config
-from proxy.relay.intake import open_reply
-from proxy.relay.reader import ReplyReader
+from proxy.relay.intake import ReplyReader, open_reply
 from proxy.request.changes import NO_CHANGES
 from proxy.request.options import Fault
 from proxy.request.record import Record
 from proxy.request.turn import SPELLED_BRACKET
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio, sse
 from proxy.wire.jsonio import JsonObject
 from proxy.wire.operator_input import SettingsError
@@ -67,11 +66,11 @@ class Rerun:
     header_id: str | None = None
 
     @cached_property
-    def prepared(self) -> Prepared:
-        prepared, _ = self.api.begin(
+    def draft(self) -> Draft:
+        draft, _ = self.api.begin(
             copy.deepcopy(self.request), self.header_id, self.target, self.config, NO_CHANGES
         )
-        return replace(prepared, turn=replace(prepared.turn, **self.turn))
+        return replace(draft, turn=replace(draft.turn, **self.turn))
 
     @cached_property
     def raw(self) -> dict[int, Answer]:
@@ -90,8 +89,8 @@ class Rerun:
         record = Record(self.api.name, "", "replay", repairs=repairs)
         # Every API encodes the same events, so Chat's encoding shows the repairs of all.
         api = self.api if self.api.native else CHAT
-        prepared = replace(self.prepared, options=config)
-        reply = open_reply(api, prepared, ChatEncoder(prepared, record), config, record)
+        draft = replace(self.draft, options=config)
+        reply = open_reply(api, draft, ChatEncoder(draft, record), config, record)
         reader = ReplyReader(reply, stream=is_stream(self.reply))
         reader.head(200, content_type="")
         out = reader.feed(self.reply) + reader.end()

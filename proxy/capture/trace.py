@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from proxy.catalog.target import Target
 from proxy.request.record import Record
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 
 _MOST_BYTES = 4 << 20
 
@@ -28,7 +28,7 @@ class Transcript:
 
 @dataclass(slots=True)
 class TracedAttempt:
-    prepared: Prepared | None
+    draft: Draft | None
     engine_status: int | None
     from_engine: Transcript
 
@@ -41,7 +41,7 @@ class Trace:
     request: bytes  # the client's body
     observed: bool = False  # the engine got `request`, and `to_client` is what the client would have got
     target: Target | None = None
-    prepared: Prepared | None = None
+    draft: Draft | None = None
     engine_status: int | None = None
     from_engine: Transcript = field(default_factory=Transcript)  # SSE or JSON, Chat-shaped also over gRPC
     to_client: Transcript = field(default_factory=Transcript)
@@ -50,7 +50,7 @@ class Trace:
 
     @property
     def attempts(self) -> list[TracedAttempt]:
-        return [*self.earlier, TracedAttempt(self.prepared, self.engine_status, self.from_engine)]
+        return [*self.earlier, TracedAttempt(self.draft, self.engine_status, self.from_engine)]
 
     def next_attempt(self) -> None:
         if self.record.attempts:

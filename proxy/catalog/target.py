@@ -8,7 +8,6 @@ from typing import Any
 from proxy.catalog.dialects import Dialect
 from proxy.catalog.family import Family
 
-Refusal = str
 ALL_MEDIA = frozenset({"image", "audio", "video", "file"})
 
 

@@ -11,7 +11,7 @@ from typing import Literal, Protocol
 
 from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.wire import engine_errors
 from proxy.wire.errors import ApiError
 
@@ -29,18 +29,17 @@ class EngineRequest:
     method: str
     path: str  # percent-encoded, with its query
     headers: Headers
-    body: bytes | None = None  # None: write `prepared.body`
-    prepared: Prepared | None = None  # for a generation that the proxy has read
-    fallback: bytes | None = None  # the client's body, while the engine may still refuse the request
+    body: bytes | None = None  # None: write `draft.body`
+    draft: Draft | None = None  # for a generation that the proxy has read
 
     def keep_only_bytes(self) -> None:
-        """A transport calls it once it has read `prepared.body`, which takes many times the memory."""
-        if self.prepared:
-            self.prepared.body = {}
+        """A transport calls it once it has read `draft.body`, which takes many times the memory."""
+        if self.draft:
+            self.draft.body = {}
 
     def let_go(self) -> None:
         """Frees the prompt, once the engine has begun its reply."""
-        self.body = self.fallback = None
+        self.body = None
         self.keep_only_bytes()
 
 

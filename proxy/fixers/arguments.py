@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
 from proxy.fixers.coercion import Coercer
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
+from proxy.fixers.fixer import Context, Fixer, narrowed
 from proxy.fixers.held_arguments import HeldTokens, StringEscapes
 from proxy.fixers.leaks import Edges
 from proxy.fixers.whole_arguments import WholeArguments
@@ -22,7 +22,6 @@ from proxy.schemas.types import Schema
 
 _CLOSING: dict[CallEnding, Closing] = {"markup": "after_any_value", "turn": "after_closed_value"}
 _ESCAPE_OR_QUOTE = re.compile(r"""\\.?|["']""", re.DOTALL)
-_FAILURES = (None, "abort", "error")  # the client must see these as the errors that they are
 
 
 class ArgumentRepairs(NamedTuple):
@@ -60,7 +59,7 @@ class Arguments(Fixer):
         elif type(event) is Finish:
             for index in list(self._calls):
                 self._end(index, out, "unfinished")
-            event = Finish(self._truthful(event.reason))
+            event = self._truthful(event)
         out.append(event)
 
     def lane(self, lane: Lane) -> Lane | None:
@@ -75,21 +74,20 @@ class Arguments(Fixer):
         if text := call.end(_CLOSING.get(by, "never")):
             out.append(CallArgs(index, text))
         out.append(CallEnd(index))
-        if call.ends_in_string or (by == "unfinished" and not call.is_complete):
+        if call.ends_in_string or (by in ("cut", "unfinished") and not call.is_complete):
             self._cut = True
 
-    def _truthful(self, reason: str | None) -> str | None:
-        if not self._on.call_shape or reason in _FAILURES:
-            return reason
+    def _truthful(self, finish: Finish) -> Finish:
+        if not self._on.call_shape or finish.why not in ("model", "stop_string"):
+            return finish
         if self._cut:
             truth, kind = "length", "cut_call"
-        elif reason in NATURAL_ENDS:
-            truth, kind = "tool_calls" if self._called else "stop", "finish_reason"
         else:
-            return reason
-        if truth != reason:
-            self._count(kind)
-        return truth
+            truth, kind = "tool_calls" if self._called else "stop", "finish_reason"
+        if truth == finish.reason:
+            return finish
+        self._count(kind)
+        return Finish(truth)
 
 
 class _Quotes:

@@ -16,8 +16,6 @@ from proxy.fixers.fixer import Context, Fixer
 from proxy.request.options import Options
 from proxy.request.turn import Turn
 
-FIXER_NAMES = order.FIXER_NAMES
-
 _CALL_STARTS = (CallStart, CallFragment)
 _OPEN_LANES: dict[type, Lane] = {Text: Lane(Text), Reasoning: Lane(Reasoning)}
 

@@ -13,7 +13,6 @@ from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.request.written import Call
 
-NATURAL_ENDS = ("stop", "tool_calls")
 _IN_ESCAPES = frozenset('\\"/bfnrt')
 
 

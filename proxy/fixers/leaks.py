@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from proxy.events import Event, Finish, Lane, Reasoning, Text
-from proxy.fixers.fixer import NATURAL_ENDS, Context, Fixer, narrowed
+from proxy.fixers.fixer import Context, Fixer, narrowed
 from proxy.formats.markers import Held, Markers
 
 
@@ -110,4 +110,4 @@ class Leaks(Fixer):
         """JSON that was cut short may end inside a string, where a token is data."""
         turn = self._context.turn
         is_json = turn.constraint == "json" or turn.forces_call
-        return is_json and type(event) is Finish and event.reason not in NATURAL_ENDS
+        return is_json and type(event) is Finish and event.why != "model"

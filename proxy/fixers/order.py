@@ -22,10 +22,7 @@ from proxy.fixers.reasoning import HiddenReasoning, InlineReasoning, ReasoningSp
 from proxy.fixers.stray_reasoning import LaterThoughts, ReasoningLabel, UnaskedReasoning
 from proxy.formats.parser import Markup
 from proxy.formats.shape import Channels
-from proxy.request.repairs import ANY_FIXER, KINDS, NO_SWITCH
 from proxy.request.turn import Turn
-
-FIXER_NAMES: tuple[str, ...] = tuple(name for name in KINDS if name not in (ANY_FIXER, NO_SWITCH))
 
 _ALWAYS = None
 

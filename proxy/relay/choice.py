@@ -26,10 +26,10 @@ class Choice:
         "_shortcuts",
         "_unused",
         "_verbatim",
+        "ended_early",
         "envelope",
         "finished",
         "lane",
-        "ended_early",
     )
 
     def __init__(self, chain: Chain | None, record: Record, verbatim: bool = False) -> None:

@@ -109,7 +109,7 @@ class Envelope:
         return with_text(self.like, value) if value and (not varying or varying.read(values)) else None
 
     def sample(self, text: str = PLACEHOLDER) -> Frame:
-        """A frame with this text, and gaps for the varying values. Raises ValueError if the cuts are misplaced."""
+        """A frame with this text, and gaps for the values. Raises ValueError if the cuts are misplaced."""
         values = self.varying.numbered() if self.varying else b""
         frame = parse(self.prefix + text.encode() + values + self.suffix)
         if lone_piece(frame) != with_text(self.like, text):

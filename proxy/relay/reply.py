@@ -7,16 +7,16 @@ from operator import attrgetter
 from proxy.apis.base import Api
 from proxy.apis.blocks import BlockEncoder
 from proxy.events import Event, Finish
-from proxy.fixers.chain import FIXER_NAMES, build_chain
+from proxy.fixers.chain import build_chain
 from proxy.fixers.fixer import Context, Fixer
 from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
 from proxy.relay.envelope import Piece, parse
 from proxy.relay.fast_lane import FastLane
 from proxy.relay.output import HEADER_KEYS, Output, made_frame, usage_frame
-from proxy.request.options import Options
+from proxy.request.options import FIXER_NAMES, Options
 from proxy.request.record import Record
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.wire import engine_errors, frames, jsonio, sse
 from proxy.wire.errors import ApiError
 from proxy.wire.frames import Frame, Part
@@ -33,18 +33,18 @@ class Reply:
 
     A stream is in one of three states. It waits while the engine has sent only comments. It has `began`
     from the first chunk on: each choice then has its own fixers, and `lane` is set while plain tokens may
-    skip them. It has `ended` after [DONE], an error event or `close`, or once the fixers want no more: `error` then says why it failed, if
-    it did, and further events are ignored. An error can end a stream that never began. However a stream
-    ends, each choice is flushed and the client's stream is well formed.
+    skip them. It has `ended` after [DONE], an error event or `close`, or when it is `abandoned` at a stop
+    string or a loop: `error` then says why it failed, if it did, and further events are ignored. An error
+    can end a stream that never began. However a stream ends, each choice is flushed and the client's stream
+    is well formed.
     """
 
-    def __init__(self, api: Api, prepared: Prepared, output: Output, config: Options, record: Record) -> None:
+    def __init__(self, api: Api, draft: Draft, output: Output, config: Options, record: Record) -> None:
         self.api = api
         self.output = output
-        self.engine_streams = prepared.engine_streams
         self.last_stage: Callable[[Context], Fixer] | None = None  # the recovery's; set before any data
-        self._turn = turn = prepared.turn
-        self._expected_choices = prepared.choices
+        self._turn = turn = draft.turn
+        self._expected_choices = draft.choices
         output.hides_usage = turn.stops is not None and turn.stops.hides_usage
         self._config = config
         self._record = record
@@ -197,7 +197,7 @@ class Reply:
             choice = self._choices.get(part.index) or self._add_choice(part.index)
             if sent := part.sent:
                 was_finished = choice.finished
-                if self._turn.engine_stops and type(sent[-1]) is Finish:
+                if self._turn.stop_strings and type(sent[-1]) is Finish:
                     sent[-1] = self._with_stop_string(sent[-1], part)
                 part.fixed = fixed = choice.fix(sent)
                 if type(sent[0]) is not Finish:
@@ -209,7 +209,7 @@ class Reply:
 
     def _with_stop_string(self, finish: Finish, part: Part) -> Finish:
         matched = part.choice.get("matched_stop") or part.choice.get("stop_reason")
-        return Finish(finish.reason, matched) if matched in self._turn.engine_stops else finish
+        return Finish(finish.reason, matched) if matched in self._turn.stop_strings else finish
 
     def _note_finish(self, choice: Choice, fixed: list[Event], frame: Frame) -> None:
         if fixed and type(last := fixed[-1]) is Finish and last.reason:
@@ -268,9 +268,11 @@ class Reply:
         chain = None
         if repaired:
             # A second try's calls are counted where they replace the first's.
-            counts = (None, None) if self._turn.mends_calls else (record.call_checks, record.unrepaired)
+            checks, faults = (
+                (None, None) if self._turn.mends_calls else (record.call_checks, record.unrepaired)
+            )
             last_stage = None if self._choices else self.last_stage
-            chain = build_chain(self._turn, self._config, record.repairs, *counts, last_stage)
+            chain = build_chain(self._turn, self._config, record.repairs, checks, faults, last_stage)
         choice = self._choices[index] = Choice(chain, record, verbatim)
         return choice
 

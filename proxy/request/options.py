@@ -43,6 +43,7 @@ REWRITE_NAMES: tuple[str, ...] = (
     "thinking",
     "answer_schema",
     "eos_ids",
+    "token_limit",
     "request_id",
     "history_reasoning",
     "prefill",

@@ -54,7 +54,7 @@ class Turn:
     written: Written | None = None  # where the fixers note this attempt's text, if a second try may follow
     answer_format: JsonObject | None = None  # the caller's response_format, once our grammar has replaced it
     stops: AnswerStops | None = None
-    engine_stops: tuple[str, ...] = ()  # the caller's other stop strings, apart from end tokens
+    stop_strings: tuple[str, ...] = ()  # all of the caller's, apart from the model's own end tokens
 
     @property
     def allows_calls(self) -> bool:

@@ -3,9 +3,6 @@
 Both entry points change the given body in place. For any JSON object they return or raise ApiError.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
-
 from proxy.catalog.target import Target
 from proxy.request.changes import NO_CHANGES, Changes
 from proxy.request.options import Options
@@ -19,17 +16,11 @@ from proxy.rewrites.optional_fields import field_names, is_switch_refused
 from proxy.rewrites.prefill import read_continuation
 from proxy.rewrites.second_try import ask_again
 from proxy.rewrites.thinking import read_switch
-from proxy.rewrites.tool_forms import ReplyForms, has_other_forms, refuse_hosted_tools, to_function_tools
+from proxy.rewrites.tool_forms import has_other_forms, refuse_hosted_tools, to_function_tools
 from proxy.rewrites.tools import read_tool_choice, read_tools
 from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional, required
 from proxy.wire.jsonio import JsonObject
-
-__all__ = ["REWRITE_NAMES", "Draft", "Prepared", "prepare_chat", "prepare_completion"]
-
-Prepared = Draft
-
-REWRITE_NAMES: tuple[str, ...] = tuple(order.CHAT)
 
 _NO_HISTORY = History()
 
@@ -82,6 +73,11 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
     if separate or not target.dialect.reads_separate_reasoning:
         turn.engine_splits_reasoning = target.splits_reasoning
     turn.engine_parses_calls = target.parses_calls
+    if stop := body.get("stop"):
+        stops = stop if type(stop) is list else [stop]
+        turn.stop_strings = tuple(
+            each for each in stops if type(each) is str and each not in target.family.leaks
+        )
     read_tool_choice(body, turn)
     turn.constraint, turn.regex = read_constraint(body)
     if turn.constraint == "json":

@@ -52,7 +52,7 @@ def leave_out(draft: Draft, names: Collection[str]) -> list[str]:
             del holder[key]
             removed.append(name)
     for group in _GROUPS:
-        if body.get(group) == {} and (removed or group in names):
+        if body.get(group) == {}:
             del body[group]
             removed.append(group)
     return removed

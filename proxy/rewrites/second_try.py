@@ -110,4 +110,4 @@ def _continue(draft: Draft, so_far: SoFar) -> None:
     if dialect.prefills_after_generation_prompt:
         message["content"] = written
     elif so_far.reasoning:
-        message["reasoning_content"] = so_far.reasoning
+        message[dialect.history_reasoning_field] = so_far.reasoning

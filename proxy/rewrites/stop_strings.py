@@ -12,18 +12,16 @@ _KEEPING = ("include_stop_str_in_output", "no_stop_trim")
 def stop_strings(draft: Draft) -> bool:
     """Takes them from the engine, for the fixers to apply to the answer."""
     body, turn = draft.body, draft.turn
-    if not body.get("stop"):
+    if not body.get("stop") or "reasoning" in draft.options.disable_fixer:
+        return False
+    if not (_may_reason(turn) or turn.allows_calls or draft.changes.second_try):
         return False
     try:
         stops = read_stops(body)
     except ApiError:
         return False  # the engine has its own rules for these
-    engines = stops
-    is_due = _may_reason(turn) or turn.allows_calls or draft.changes.second_try
-    if is_due and "reasoning" not in draft.options.disable_fixer:
-        framing = _framing(turn)
-        engines = [stop for stop in stops if any(marker in stop for marker in framing)]
-    turn.engine_stops = tuple(stop for stop in engines if stop not in turn.family.leaks)
+    framing = _framing(turn)
+    engines = [stop for stop in stops if any(marker in stop for marker in framing)]
     ours = tuple(stop for stop in stops if stop not in engines)
     if not ours:
         return False

@@ -38,8 +38,8 @@ def _fit(draft: Draft, allowed: Set[str], accepted: Accepted) -> bool:
         if theirs in body:
             put(body, (ours,), body.pop(theirs))
             changed = True
-    if draft.disabled_fixers:
-        unread = [key for key, fixer in _HONOURED_BY.items() if fixer in draft.disabled_fixers]
+    if draft.options.disable_fixer:
+        unread = [key for key, fixer in _HONOURED_BY.items() if fixer in draft.options.disable_fixer]
         draft.dropped += [key for key in unread if body.get(key) is False and key not in allowed]
     changed |= _keep(body, allowed, "", draft.dropped)
     changed |= _remove_refused_combinations(body, draft.dropped)

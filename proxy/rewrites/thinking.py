@@ -4,7 +4,6 @@ from typing import Any
 
 from proxy.catalog.detection import matching
 from proxy.catalog.family import Family
-from proxy.catalog.target import Refusal
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.optional_fields import READ_KWARGS, leave_out
 from proxy.wire.errors import bad_field
@@ -137,12 +136,10 @@ def template_kwargs(draft: Draft) -> bool:
         taken = frozenset()  # Mistral's encoder has no template
     if taken is None:
         return False
-    unread = [Refusal(f"{_KWARGS}.{key}") for key in kwargs if key not in taken and key != own]
-    lost: list[str] = []
-    changed = leave_out(draft.body, draft.given, unread, lost)
+    lost = leave_out(draft, [f"{_KWARGS}.{key}" for key in kwargs if key not in taken and key != own])
     # The switch and the budget have gone to the engine's own fields, where it has them.
-    draft.dropped += [name for name in lost if name not in READ_KWARGS]
-    return changed
+    draft.dropped += [name for name in lost if name not in READ_KWARGS and name != _KWARGS]
+    return bool(lost)
 
 
 def reasoning_effort(draft: Draft) -> bool:
@@ -162,6 +159,6 @@ def include_reasoning(draft: Draft) -> bool:
     """The fixers hide the reasoning instead of the engine, which would drop a call written inside it."""
     if draft.turn.include_reasoning or not draft.target.dialect.reads_include_reasoning:
         return False
-    if "reasoning" in draft.disabled_fixers:
+    if "reasoning" in draft.options.disable_fixer:
         return False
     return draft.target.family.has_markers and remove(draft.body, "include_reasoning")

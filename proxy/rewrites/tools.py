@@ -8,7 +8,6 @@ from proxy.rewrites.draft import Draft
 from proxy.schemas.keywords import (
     may_hold_null_keywords,
     rebased,
-    remove_null_keywords,
     without_null_keywords,
 )
 from proxy.wire.errors import ApiError, bad_field
@@ -151,6 +150,3 @@ def null_required(draft: Draft) -> bool:
                 schemas[function["name"]] = cleaned
     draft.turn.tools = schemas
     return changed
-
-
-remove_null_required = remove_null_keywords

@@ -130,10 +130,10 @@ def without_null_keywords(schema: JsonObject) -> JsonObject | None:
         copy: JsonObject = jsonio.loads(jsonio.dumps(schema))
     except ValueError:  # nested too deeply
         return None
-    return copy if remove_null_keywords([copy]) else None
+    return copy if _remove_null_keywords([copy]) else None
 
 
-def remove_null_keywords(waiting: list[JsonObject]) -> bool:
+def _remove_null_keywords(waiting: list[JsonObject]) -> bool:
     """Edits the schemas in place, empties the list, and says whether it changed one."""
     changed = False
     while waiting:

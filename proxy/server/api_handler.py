@@ -23,7 +23,8 @@ from proxy.relay.intake import parse_object, take_in
 from proxy.relay.reply import Reply
 from proxy.request.changes import NO_CHANGES, Changes
 from proxy.request.record import FIRST_ATTEMPT, Record
-from proxy.rewrites import Prepared, prepare_chat
+from proxy.rewrites import prepare_chat
+from proxy.rewrites.draft import Draft
 from proxy.server import headers
 from proxy.server.bodies import identify, json_response
 from proxy.server.engine_client import EngineClient, respond
@@ -100,19 +101,20 @@ class ApiHandler:
         if trace:
             trace.next_attempt()
         try:
-            prepared, body, reply = await self._take_in(asked, changes)
+            draft, body, reply = await self._take_in(asked, changes)
         except ApiError:
             if changes.second_try:
                 return None
             raise
-        writer = asked.sink.writer if asked.sink else client.writer(asked.request, trace and trace.to_client)
+        transcript = trace.to_client if trace else None
+        writer = asked.sink.writer if asked.sink else client.writer(asked.request, transcript)
         sink = RepairedSink(writer, record, reply)
         if changes.second_try and asked.recovery:
-            asked.recovery.watch(prepared, reply)
+            asked.recovery.watch(draft, reply)
         else:
-            asked.sink, record.guidance = sink, prepared.guidance or record.guidance
-            asked.recovery = Recovery(prepared, reply, record) if can_recover(asked.api, prepared) else None
-        sent = self._engine_request(asked, prepared, body)
+            asked.sink, record.guidance = sink, draft.guidance or record.guidance
+            asked.recovery = Recovery(draft, reply, record) if can_recover(asked.api, draft) else None
+        sent = self._engine_request(asked, draft, body)
         del body  # so that `let_go` frees it
         exchange = Exchange(sink, client.bodies, trace)
         # The client's own timeout cannot see that a later attempt hangs, because keep-alives go out.
@@ -122,7 +124,7 @@ class ApiHandler:
             await client.attempt(asked.request, exchange, sent, cause)
         finally:
             if changes is not NO_CHANGES and sink.began:  # so what was left out is what it had refused
-                refusals.remember_unknown(prepared.target, asked.unknown_fields)
+                refusals.remember_unknown(draft.target, asked.unknown_fields)
                 record.guidance = "refused" if changes.without_grammar else record.guidance
 
         recovery = asked.recovery if reply.output.state != "open" else None
@@ -132,7 +134,7 @@ class ApiHandler:
             asked.sink = sink
         if sink.error and not sink.began and (recovery or not writer.opened):
             await client.parse_again(sent)
-            return Outcome(changes, Refusal(sink.error, exchange.status, prepared), recovery)
+            return Outcome(changes, Refusal(sink.error, exchange.status, draft), recovery)
         return Outcome(changes, None, recovery) if recovery else None
 
     def _let_go(self, asked: ClientRequest, sent: EngineRequest) -> None:
@@ -143,17 +145,17 @@ class ApiHandler:
             self._engine_client.bodies.release_prompt(asked.record)
 
     async def _count(self, asked: ClientRequest, cause: str, changes: Changes) -> Outcome | None:
-        prepared, body, _ = await self._take_in(asked, changes)
+        draft, body, _ = await self._take_in(asked, changes)
         try:
-            asked.prompt_tokens = await self._count_tokens(asked, prepared, body)
+            asked.prompt_tokens = await self._count_tokens(asked, draft, body)
         except ApiError as error:
-            return Outcome(changes, Refusal(error.with_traceback(None), error.status, prepared))
-        refusals.remember_unknown(prepared.target, asked.unknown_fields)
+            return Outcome(changes, Refusal(error.with_traceback(None), error.status, draft))
+        refusals.remember_unknown(draft.target, asked.unknown_fields)
         return None
 
-    async def _count_tokens(self, asked: ClientRequest, prepared: Prepared, body: bytes | None) -> int:
-        sent = self._engine_request(asked, prepared, body)
-        return await self._engine_client.upstream.transport.count_tokens(sent, prepared.target)
+    async def _count_tokens(self, asked: ClientRequest, draft: Draft, body: bytes | None) -> int:
+        sent = self._engine_request(asked, draft, body)
+        return await self._engine_client.upstream.transport.count_tokens(sent, draft.target)
 
     async def _learn_from(self, asked: ClientRequest, refusal: Refusal) -> None:
         """Looks for what holds for every request."""
@@ -187,7 +189,7 @@ class ApiHandler:
                 record.usage["prompt_tokens"] = apart.prompt_tokens
         sink.conclude(recovery.conclude())
 
-    async def _take_in(self, asked: ClientRequest, changes: Changes) -> tuple[Prepared, bytes, Reply]:
+    async def _take_in(self, asked: ClientRequest, changes: Changes) -> tuple[Draft, bytes, Reply]:
         raw, record = asked.body, asked.record
         target = asked.target or self._engine_client.upstream.target
         if target is None:
@@ -220,7 +222,7 @@ class ApiHandler:
         bodies.count_taken(record, size * _TRACED_COPIES if asked.trace else size, taken[0].turn.tools)
         if asked.trace:
             # A copy, because the transport empties the one that it is given.
-            asked.trace.target, asked.trace.prepared = taken[0].target, replace(taken[0])
+            asked.trace.target, asked.trace.draft = taken[0].target, replace(taken[0])
         return taken
 
     async def _identify(self, record: Record, raw: bytes) -> None:
@@ -230,14 +232,14 @@ class ApiHandler:
             with suppress(ApiError):
                 await self._engine_client.bodies.parse_large(record, raw, partial(identify, record, raw))
 
-    def _engine_request(self, asked: ClientRequest, prepared: Prepared, body: bytes | None) -> EngineRequest:
+    def _engine_request(self, asked: ClientRequest, draft: Draft, body: bytes | None) -> EngineRequest:
         sent_headers = self._engine_client.headers(asked.request, headers.READ_REQUEST)
         sent_headers.append(("content-type", "application/json"))
-        if prepared.engine_id:
-            sent_headers.append(("x-request-id", prepared.engine_id))
+        if draft.engine_id:
+            sent_headers.append(("x-request-id", draft.engine_id))
         query = asked.request.rel_url.raw_query_string if asked.api.native else ""
         path = f"{asked.api.engine_path}?{query}" if query else asked.api.engine_path
-        return EngineRequest("POST", path, sent_headers, body, prepared)
+        return EngineRequest("POST", path, sent_headers, body, draft)
 
     async def _observe(self, asked: ClientRequest) -> web.StreamResponse:
         request, record, trace = asked.request, asked.record, asked.trace

@@ -93,16 +93,16 @@ class EngineClient:
             self.upstream.forget()
 
     def _trace_attempt(self, spans: Traced, sent: EngineRequest) -> None:
-        target = (sent.prepared and sent.prepared.target) or self.upstream.target
+        target = (sent.draft and sent.draft.target) or self.upstream.target
         ours = spans.begin_attempt(target.dialect.name if target else None, target.model if target else None)
         sent.headers = [*(header for header in sent.headers if header[0] not in ours), *ours.items()]
 
     async def parse_again(self, sent: EngineRequest) -> None:
         """Only the bytes were kept, and the next attempt is planned from the fields that were refused."""
-        if sent.prepared and sent.body and not sent.prepared.body:
+        if sent.draft and sent.body and not sent.draft.body:
             parse = partial(large_json.loads, sent.body)
             is_large = len(sent.body) > large_json.LARGE_BYTES
-            sent.prepared.body = await self.bodies.in_turn(parse) if is_large else parse()
+            sent.draft.body = await self.bodies.in_turn(parse) if is_large else parse()
 
 
 def respond(sink: RawSink) -> web.StreamResponse:

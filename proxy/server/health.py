@@ -92,13 +92,13 @@ class Health:
     async def _generate_one_token(self, authorization: str | None) -> None:
         target = await self._upstream.discover(authorization)
         question = {"model": target.model or "default", "messages": [{"role": "user", "content": "Hi"}]}
-        prepared = prepare_chat(
+        draft = prepare_chat(
             {**question, **target.dialect.alone_fields, "max_tokens": 1}, target, self._config, None
         )
         headers = [("content-type", "application/json")]
         if authorization:
             headers.append(("authorization", authorization))
-        request = EngineRequest("POST", "/v1/chat/completions", headers, prepared=prepared)
+        request = EngineRequest("POST", "/v1/chat/completions", headers, draft=draft)
         status, body = await collect(self._upstream.transport, request)
         if status != 200 or not _has_choice(body):
             raise engine_errors.from_body(502 if status == 200 else status, body)

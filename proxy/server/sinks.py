@@ -8,7 +8,7 @@ from proxy.capture.as_chat import CONVERTERS
 from proxy.capture.trace import Transcript
 from proxy.engines.transport import Headers
 from proxy.relay.fast_lane import FastLane
-from proxy.relay.reader import ReplyReader
+from proxy.relay.intake import ReplyReader
 from proxy.relay.reply import Reply
 from proxy.request.record import Record
 from proxy.server import headers as header_rules

@@ -114,7 +114,7 @@ async def test_which_refusals_hold_for_other_requests(proxy, engine, status, mes
 
 @pytest.mark.parametrize("message", [TEXT_ONLY, "Failed to load image: Unsupported BMP compression (5)"])
 async def test_one_refused_file_does_not_blind_the_model(proxy, engine, message):
-    refuses(engine, message, what="image/bmp")
+    refuses(engine, message, what="data:image/bmp")
     odd, good = part(CHAT, "image/bmp"), part(CHAT, "image/png")
     assert (await ask(proxy, CHAT, [user([odd])]))[0] == 400
     for history in ([user([good])], [user([odd]), SAID, user([good])]):

@@ -148,7 +148,9 @@ def test_the_fast_lane_gives_the_same_bytes(api, output, rng, ascii_only):
 
     def documents():
         reply, _ = new_reply({**api.ask, "stream": True}, "kimi-k2.5", api=api.api)
-        body = b"".join(reply.feed(event) if event else reply.keep_alive() for event in events + said()[1:])
+        body = b"".join(
+            reply.feed(event) if event else reply.output.keep_alive() for event in events + said()[1:]
+        )
         return events_of(
             re.sub(rb'_[0-9a-f]{24}"|(?<=_at":)[0-9]+', lambda m: b'"' if m[0][-1:] == b'"' else b"0", body)
         )
@@ -193,7 +195,12 @@ def test_hidden_reasoning_takes_the_fast_lane():
 )
 def test_a_keep_alive_may_come_first(api, events):
     reply, _ = new_reply({**api.ask, "stream": True}, api=api.api)
-    body = reply.keep_alive() + reply.keep_alive() + b"".join(map(reply.feed, events)) + reply.close()
+    body = (
+        reply.output.keep_alive()
+        + reply.output.keep_alive()
+        + b"".join(map(reply.feed, events))
+        + reply.close()
+    )
     assert api.read(body) == (Seen([("text", "One")], "stop") if len(events) > 1 else Seen([], "failed"))
     api.accumulate(body)
 

@@ -11,9 +11,9 @@ import pytest
 from proxy.catalog.profiles import FAMILIES
 from proxy.engines.upstream import Upstream
 from tests.support import wire
+from tests.support.metrics import scrape
 from tests.support.offline import recovered
 from tests.support.work import lines_run
-from tests.support.metrics import scrape
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]

@@ -3,8 +3,6 @@
 import json
 
 import pytest
-from proxy.server.refused_fields import find_refused, remember
-from proxy.server.token_limit import ENGINES_CHOICE, lower_limit
 
 from proxy.attempts.refusals import Refusal, limit_that_fits, refused_field
 from proxy.catalog.dialects import GENERIC
@@ -94,7 +92,11 @@ async def test_one_budget_bounds_every_kind_of_retry(engine, start_proxy):
 
     refusing(engine, objection)
     parts = [{"type": key, key: {"url": "data:,"}} for key in kinds]
-    history = [{"role": "user", "content": parts}, {"role": "assistant", "content": "So."}, *wire.ASK["messages"]]
+    history = [
+        {"role": "user", "content": parts},
+        {"role": "assistant", "content": "So."},
+        *wire.ASK["messages"],
+    ]
     response = await (await start_proxy()).chat(messages=history, **dict.fromkeys(optional, "x"))
     attempts = [each for each in engine.generations if len(each.json["messages"]) > 1]
     assert (response.status, len(attempts)) == (400, 9)

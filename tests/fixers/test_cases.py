@@ -91,7 +91,9 @@ def test_what_the_engine_is_sent(case):
 @each_case(lambda case: "expect_keys" in case or "id" in case.get("expect", {}))
 def test_the_top_level_of_the_reply(case, stream):
     record = Record(CHAT.name, "/", "id")
-    prepared, make_encoder = CHAT.begin(body_of(case) | {"stream": stream}, None, target_of(case), CONFIG, NO_CHANGES)
+    prepared, make_encoder = CHAT.begin(
+        body_of(case) | {"stream": stream}, None, target_of(case), CONFIG, NO_CHANGES
+    )
     reply = open_reply(CHAT, prepared, make_encoder(record), CONFIG, record)
     text, extra = case["engine"]["text"], case["engine"].get("extra", {})
     finish = case["engine"].get("finish_reason", "stop")

@@ -4,7 +4,7 @@ import pytest
 
 from proxy.catalog.profiles import FAMILIES, GENERIC
 from proxy.events import CallArgs, CallFragment, Finish, Reasoning, Text
-from proxy.fixers.chain import FIXER_NAMES
+from proxy.request.options import FIXER_NAMES
 from proxy.request.turn import Turn
 from tests.fixers.harness import CASES, Reply, chain_for, cut, events_of, play, turn_of
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from proxy.catalog.profiles import FAMILIES, GENERIC
 from proxy.events import CallFragment, Finish, Reasoning, Text
-from proxy.fixers.chain import FIXER_NAMES
+from proxy.request.options import FIXER_NAMES
 from proxy.request.turn import Turn
 from tests.fixers import laws
 from tests.fixers.harness import cut, play

@@ -5,7 +5,8 @@ import pytest
 from proxy.catalog.profiles import GENERIC
 from proxy.events import CallFragment, Finish, Lane, Text
 from proxy.fixers.fixer import Fixer
-from proxy.fixers.order import FIXER_NAMES, table
+from proxy.fixers.order import table
+from proxy.request.options import FIXER_NAMES
 from proxy.request.repairs import KINDS, meaning
 from proxy.request.turn import Turn
 from proxy.wire import jsonio

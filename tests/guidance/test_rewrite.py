@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.rewrites.guided_calls import Outcome
+from proxy.rewrites.draft import Guidance
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 from tests.command import ROOT
@@ -101,7 +101,7 @@ def test_junk_anywhere_gives_a_400_or_a_request(engine):
 
 def test_the_docs_name_every_outcome():
     page = (ROOT / "docs/guided-calls.md").read_text()
-    assert [outcome for outcome in Outcome.__args__ if f"| `{outcome}` |" not in page] == []
+    assert [outcome for outcome in Guidance.__args__ if f"| `{outcome}` |" not in page] == []
 
 
 @pytest.mark.parametrize("fields", [{"guided_json": "{}"}, {"response_format": {"type": "json_object"}}])

@@ -3,7 +3,7 @@ import gc
 import pytest
 
 from proxy.apis.routes import APIS
-from proxy.relay.reader import ReplyReader
+from proxy.relay.intake import ReplyReader
 from proxy.wire import jsonio, sse
 from proxy.wire.errors import ApiError
 from tests.support.offline import new_reply

@@ -9,8 +9,8 @@ from proxy.catalog.dialects import VLLM
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.fixers.chain import FIXER_NAMES
 from proxy.relay.intake import take_in
+from proxy.request.options import FIXER_NAMES
 from proxy.request.record import Record
 from tests.rewrites.builders import USER, prepare, tool
 

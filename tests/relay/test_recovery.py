@@ -1,8 +1,7 @@
 import json
 
-from proxy.attempts.recovery import Recovery
-
 from proxy.apis.chat import CHAT
+from proxy.attempts.recovery import Recovery
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target

@@ -100,7 +100,7 @@ async def test_the_generation_is_ended_with_true_usage(engine, kimi, stream):
     assert wire.fold(data, 1) == wire.Answer(finish="stop")
     docs = wire.documents(data) if stream else [json.loads(data)]
     counts = [doc["usage"] for doc in docs if doc.get("usage")]
-    assert counts == [{"prompt_tokens": 9, "completion_tokens": 9, "total_tokens": 18}]
+    assert counts == [{"prompt_tokens": 9, "completion_tokens": 8, "total_tokens": 17}]
     await hung_up.wait()
 
 
@@ -175,7 +175,9 @@ async def test_nor_is_one_that_the_engine_cut_at_a_stop_string(engine, start_pro
 async def test_a_folded_reply_keeps_the_engines_calls_and_logprobs(engine, kimi):
     head = {"index": 0, "id": "c1", "type": "function", "function": {"name": "wipe", "arguments": ""}}
     pieces = [{"index": 0, "function": {"arguments": text}} for text in ('{"path": "', "a", "b", "c", '"}')]
-    words = [{"index": 0, "delta": {"content": text}, "logprobs": {"content": [{"token": text}]}} for text in "xyz"]
+    words = [
+        {"index": 0, "delta": {"content": text}, "logprobs": {"content": [{"token": text}]}} for text in "xyz"
+    ]
     events = wire.stream(*({"tool_calls": [each]} for each in (head, *pieces)), finish="tool_calls")
     engine.streams([*(wire.event({**wire.HEADER, "choices": [word]}) for word in words), *events])
     data = (await kimi.chat(tools=[WIPE], stop="END")).data

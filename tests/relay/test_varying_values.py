@@ -6,17 +6,17 @@ import re
 from unittest import mock
 
 import pytest
-from proxy.attempts.recovery import Recovery
 
 from proxy.apis.routes import APIS
+from proxy.attempts.recovery import Recovery
+from proxy.attempts.rules import Outcome, next_attempt
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.relay.intake import take_in
+from proxy.request.changes import NO_CHANGES
 from proxy.request.options import Options
 from proxy.request.record import Attempt, Record
-from proxy.request.changes import NO_CHANGES
-from proxy.attempts.rules import Outcome, next_attempt
 from proxy.wire import frames
 from tests.relay.test_fast_lane import GENERATING, REQUESTS, WRITERS, some_stream
 from tests.support import wire
@@ -103,7 +103,9 @@ def relayed(sent, api, profile, parsers=False, fields=(), earlier=(), **settings
             reply.feed(b"".join(earlier))
             recovery.end_attempt()
             _, changes = next_attempt(Outcome(NO_CHANGES, None, recovery), 1)
-            prepared, _, reply = take_in(request, None, api, target, options, record, changes, recovery.output)
+            prepared, _, reply = take_in(
+                request, None, api, target, options, record, changes, recovery.output
+            )
             recovery.watch(prepared, reply)
         for event in sent:
             out = reply.lane.relay(event) if reply.lane else None

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from proxy.catalog.dialects import DIALECTS
 from proxy.catalog.family import HISTORY_SHAPES
 from proxy.catalog.profiles import FAMILIES, GENERIC
-from proxy.rewrites import REWRITE_NAMES, order, prepare_chat, prepare_completion
+from proxy.request.options import REWRITE_NAMES
+from proxy.rewrites import order, prepare_chat, prepare_completion
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 from tests.rewrites.builders import USER, assistant, call, history, prepare, result, tool

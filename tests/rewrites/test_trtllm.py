@@ -7,8 +7,8 @@ import pytest
 from proxy.catalog.dialects import trtllm_release
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
-from proxy.request.options import Options
-from proxy.rewrites import REWRITE_NAMES, prepare_chat
+from proxy.request.options import REWRITE_NAMES, Options
+from proxy.rewrites import prepare_chat
 from proxy.wire import jsonio
 from tests.rewrites.builders import USER, assistant, call, result, tool
 

@@ -160,4 +160,4 @@ async def test_an_observed_reply_beyond_the_limit_is_relayed_and_not_held(engine
     engine.routes["/v1/chat/completions"] = wire.completion("<think>Hm.</think>" + "w" * 300_000)
     response = await (await start_proxy(profile="qwen3", observe=True, max_reply_bytes=100_000)).chat()
     assert wire.fold(response.data).content.endswith("w" * 300_000)
-    assert not any("repairs" in line for line in logs)
+    assert not any(line.get("repairs") for line in logs)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.attempts.test_refusals import refusing
 from tests.rewrites.builders import tool
-from tests.server.test_refit import refusing
 from tests.support import wire
 
 HANDOVER = {"kv_transfer_params": {"remote_block_ids": [7]}}

@@ -4,16 +4,16 @@ import copy
 import json
 
 from proxy.apis.chat import CHAT
+from proxy.attempts.recovery import Recovery
+from proxy.attempts.rules import Outcome, next_attempt
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.relay.intake import open_reply, take_in
-from proxy.attempts.recovery import Recovery
-from proxy.attempts.rules import Outcome, next_attempt
-from tests.support import wire
 from proxy.request.changes import NO_CHANGES
 from proxy.request.record import Attempt, Record
+from tests.support import wire
 
 
 def new_reply(request, profile="generic", parsers=False, api=CHAT, **settings):
@@ -36,7 +36,9 @@ def recovered(request, profile, *texts, **settings):
     changes, recovery = NO_CHANGES, None
     for made, text in enumerate(texts, 1):
         record.attempts.append(Attempt("first", 0))
-        draft, _, reply = take_in(raw, None, CHAT, target, config, record, changes, recovery and recovery.output)
+        draft, _, reply = take_in(
+            raw, None, CHAT, target, config, record, changes, recovery and recovery.output
+        )
         if recovery:
             recovery.watch(draft, reply)
         else:

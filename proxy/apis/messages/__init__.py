@@ -9,7 +9,7 @@ from proxy.apis.translation import Translation
 from proxy.catalog.target import Target
 from proxy.request.changes import Changes
 from proxy.request.options import Options
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
@@ -22,13 +22,13 @@ def _begin(
     changes: Changes,
     *,
     counting: bool,
-) -> tuple[Prepared, MakeEncoder]:
+) -> tuple[Draft, MakeEncoder]:
     translation = Translation(body, request.OWN_FIELDS)
     fill = partial(request.read, body, translation, target, counting)
-    prepared = translation.prepare(fill, target, config, header_id, changes)
+    draft = translation.prepare(fill, target, config, header_id, changes)
     thinking = request.wants_thinking(body)
     shown = config.messages_reasoning == "always" if thinking is None else thinking
-    return prepared, partial(MessagesEncoder, prepared, shows_reasoning=shown)
+    return draft, partial(MessagesEncoder, draft, shows_reasoning=shown)
 
 
 _ID_HEADERS = ("x-request-id", "request-id")

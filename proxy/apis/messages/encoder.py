@@ -7,7 +7,7 @@ from proxy.apis.blocks import Block, BlockEncoder, Head, escaped, named_event, n
 from proxy.events import CallStart, Reasoning
 from proxy.formats.json_scanner import JsonScanner
 from proxy.request.record import Record
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio, sse
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED, read_sizes
 from proxy.wire.errors import ApiError
@@ -139,11 +139,11 @@ class _ToolUse(_Text):
 
 
 class MessagesEncoder(BlockEncoder):
-    def __init__(self, prepared: Prepared, record: Record, shows_reasoning: bool) -> None:
+    def __init__(self, draft: Draft, record: Record, shows_reasoning: bool) -> None:
         super().__init__(record, shows_reasoning)
-        self._id = record.response_id = prepared.response_id or new_id("msg")
-        self._model = prepared.body.get("model") or ""
-        self._streamed = prepared.stream
+        self._id = record.response_id = draft.response_id or new_id("msg")
+        self._model = draft.body.get("model") or ""
+        self._streamed = draft.stream
         self._blocks: list[_Text] = []
 
     def _start(self) -> bytes:

@@ -11,19 +11,19 @@ from proxy.apis.translation import Translation
 from proxy.catalog.target import Target
 from proxy.request.changes import Changes
 from proxy.request.options import Options
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
 
 def _begin(
     body: JsonObject, header_id: str | None, target: Target, config: Options, changes: Changes
-) -> tuple[Prepared, MakeEncoder]:
+) -> tuple[Draft, MakeEncoder]:
     translation = Translation(body, request.OWN_FIELDS)
     toolbox = Toolbox(translation)
     fill = partial(request.read, body, translation, toolbox)
-    prepared = translation.prepare(fill, target, config, header_id, changes)
-    return prepared, partial(ResponsesEncoder, body, toolbox, prepared)
+    draft = translation.prepare(fill, target, config, header_id, changes)
+    return draft, partial(ResponsesEncoder, body, toolbox, draft)
 
 
 RESPONSES = Api("responses", _begin, error_body)

@@ -9,7 +9,7 @@ from proxy.apis.responses.items import BuiltInCall, CustomCall, FunctionCall, It
 from proxy.apis.responses.tools import Toolbox
 from proxy.events import CallStart, Reasoning
 from proxy.request.record import Record
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio, sse
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.wire.errors import ApiError
@@ -33,14 +33,14 @@ _STATELESS = {"background": False, "previous_response_id": None, "store": False,
 
 
 class ResponsesEncoder(BlockEncoder):
-    def __init__(self, request: JsonObject, toolbox: Toolbox, prepared: Prepared, record: Record) -> None:
+    def __init__(self, request: JsonObject, toolbox: Toolbox, draft: Draft, record: Record) -> None:
         super().__init__(record)
-        record.response_id = prepared.response_id or new_id("resp")
+        record.response_id = draft.response_id or new_id("resp")
         self._header = {
             "id": record.response_id,
             "object": "response",
             "created_at": int(record.received_at),
-            "model": prepared.body.get("model") or "",
+            "model": draft.body.get("model") or "",
         }
         self._settings = {
             **{

@@ -102,15 +102,13 @@ def _rewritten(rerun: Rerun, ran: list[str], count: int, sent: JsonObject) -> Js
         on.add("media")  # its switch also decides whether a translation keeps images
     config = replace(rerun.config, disable_rewrite=tuple(name for name in REWRITE_NAMES if name not in on))
     try:
-        prepared = replace(rerun, config=config).prepared
+        draft = replace(rerun, config=config).draft
     except ApiError:
         return None
-    if prepared.engine_id is None:
-        return prepared.body
+    if draft.engine_id is None:
+        return draft.body
     # Each rerun draws a new id for the engine, which it never got.
-    return {
-        key: sent.get(key) if value == prepared.engine_id else value for key, value in prepared.body.items()
-    }
+    return {key: sent.get(key) if value == draft.engine_id else value for key, value in draft.body.items()}
 
 
 def _changes(path: str, before: Any, after: Any) -> Iterator[_Change]:

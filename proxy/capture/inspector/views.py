@@ -15,7 +15,7 @@ from proxy.capture.inspector.request_diff import pretty, rewrite_groups, shorten
 from proxy.capture.saved import UnreadableError
 from proxy.config import Config
 from proxy.config.schema import grouped
-from proxy.fixers.fixer import NATURAL_ENDS
+from proxy.events import Finish
 from proxy.request.repairs import meaning
 from proxy.request.turn import Turn
 from proxy.schemas.validation import is_json, judge
@@ -36,7 +36,7 @@ def invalid_calls(answers: dict[int, Answer], turn: Turn) -> Iterator[JsonObject
     for index, answer in answers.items():
         for number, call in enumerate(answer.calls, 1):
             is_last = number == len(answer.calls)
-            was_cut = is_last and answer.finish not in NATURAL_ENDS and not is_json(call.arguments)
+            was_cut = is_last and Finish(answer.finish).why != "model" and not is_json(call.arguments)
             if not was_cut and (reasons := _reasons(call, turn)):
                 reasons = [shortened(reason, _MOST_REASON_CHARS) for reason in reasons]
                 yield {"choice": index, "number": number, "tool": call.name, "reasons": reasons}
@@ -137,7 +137,7 @@ def _output(entry: JsonObject, given: replay.Given) -> JsonObject:
         got, raws = delivered.answers, read_answers(replay.engine_reply(entry))
         rerun = replay.from_entry(entry, given)
         choices, unmarked = marks.marked_choices(rerun, got, delivered.cause), None
-        invalid = list(invalid_calls(rerun.outcome.answers, rerun.prepared.turn))
+        invalid = list(invalid_calls(rerun.outcome.answers, rerun.draft.turn))
     except (UnreadableError, ApiError, ValueError, RecursionError) as error:
         choices = {
             index: (marks.plain(raw), marks.plain(got.get(index, Answer()))) for index, raw in raws.items()

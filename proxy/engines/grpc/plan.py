@@ -13,7 +13,7 @@ from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_bootstra
 from proxy.engines.grpc.services.base import Job
 from proxy.prompts.base import Prompt
 from proxy.request.stops import read_stops
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import new_engine_id
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.wire.errors import ApiError, bad_field
@@ -63,40 +63,40 @@ class Plan:
     mark_spelled: bool
 
 
-async def make_plan(model: Model, prepared: Prepared, size: int, chat: bool, config: Config) -> Plan:
+async def make_plan(model: Model, draft: Draft, size: int, chat: bool, config: Config) -> Plan:
     """Raises ApiError. The work that grows with the request's `size` is done in a thread."""
-    images = await _images(model, prepared, config) if chat else []
-    return await in_thread(size, _plan, model, prepared, chat, images)
+    images = await _images(model, draft, config) if chat else []
+    return await in_thread(size, _plan, model, draft, chat, images)
 
 
-async def count_tokens(model: Model, prepared: Prepared, size: int, config: Config) -> int:
-    prompt = await in_thread(size, _render, model, prepared, await _images(model, prepared, config))
+async def count_tokens(model: Model, draft: Draft, size: int, config: Config) -> int:
+    prompt = await in_thread(size, _render, model, draft, await _images(model, draft, config))
     return len(prompt.ids)
 
 
-async def _images(model: Model, prepared: Prepared, config: Config) -> list[bytes]:
-    urls = model.prompter.image_urls(prepared.body)
+async def _images(model: Model, draft: Draft, config: Config) -> list[bytes]:
+    urls = model.prompter.image_urls(draft.body)
     return await load_images(urls, config) if urls else []
 
 
-def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes]) -> Plan:
-    body, turn, service = prepared.body, prepared.turn, model.identity.service
+def _plan(model: Model, draft: Draft, chat: bool, images: Sequence[bytes]) -> Plan:
+    body, turn, service = draft.body, draft.turn, model.identity.service
     refuse_uncarried(model, body)
     sampling = read_sampling(body, chat, model.sampling_defaults, model.vocabulary_size)
     guide, stops = read_guide(body), read_stops(body)
-    prompts = [_render(model, prepared, images)] if chat else _completion_prompts(model, body, sampling)
+    prompts = [_render(model, draft, images)] if chat else _completion_prompts(model, body, sampling)
     bootstrap = read_bootstrap(body)
     if bootstrap and len(prompts) * sampling.n > 1:
         raise bad_field("bootstrap_room", "serves one choice of one prompt")
     stop_ids = _stop_ids(model, body, sampling, prompts[0])
     # One message for a whole reply saves both sides much CPU. SGLang's would not say which choice it is.
-    engine_streams = prepared.engine_streams or bool(stops) or sampling.n > 1
+    engine_streams = draft.engine_streams or bool(stops) or sampling.n > 1
     reasons = turn.starts_in_reasoning or (turn.family.reasons(turn.thinking) and not turn.thinking_off)
     # A structural tag describes the whole output, reasoning included.
     reasons_first = chat and reasons and guide is not None and guide.kind != "structural_tag"
     echo = not chat and optional(body, "echo", bool)
 
-    engine_id, calls = prepared.engine_id or new_engine_id(""), []
+    engine_id, calls = draft.engine_id or new_engine_id(""), []
     for number, prompt in enumerate(prompts):
         job = Job(
             id=f"{engine_id}/{number}/" if len(prompts) > 1 else engine_id,
@@ -112,14 +112,14 @@ def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes])
             bootstrap=bootstrap,
         )
         request = service.generate_request(job).SerializeToString()
-        shown_ids = prompt.ids if "token_ids" in prepared.nvext_fields else None
+        shown_ids = prompt.ids if "token_ids" in draft.nvext_fields else None
         calls.append(
             GenerateCall(job.id, request, len(prompt.ids), shown_ids, _text_of(model, prompt) if echo else "")
         )
 
-    prepared.dropped += dropped_fields(model, body)
+    draft.dropped += dropped_fields(model, body)
     if sampling.seed is not None and not service.takes_seed:
-        prepared.dropped.append("seed")
+        draft.dropped.append("seed")
     return Plan(
         calls,
         sampling,
@@ -132,8 +132,8 @@ def _plan(model: Model, prepared: Prepared, chat: bool, images: Sequence[bytes])
     )
 
 
-def _render(model: Model, prepared: Prepared, images: Sequence[bytes]) -> Prompt:
-    body, turn = prepared.body, prepared.turn
+def _render(model: Model, draft: Draft, images: Sequence[bytes]) -> Prompt:
+    body, turn = draft.body, draft.turn
     refuse_hopeless(model, [body["messages"], body.get("tools")], "messages")
     prompt = model.prompter.render(body, turn, images, model.identity.service.image_form)
     turn.prompt_tail, turn.marks_spelled_brackets = prompt.tail, model.prompter.marks_spelled

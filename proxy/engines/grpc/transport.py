@@ -162,9 +162,9 @@ class GrpcTransport:
         return TaskFlow(partial(self._answer, request), receiver)
 
     async def count_tokens(self, request: EngineRequest, target: Target) -> int:
-        assert request.prepared
+        assert request.draft
         model = await self._model(metadata_from(request.headers))
-        return await count_tokens(model, request.prepared, len(request.body or b""), self._config)
+        return await count_tokens(model, request.draft, len(request.body or b""), self._config)
 
     async def close(self) -> None:
         await self._channel.close()
@@ -180,11 +180,11 @@ class GrpcTransport:
             raise ApiError(404, message, code="route_not_supported")
 
     async def _generate(self, request: EngineRequest, chat: bool, metadata: Metadata, flow: TaskFlow) -> None:
-        if (prepared := request.prepared) is None:
+        if (draft := request.draft) is None:
             raise ApiError(501, "--observe needs an HTTP engine.", code="route_not_supported")
         model = await self._model(metadata)
-        plan = await make_plan(model, prepared, len(request.body or b""), chat, self._config)
-        writer = Writer(model, prepared, plan, chat)
+        plan = await make_plan(model, draft, len(request.body or b""), chat, self._config)
+        writer = Writer(model, draft, plan, chat)
         request.keep_only_bytes()
         await generate(self._channel, model, plan, metadata, writer, flow)
 

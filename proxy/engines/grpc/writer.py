@@ -9,7 +9,7 @@ from proxy.engines.grpc.model import Model
 from proxy.engines.grpc.plan import Plan, answering_name
 from proxy.engines.grpc.services.base import Logprob
 from proxy.engines.transport import Headers
-from proxy.rewrites import Prepared
+from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio, sse
 from proxy.wire.fields import optional
 from proxy.wire.jsonio import JsonObject
@@ -30,9 +30,9 @@ def usage_of(prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> 
 class Writer:
     """For a reply that is not streamed, every method but `end` only takes note, and returns nothing."""
 
-    def __init__(self, model: Model, prepared: Prepared, plan: Plan, chat: bool) -> None:
-        body = prepared.body
-        self._chat, self._stream = chat, prepared.engine_streams
+    def __init__(self, model: Model, draft: Draft, plan: Plan, chat: bool) -> None:
+        body = draft.body
+        self._chat, self._stream = chat, draft.engine_streams
         self._token_bytes = model.prompter.tokenizer.token_bytes
         self._top_count = plan.sampling.top_logprobs
         options = optional(body, "stream_options", dict) or {}

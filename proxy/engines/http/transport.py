@@ -47,12 +47,12 @@ class HttpTransport:
     def send(self, request: EngineRequest, receiver: Receiver) -> Flow:
         body = request.body
         if body is None:
-            body = jsonio.dumps(request.prepared.body) if request.prepared else b""
+            body = jsonio.dumps(request.draft.body) if request.draft else b""
         lines = [f"{request.method} {self._base_path}{request.path} HTTP/1.1", f"host: {self._host}"]
         lines += [f"{name}: {value}" for name, value in request.headers]
         if body or request.method not in ("GET", "HEAD"):
             lines.append(f"content-length: {len(body)}")
-        is_read = request.prepared is not None
+        is_read = request.draft is not None
         if is_read:  # with no such header, any encoding would do
             lines.append("accept-encoding: identity")
         head = "\r\n".join([*lines, "\r\n"]).encode(errors="surrogateescape")
@@ -105,12 +105,12 @@ class HttpTransport:
         return status in (401, 403)  # it is up, and has no check that works without a key
 
     async def count_tokens(self, request: EngineRequest, target: Target) -> int:
-        assert request.prepared
+        assert request.draft
 
         async def ask(path: str, body: JsonObject) -> tuple[int, bytes]:
             return await collect(self, EngineRequest("POST", path, request.headers, jsonio.dumps(body)))
 
-        return await count_prompt_tokens(ask, target, request.prepared.body)
+        return await count_prompt_tokens(ask, target, request.draft.body)
 
     async def close(self) -> None:
         self._pool.close()
