@@ -16,7 +16,7 @@ from proxy.request.changes import ENGINES_CHOICE, Changes
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import read_limit
 from proxy.rewrites.guided_calls import SENT
-from proxy.rewrites.optional_fields import KWARGS, optional_fields
+from proxy.rewrites.optional_fields import KWARGS, STRICT, optional_fields
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED, read_sizes
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
@@ -180,7 +180,7 @@ def refused_field(refusal: Refusal) -> str | None:
 def unknown_field(refusal: Refusal) -> str | None:
     """The field that the error names, if the proxy added it and the engine does not know it."""
     name = refused_field(refusal) if _UNKNOWN.search(refusal.error.message) else None
-    return None if name in refusal.draft.given else name
+    return None if name in refusal.draft.given or name == STRICT else name
 
 
 def remember_unknown(target: Target, names: list[str]) -> None:

@@ -78,12 +78,14 @@ class Arguments(Fixer):
             self._cut = True
 
     def _truthful(self, finish: Finish) -> Finish:
-        if not self._on.call_shape or finish.why not in ("model", "stop_string"):
+        if not self._on.call_shape or finish.why == "broken":  # which the client must see as an error
             return finish
         if self._cut:
             truth, kind = "length", "cut_call"
-        else:
+        elif finish.why in ("model", "stop_string"):
             truth, kind = "tool_calls" if self._called else "stop", "finish_reason"
+        else:
+            return finish
         if truth == finish.reason:
             return finish
         self._count(kind)

@@ -75,9 +75,7 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
     turn.engine_parses_calls = target.parses_calls
     if stop := body.get("stop"):
         stops = stop if type(stop) is list else [stop]
-        turn.stop_strings = tuple(
-            each for each in stops if type(each) is str and each not in target.family.leaks
-        )
+        turn.stop_strings = tuple(s for s in stops if type(s) is str and s not in target.family.leaks)
     read_tool_choice(body, turn)
     turn.constraint, turn.regex = read_constraint(body)
     if turn.constraint == "json":
