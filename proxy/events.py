@@ -67,6 +67,15 @@ class CallArgs:
 class CallEnd:
     index: int
     by: CallEnding = "markup"  # only the fixers read this
+    doubt: str | None = None  # why the call is in doubt; its arguments are then no JSON object
+
+
+@dataclass(slots=True)
+class CallDoubt:
+    """The text that follows was meant as a call, and has no reading. It never leaves a chain."""
+
+    doubt: str
+    tool: str | None  # the offered tool that it names; None if the turn ends behind the opener
 
 
 @dataclass(slots=True)
@@ -85,7 +94,7 @@ class Finish:
         return "stop_string" if self.stop is not None else _ENDINGS.get(self.reason, "other")
 
 
-Event = Text | Reasoning | CallFragment | CallStart | CallArgs | CallEnd | Finish
+Event = Text | Reasoning | CallFragment | CallStart | CallArgs | CallEnd | CallDoubt | Finish
 
 
 class Lane(NamedTuple):

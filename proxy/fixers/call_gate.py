@@ -1,6 +1,6 @@
 """Keeps the choice's list of calls, judges each, and decides when it may go to the client."""
 
-from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Lane
+from proxy.events import CallArgs, CallDoubt, CallEnd, CallStart, Event, Finish, Lane
 from proxy.fixers.fixer import Context, Fixer
 from proxy.request.written import Call
 from proxy.schemas.validation import Verdict, is_json, judge, judge_for_metrics
@@ -28,6 +28,8 @@ class CallGate(Fixer):
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is CallArgs:
             self._add(self._calls[event.index], event, out)
+        elif type(event) is CallDoubt:
+            return
         elif type(event) is CallEnd:
             call = self._calls[event.index]
             call.ended = True

@@ -16,7 +16,7 @@ from proxy.fixers.fixer import Context, Fixer
 from proxy.request.options import Options
 from proxy.request.turn import Turn
 
-_CALL_STARTS = (CallStart, CallFragment)
+_CALL_STARTS = (CallStart, CallFragment, CallDoubt)
 _OPEN_LANES: dict[type, Lane] = {Text: Lane(Text), Reasoning: Lane(Reasoning)}
 
 
