@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import count
 
-from proxy.events import CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
+from proxy.events import CallDoubt, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers import order
 from proxy.fixers.engine_calls import EngineCalls, PlainEngineCalls
 from proxy.fixers.fixer import Context, Fixer
