@@ -31,6 +31,7 @@ class Dialect:
     # How /tokenize renders messages: as Chat does, from the template's inputs alone, or not at all.
     tokenizes: Literal["chat", "template"] | None = None
 
+    serves_any_name: bool = False  # its model answers whatever `model` says, and the reply echoes that
     id_field: str | None = None
     aborts_by_prefix: bool = False
     history_reasoning_field: str = "reasoning_content"
@@ -77,6 +78,7 @@ SGLANG = Dialect(
     launch_info_paths=("/server_info", "/get_server_info"),
     tokenizes="chat",
     thinks=dict.fromkeys(_DEEPSEEK_V4, "if_on"),
+    serves_any_name=True,
     id_field="rid",
     aborts_by_prefix=True,
     regex_path=("regex",),
@@ -142,6 +144,7 @@ _TRTLLM_ACCEPTED = Accepted(
 TRTLLM = Dialect(
     name="trtllm",
     owned_by="tensorrt_llm",
+    serves_any_name=True,
     metrics_path="/prometheus/metrics",  # its /metrics is JSON, and each read empties it
     regex_path=("response_format", "regex"),
     constraint_spelling="trtllm",

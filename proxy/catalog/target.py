@@ -1,5 +1,6 @@
 """What sits upstream: the engine, the model, and how much of the parsing the engine does itself."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +33,14 @@ class Target:
     learned: Mapping[str, Any] | None = None
     template_fault: str | None = None  # why the chat template must not be run
     others: Mapping[str, "Target"] = field(default_factory=dict)  # the engine's other models, by name
+    listed: frozenset[str] = frozenset()  # every name that the engine lists, adapters included
+    aliases: tuple[tuple[re.Pattern[str], str], ...] = ()  # other names, each with the model that it means
+
+    def served_name(self, name: str) -> str:
+        """What the engine is asked for. A name that stays unknown is the engine's to refuse."""
+        if name in self.listed:
+            return name
+        return next((model for pattern, model in self.aliases if pattern.fullmatch(name)), name)
 
     def for_model(self, name: object) -> "Target":
         """The target for a request's `model`. A name that is not listed gets the first model's."""

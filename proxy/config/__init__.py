@@ -5,7 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from proxy.config.schema import About, engine_url, host_and_port, route_path, settings_of, split_address
+from proxy.config.schema import (
+    About,
+    engine_url,
+    host_and_port,
+    name_and_model,
+    route_path,
+    settings_of,
+    split_address,
+)
 from proxy.request.options import (
     FIXER_NAMES,
     HIGHEST_WORKER_ID,
@@ -89,6 +97,15 @@ class Config(Options):
     ] = "auto"
     profile_file: Annotated[
         tuple[Path, ...], About(_MODEL, "A TOML file that declares a model family.", placeholder="FILE")
+    ] = ()
+    model_alias: Annotated[
+        tuple[str, ...],
+        About(
+            _MODEL,
+            "Another name for a served model. In NAME, * stands for any text. The first match wins.",
+            placeholder="NAME=MODEL",
+            check=name_and_model,
+        ),
     ] = ()
     engine_parsers: Annotated[
         Literal["auto", "on", "off"],

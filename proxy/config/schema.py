@@ -196,6 +196,13 @@ def split_address(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
+def name_and_model(text: str) -> str:
+    name, _, model = map(str.strip, text.partition("="))
+    if not name or not model:
+        raise ValueError(f"{text!r} is not NAME=MODEL, as in fast=Qwen3-8B or 'claude-*=Kimi-K2.5'")
+    return f"{name}={model}"
+
+
 def route_path(text: str) -> str:
     if not re.fullmatch(r"/?[^\s?#*:/][^\s?#*:]*", text):
         raise ValueError(f"{text!r} is not the path of one route, such as /flush_cache")

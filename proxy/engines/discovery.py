@@ -1,6 +1,7 @@
 """Asks the engine what the settings left on `auto`. A setting always wins, and any answer may be junk."""
 
 import asyncio
+import fnmatch
 import re
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +21,14 @@ _PROBE_TOKENS = 16  # enough to get past a reasoning opener or a Harmony header
 _PROBE_TOOL = {"type": "function", "function": {"name": "ping", "parameters": {"type": "object"}}}
 
 _RELEASE = re.compile(r"v?(\d{1,6})\.(\d{1,6})(?:\.(\d{1,6}))?")
+
+# Agents ask for these unless told otherwise. Open models, such as gpt-oss and gpt-2, are not among them.
+_HOSTED_NAME = re.compile(
+    r"(\w+\.(?=anthropic))?((anthropic|openai|google|x-?ai)[/.])?"
+    r"((claude|chatgpt|codex|gemini)-|(gpt|grok)-([3-9]|\d\d)|o\d\b)[^:/]*(:\d+)?",
+    re.IGNORECASE,
+)
+_NO_ADAPTER = re.compile(r"[^:]*")  # SGLang selects one as BASE:ADAPTER
 
 
 @dataclass
@@ -59,7 +68,26 @@ class _Discovery:
             target = await other._describe(model, dialect, parsers, learns=count < _MOST_LEARNED)
             self.probed = other.probed
             others |= dict.fromkeys([target.model or "", *model.aliases, *model.adapters], target)
-        return replace(first, others=others)
+        listed = frozenset(filter(None, [first.model, *models[0].aliases, *models[0].adapters, *others]))
+        aliases = self._given_aliases(listed)
+        if first.model and not others:
+            if dialect.serves_any_name and card.get("owned_by") == dialect.owned_by:
+                aliases.append((_NO_ADAPTER, first.model))  # so that the reply names the model that answered
+            if not models[0].adapters:
+                aliases.append((_HOSTED_NAME, first.model))
+        return replace(
+            first, others=others, listed=listed, aliases=tuple(aliases), warnings=tuple(self.warnings)
+        )
+
+    def _given_aliases(self, listed: frozenset[str]) -> list[tuple[re.Pattern[str], str]]:
+        aliases = []
+        for name, _, model in (alias.partition("=") for alias in self.config.model_alias):
+            if name in listed:
+                self.warnings.append(f"--model-alias does not apply to {name}, which the engine lists.")
+            elif listed and model not in listed and model.partition(":")[0] not in listed:
+                self.warnings.append(f"--model-alias leads to {model}, which the engine does not list.")
+            aliases.append((re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", name))), model))
+        return aliases
 
     async def _describe(self, listed: Listed, dialect: Dialect, info: JsonObject, learns: bool) -> Target:
         model = text_of(listed.card, "id") or text_of(info, "served_model_name")
@@ -191,10 +219,14 @@ def _texts(source: JsonObject, *keys: str) -> list[str]:
     return [text for key in keys if (text := text_of(source, key))]
 
 
+def model_cards(listing: Any) -> list[JsonObject]:
+    entries = listing.get("data") if isinstance(listing, dict) else None
+    return [card for card in entries if isinstance(card, dict)] if isinstance(entries, list) else []
+
+
 def listed_models(listing: Any) -> list[Listed]:
     """In the engine's order. With no usable entry, there is one model of which nothing is known."""
-    entries = listing.get("data") if isinstance(listing, dict) else None
-    cards = [card for card in entries if isinstance(card, dict)] if isinstance(entries, list) else []
+    cards = model_cards(listing)
     names = {text_of(card, "id") for card in cards} - {None}
     by_root: dict[str | None, Listed] = {}
     by_name: dict[str, Listed] = {}

@@ -31,9 +31,15 @@ def take_in(
     A second try brings the `output` that it adds to.
     """
     asked = parse_object(raw)
+    named = asked.get("model")
+    renamed = type(named) is str and (served := target.served_name(named)) != named
+    if renamed:
+        asked["model"] = served
     if target.others:
         target = target.for_model(asked.get("model"))
     draft, make_encoder = api.begin(asked, header_id, target, config, changes)
+    if renamed:
+        draft.rewrites.append("model_name")
     if output is None:
         reply = open_reply(api, draft, make_encoder(record), config, record)
     else:

@@ -68,6 +68,7 @@ class App:
             "/health": health.ready,
             "/health_generate": health.generating,
             "/metrics": scrape.answer,
+            "/api/hello": health.live,  # Claude Code's check of its connection
         }
         engine_client = EngineClient(upstream, access, activity)
         api_handler = ApiHandler(config, engine_client)
@@ -138,7 +139,7 @@ class App:
 
 def _about_model(loaded: Loaded) -> tuple[object, ...]:
     """The settings that discovery reads, of those that a reload can change."""
-    return loaded.config.profile, loaded.config.engine_parsers, loaded.profiles
+    return loaded.config.profile, loaded.config.engine_parsers, loaded.config.model_alias, loaded.profiles
 
 
 async def _until(condition: Callable[[], bool], timeout_secs: float) -> bool:

@@ -1,10 +1,13 @@
 """The routes that the proxy does not read: relayed as bytes, or refused."""
 
 import re
+from datetime import UTC, datetime
 
 from aiohttp import web
 
+from proxy.catalog.target import Target
 from proxy.config import Config
+from proxy.engines.discovery import model_cards, text_of
 from proxy.engines.transport import EngineRequest, Headers, collect
 from proxy.request.record import Record
 from proxy.server import paths
@@ -12,8 +15,9 @@ from proxy.server.bodies import json_response
 from proxy.server.engine_client import EngineClient
 from proxy.server.response_writer import ResponseWriter
 from proxy.server.sinks import RawSink
-from proxy.wire import engine_errors
+from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
 
 _RESEND = "keep each response's output items, and send the whole conversation in `input` with `store: false`"
 _ADVICE = {
@@ -31,6 +35,9 @@ _BARE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _LONGEST_BARE_BODY = 4096
+
+_MODELS = "/v1/models"
+_LAST_SECOND = 253_402_300_799  # of the year 9999
 
 _REFUSAL = "This route is not forwarded to the engine. An operator can allow it with --forward-route."
 
@@ -88,6 +95,7 @@ class Forwarder:
     def __init__(self, config: Config, engine_client: EngineClient, engine_key: str | None) -> None:
         self._engine_client = engine_client
         self._engine_key = engine_key
+        self._observes = config.observe
         self._named_routes = {paths.canonical(path) for path in config.forward_route}
 
     async def forward(self, request: web.BaseRequest, record: Record) -> web.StreamResponse:
@@ -97,12 +105,50 @@ class Forwarder:
         sent = self._engine_client.as_it_came(request, record, body)
         if self._engine_key and record.path in paths.LAUNCH_INFO:
             return await self._without_key(sent, record, self._engine_key)
+        asks_for_models = request.method == "GET" and f"{record.path}/".startswith(f"{_MODELS}/")
+        if asks_for_models and "anthropic-version" in request.headers and not self._observes:
+            return await self._anthropic_models(request, sent, record)
         writer, advice = self._engine_client.writer(request), advice_for(record.path)
         sink = StatefulSink(writer, record, advice) if advice else RawSink(writer, record)
         return await self._engine_client.run(request, sink, sent)
+
+    async def _anthropic_models(
+        self, request: web.BaseRequest, sent: EngineRequest, record: Record
+    ) -> web.Response:
+        """The list, or one entry of it. Both APIs have these paths, and only Anthropic's has the header."""
+        target = await self._engine_client.discover(request)
+        sent.path, sent.headers = _MODELS, [each for each in sent.headers if each[0] != "accept-encoding"]
+        status, body = await collect(self._engine_client.upstream.transport, sent)
+        if status != 200:
+            raise engine_errors.from_body(status, body)
+        try:
+            cards = [card for card in model_cards(jsonio.loads(body)) if text_of(card, "id")]
+        except ValueError:
+            raise engine_errors.broken_reply("is not JSON") from None
+        models = {card["id"]: _anthropic_model(card, target) for card in cards}
+        if name := record.path[len(_MODELS) + 1 :]:
+            if (answer := models.get(target.served_name(name))) is None:
+                raise ApiError(404, "The engine serves no model of that name.", code="model_not_found")
+        else:
+            ends = {"first_id": next(iter(models), None), "last_id": next(reversed(models), None)}
+            answer = {"object": "list", "data": list(models.values()), "has_more": False, **ends}
+        record.status = 200
+        return json_response(200, jsonio.dumps(answer))
 
     async def _without_key(self, sent: EngineRequest, record: Record, key: str) -> web.Response:
         """An engine may list its own key among its launch arguments, and clients were not given that key."""
         sent.headers = [header for header in sent.headers if header[0] != "accept-encoding"]
         record.status, body = await collect(self._engine_client.upstream.transport, sent)
         return json_response(record.status, body.replace(key.encode(), b"<hidden>"))
+
+
+def _anthropic_model(card: JsonObject, target: Target) -> JsonObject:
+    created = card.get("created")
+    seconds = created if type(created) is int and 0 <= created <= _LAST_SECOND else 0  # 0 stands for unknown
+    return card | {
+        "type": "model",
+        "display_name": card["id"],
+        "created_at": f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "lifecycle": "active",
+        "max_input_tokens": card.get("max_model_len") or target.for_model(card["id"]).context_length,
+    }

@@ -42,6 +42,7 @@ class Model:
     sampling_defaults: JsonObject
     context_length: int
     vocabulary_size: int  # the embedding table's
+    reasoning_end_id: int | None  # of the closing tag, if that is one token
 
 
 class ModelLoader:
@@ -199,6 +200,8 @@ def _with_limits(identity: Identity, target: Target, prompter: Prompter) -> Mode
     context = (trained or stated) if info.length_is_guess else (stated or trained)
     # What TensorRT-LLM reports leaves out the added tokens.
     vocabulary = _positive(shape.get("vocab_size")) or prompter.tokenizer.vocabulary_size
+    tags = target.family.reasoning
+    closing = prompter.tokenizer.encode(tags.close) if tags else []
     return Model(
         identity,
         target,
@@ -206,6 +209,7 @@ def _with_limits(identity: Identity, target: Target, prompter: Prompter) -> Mode
         sampling_defaults=defaults,
         context_length=context or _ASSUMED_CONTEXT,
         vocabulary_size=max(vocabulary, info.vocabulary_size),
+        reasoning_end_id=closing[0] if len(closing) == 1 else None,
     )
 
 

@@ -61,6 +61,7 @@ class Plan:
     keep_stop: bool
     skip_special: bool
     mark_spelled: bool
+    reasoning_end_id: int | None  # None if the model is not to reason
 
 
 async def make_plan(model: Model, draft: Draft, size: int, chat: bool, config: Config) -> Plan:
@@ -70,6 +71,7 @@ async def make_plan(model: Model, draft: Draft, size: int, chat: bool, config: C
 
 
 async def count_tokens(model: Model, draft: Draft, size: int, config: Config) -> int:
+    refuse_other_model(model, draft.body)
     prompt = await in_thread(size, _render, model, draft, await _images(model, draft, config))
     return len(prompt.ids)
 
@@ -117,7 +119,7 @@ def _plan(model: Model, draft: Draft, chat: bool, images: Sequence[bytes]) -> Pl
             GenerateCall(job.id, request, len(prompt.ids), shown_ids, _text_of(model, prompt) if echo else "")
         )
 
-    draft.dropped += dropped_fields(model, body)
+    draft.dropped += [key for key in _DROPPED if body.get(key)]
     if sampling.seed is not None and not service.takes_seed:
         draft.dropped.append("seed")
     return Plan(
@@ -129,6 +131,7 @@ def _plan(model: Model, draft: Draft, chat: bool, images: Sequence[bytes]) -> Pl
         keep_stop=any(optional(body, key, bool) for key in ("include_stop_str_in_output", "no_stop_trim")),
         skip_special=optional(body, "skip_special_tokens", bool) is not False,
         mark_spelled=turn.marks_spelled_brackets,
+        reasoning_end_id=model.reasoning_end_id if chat and reasons else None,
     )
 
 
@@ -225,26 +228,20 @@ def refuse_uncarried(model: Model, body: JsonObject) -> None:
     for key in _REFUSED if service.takes_bootstrap else (*_REFUSED, *_BOOTSTRAP):
         if body.get(key) not in (None, "", {}):
             raise bad_field(key, _USE_HTTP)
-    if service.adapter_names == "after_colon" and ":" in _other_name(model, body):
+    refuse_other_model(model, body)
+
+
+def refuse_other_model(model: Model, body: JsonObject) -> None:
+    """The service has no field for a model's name, so the base model would answer in an adapter's place."""
+    name, info = optional(body, "model", str), model.identity.info
+    if not name or name == info.name or name in info.locations:
+        return
+    adapter_names = model.identity.service.adapter_names
+    if adapter_names == "after_colon" and ":" in name:
         raise bad_field("model", f"names a LoRA adapter after its colon, which {_USE_HTTP}")
-
-
-def dropped_fields(model: Model, body: JsonObject) -> list[str]:
-    dropped = [key for key in _DROPPED if body.get(key)]
-    return [*dropped, "model"] if _may_name_adapter(model, body) else dropped
-
-
-def answering_name(model: Model, body: JsonObject) -> str:
-    """The `model` of the reply. The base model must not answer under what may be an adapter's name."""
-    asked = None if _may_name_adapter(model, body) else optional(body, "model", str)
-    return asked or model.identity.info.name
-
-
-def _may_name_adapter(model: Model, body: JsonObject) -> bool:
-    return model.identity.service.adapter_names == "any_other" and bool(_other_name(model, body))
-
-
-def _other_name(model: Model, body: JsonObject) -> str:
-    """The request's `model`, unless it is one of the served model's names."""
-    name, info = optional(body, "model", str) or "", model.identity.info
-    return "" if name == info.name or name in info.locations else name
+    if adapter_names == "any_other":
+        message = (
+            f"The engine serves only `{info.name}`. An operator can give it another name with --model-alias."
+            f" A LoRA adapter {_USE_HTTP}."
+        )
+        raise ApiError(404, message, param="model", code="model_not_found")

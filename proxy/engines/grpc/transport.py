@@ -16,7 +16,7 @@ from proxy.engines.grpc.model import Model, ModelLoader, model_card
 from proxy.engines.grpc.plan import Plan, count_tokens, make_plan
 from proxy.engines.grpc.reader import ResponseReader
 from proxy.engines.grpc.services.base import Service
-from proxy.engines.grpc.writer import Writer
+from proxy.engines.grpc.writer import Writer, usage_of
 from proxy.engines.transport import DiscoveryStatus, EngineRequest, Flow, Headers, Receiver
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
@@ -83,13 +83,14 @@ async def generate(
     finally:
         for call in calls:
             call.cancel()
-    flow.write(
-        writer.end(
-            prompt_tokens=sum(reader.prompt_tokens for reader in readers),
-            cached_tokens=sum(reader.cached_tokens for reader in readers),
-            completion_tokens=sum(reader.completion_tokens for reader in readers),
-        )
+    reasoning = [output.reasoning_tokens for reader in readers for output in reader.outputs]
+    usage = usage_of(
+        prompt_tokens=sum(reader.prompt_tokens for reader in readers),
+        cached_tokens=sum(reader.cached_tokens for reader in readers),
+        completion_tokens=sum(reader.completion_tokens for reader in readers),
+        reasoning_tokens=None if None in reasoning else sum(filter(None, reasoning)),
     )
+    flow.write(writer.end(usage))
 
 
 async def _call(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from proxy.engines.grpc.model import Model
-from proxy.engines.grpc.plan import Plan, answering_name
+from proxy.engines.grpc.plan import Plan
 from proxy.engines.grpc.services.base import Logprob
 from proxy.engines.transport import Headers
 from proxy.rewrites.draft import Draft
@@ -18,13 +18,18 @@ _LOWEST_LOGPROB = -9999.0  # JSON has no -Infinity
 _SLOT = "\0"
 
 
-def usage_of(prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> JsonObject:
-    return {
+def usage_of(
+    prompt_tokens: int, cached_tokens: int, completion_tokens: int, reasoning_tokens: int | None = None
+) -> JsonObject:
+    usage = {
         "prompt_tokens": prompt_tokens,
         "completion_tokens": completion_tokens,
         "total_tokens": prompt_tokens + completion_tokens,
         "prompt_tokens_details": {"cached_tokens": cached_tokens},
     }
+    if reasoning_tokens is not None:
+        usage["completion_tokens_details"] = {"reasoning_tokens": reasoning_tokens}
+    return usage
 
 
 class Writer:
@@ -44,7 +49,7 @@ class Writer:
             "id": f"{'chatcmpl' if chat else 'cmpl'}-{os.urandom(12).hex()}",
             "object": kind if chat else "text_completion",
             "created": int(time.time()),
-            "model": answering_name(model, body),
+            "model": model.identity.info.name,
         }
         shown_ids = plan.calls[0].prompt_ids
         self._extras = {"nvext": {"token_ids": shown_ids}} if shown_ids else {}
@@ -97,8 +102,7 @@ class Writer:
         self._finished[index] = self._choice(index, "".join(self._texts[index]), logprobs) | ending
         return b""
 
-    def end(self, prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> bytes:
-        usage = usage_of(prompt_tokens, cached_tokens, completion_tokens)
+    def end(self, usage: JsonObject) -> bytes:
         if self._stream:
             return self._event([], usage=usage) + sse.DONE if self._with_usage else sse.DONE
         choices = [self._finished[index] for index in sorted(self._finished)]

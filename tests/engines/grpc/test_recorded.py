@@ -37,7 +37,9 @@ def model_dir(tmp_path_factory):
 
 
 @only(*(type(kind.__name__, (Replaying, kind), {}) for kind in (Sglang, Vllm)))
-async def test_recorded_replies(engine, proxy):
+async def test_recorded_replies(engine, start_proxy):
+    proxy = await start_proxy(model_alias=("m=smol",))
+
     async def play(name, stream=True, **fields):
         engine.playing = name
         return await ask(proxy, stream, **fields)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.prompts.json_tokenizer import JsonTokenizer
-from tests.engines.grpc.asking import ask, both_ways, choices, complete, documents, only, refusal
+from tests.engines.grpc.asking import ask, both_ways, choices, complete, documents, only, refusal, usage
 from tests.engines.grpc.model import CONTEXT, VOCABULARY, encode, write_model
 from tests.engines.grpc.servers import Sglang, Trtllm, Vllm
 from tests.support import wire
@@ -179,6 +179,14 @@ async def test_a_request_beyond_the_engines_message_limit_is_a_413(engine, proxy
 
 
 @only(Trtllm)
+@both_ways
+async def test_reasoning_tokens_are_counted_up_to_the_first_closing_tag(engine, kimi, stream):
+    engine.says("Hm.</think>Write </think>.", "Well.</think>No.", "Never closed")
+    counted = usage(await ask(kimi, stream, n=2))["completion_tokens_details"]
+    assert counted == {"reasoning_tokens": len(encode("Hm.</think>Well.</think>"))}
+    assert "completion_tokens_details" not in usage(await ask(kimi, stream, n=3))
+
+
 async def test_tokens_are_counted_without_the_engine(engine, proxy):
     async with proxy.post("/v1/messages/count_tokens", json=wire.ASK) as response:
         assert await response.json() == {"input_tokens": len(PROMPT)}

@@ -32,8 +32,19 @@ async def test_sglang_gets_its_pairing_and_a_limit_that_fits(engine, proxy):
 
 
 @only(Vllm)
-async def test_the_base_model_answers_under_its_own_name(engine, proxy):
-    assert json.loads(await ask(proxy, model="sql-adapter"))["model"] == "m"
+async def test_the_base_model_does_not_answer_for_an_adapter(engine, proxy):
+    status, error = await refusal(proxy, model="sql-adapter")
+    assert (status, error["code"]) == (404, "model_not_found")
+    asked = {"model": "sql-adapter", "input": "Go."}
+    async with proxy.post("/v1/responses/input_tokens", json=asked) as response:
+        assert response.status == 404
+    assert not engine.asked
+
+
+async def test_a_hosted_name_and_an_alias_reach_the_model_which_the_reply_names(engine, start_proxy):
+    proxy = await start_proxy(model_alias=("fast=m",))
+    for name in ("claude-opus-5-6", "fast"):
+        assert json.loads(await ask(proxy, model=name))["model"] == "m"
 
 
 @only(Trtllm)
