@@ -134,7 +134,11 @@ class Responses(_Api):
         assert [event["sequence_number"] for event in events] == list(range(len(events)))
         assert [event["type"] for event in events[:2]] == ["response.created", "response.in_progress"]
         items, opened, text = [], None, ""
+        if events[-1]["type"] == "response.failed":
+            assert events.pop(-2)["error"]["message"] == events[-1]["response"]["error"]["message"]
         for event in events[2:-1]:
+            if event["type"] == "response.in_progress":
+                continue
             assert event["output_index"] == len(items)
             assert (opened is None) == (event["type"] == "response.output_item.added")
             if opened is None:
@@ -154,12 +158,15 @@ class Responses(_Api):
         return self._seen(response)
 
     def accumulate(self, body):
-        """The last event, as the SDK gives it."""
+        """The last event, as the SDK gives it, or the error that it raises."""
         for event in events_of(body):
             self._event.validate_python(event)
         self._client.body = body
-        with self._client.sdk.responses.stream(model="m", input="Go.") as stream:
-            return list(stream)[-1]
+        try:
+            with self._client.sdk.responses.stream(model="m", input="Go.") as stream:
+                return list(stream)[-1]
+        except openai.APIError as error:
+            return error
 
     def read_whole(self, doc):
         Response.model_validate(doc)

@@ -5,28 +5,47 @@ from itertools import count
 import orjson
 
 from proxy.apis.blocks import Block, BlockEncoder, Head, named_event, new_id
-from proxy.apis.responses.items import BuiltInCall, CustomCall, FunctionCall, Item, Message, Thought
+from proxy.apis.responses.items import (
+    BuiltInCall,
+    CustomCall,
+    FunctionCall,
+    Item,
+    Message,
+    ScoredMessage,
+    Thought,
+)
+from proxy.apis.responses.logprobs import Logprobs
 from proxy.apis.responses.tools import Toolbox
-from proxy.events import CallStart, Reasoning
+from proxy.events import CallStart, Event, Reasoning
 from proxy.request.record import Record
 from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio, sse
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.wire.errors import ApiError
+from proxy.wire.frames import Frame
 from proxy.wire.jsonio import JsonObject
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
-# The request's fields that a response repeats, and their defaults.
+# The request's fields that a response repeats, and the API's defaults. An engine may sample by others.
 _ECHOED: JsonObject = {
+    "frequency_penalty": 0.0,
     "instructions": None,
     "max_output_tokens": None,
+    "max_tool_calls": None,
     "metadata": {},
     "parallel_tool_calls": True,
-    "reasoning": None,
-    "temperature": None,
-    "text": {"format": {"type": "text"}},
+    "presence_penalty": 0.0,
+    "prompt_cache_key": None,
+    "safety_identifier": None,
+    "temperature": 1.0,
     "tool_choice": "auto",
-    "top_p": None,
+    "top_logprobs": 0,
+    "top_p": 1.0,
+}
+# The keys that Open Responses requires of an object in a response, by its type. A request may omit them.
+_REQUIRED: dict[str, JsonObject] = {
+    "function": dict.fromkeys(("description", "parameters", "strict")),
+    "json_schema": {"name": "answer", "description": None, "strict": False},
 }
 _LARGE = ("instructions", "metadata", "text", "tools")  # kept as bytes, which take a fraction of the memory
 _STATELESS = {"background": False, "previous_response_id": None, "store": False, "truncation": "disabled"}
@@ -42,12 +61,16 @@ class ResponsesEncoder(BlockEncoder):
             "created_at": int(record.received_at),
             "model": draft.body.get("model") or "",
         }
+        reasoning, text = request.get("reasoning"), request.get("text") or {}
         self._settings = {
             **{
                 key: default if request.get(key) is None else request[key] for key, default in _ECHOED.items()
             },
             **_STATELESS,
-            "tools": toolbox.declared,
+            "reasoning": None if reasoning is None else {"effort": None, "summary": None} | reasoning,
+            "service_tier": "default",
+            "text": text | {"format": _completed(text.get("format") or {"type": "text"})},
+            "tools": [*map(_completed, toolbox.declared)],
         }
         record.echoed_bytes = 0
         for key in _LARGE:
@@ -58,8 +81,19 @@ class ResponsesEncoder(BlockEncoder):
         toolbox.close()
         self._toolbox = toolbox
         self._seals = "reasoning.encrypted_content" in (request.get("include") or ())
+        self._logprobs = Logprobs(draft.stream) if draft.body.get("logprobs") else None
         self._numbers = count()
         self._items: list[Item] = []
+
+    def frame(self, frame: Frame) -> bytes:
+        if self._logprobs and frame.parts:
+            self._logprobs.add(frame.parts[0].choice.get("logprobs"))
+        return super().frame(frame)
+
+    def _event(self, event: Event) -> bytes:
+        if self._logprobs and type(event) is Reasoning:
+            self._logprobs.take(event.text)  # so that the answer is not looked for in it
+        return super()._event(event)
 
     def _start(self) -> bytes:
         response = self._response("in_progress")
@@ -71,10 +105,10 @@ class ResponsesEncoder(BlockEncoder):
             tool = self._toolbox.find(head.name)
             kind = BuiltInCall if tool.built_in else CustomCall if tool.custom else FunctionCall
             self._items.append(kind(*place, head.id, tool))
+        elif isinstance(head, Reasoning):
+            self._items.append(Thought(*place, self._seals))
         else:
-            self._items.append(
-                Thought(*place, self._seals) if isinstance(head, Reasoning) else Message(*place)
-            )
+            self._items.append(ScoredMessage(*place, self._logprobs) if self._logprobs else Message(*place))
         return self._items[-1]
 
     def _ping(self) -> bytes:
@@ -82,10 +116,17 @@ class ResponsesEncoder(BlockEncoder):
 
     def _stop(self, error: ApiError | None) -> bytes:
         response = self._body() | self._handover
-        if error:
-            cause = {"code": _failure_code(error), "message": error.message}
-            response |= {"status": "failed", "error": cause, "incomplete_details": None, "completed_at": None}
-        return self._lifecycle(response["status"], response)
+        if not error:
+            return self._lifecycle(response["status"], response)
+        cause = {"code": _failure_code(error), "message": error.message}
+        response |= {"status": "failed", "error": cause, "incomplete_details": None, "completed_at": None}
+        # OpenAI's schema has the fields at the top. Its SDK raises only if they are under `error` too.
+        kind = "invalid_request_error" if error.status < 500 else "server_error"
+        fields = cause | {"param": error.param}
+        event = named_event(
+            "error", sequence_number=next(self._numbers), **fields, error={"type": kind, **fields}
+        )
+        return event + self._lifecycle("failed", response)
 
     def _body(self) -> JsonObject:
         if reason := _INCOMPLETE.get(self._finish_reason or ""):
@@ -116,6 +157,10 @@ class ResponsesEncoder(BlockEncoder):
             "output_tokens_details": {"reasoning_tokens": usage.reasoning},
             "total_tokens": usage.prompt + usage.completion,
         }
+
+
+def _completed(given: JsonObject) -> JsonObject:
+    return _REQUIRED.get(given["type"], {}) | given
 
 
 def _written(value: object) -> bytes:

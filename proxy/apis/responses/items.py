@@ -7,6 +7,7 @@ from typing import ClassVar
 from proxy.apis.base import PLACEHOLDER, Shortcut
 from proxy.apis.blocks import escaped, named_event, new_id, unescaped
 from proxy.apis.client_tools import InputStream, whole_input
+from proxy.apis.responses.logprobs import Logprobs
 from proxy.apis.responses.tools import Tool, item_fields
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
@@ -116,6 +117,25 @@ class Message(_Prose):
 
     def __init__(self, index: int, numbers: Iterator[int]) -> None:
         super().__init__(index, numbers, {"type": "message", "role": "assistant", "content": []})
+
+
+class ScoredMessage(Message):
+    def __init__(self, index: int, numbers: Iterator[int], logprobs: Logprobs) -> None:
+        super().__init__(index, numbers)
+        self._logprobs = logprobs
+        self._scores: list[JsonObject] = []
+
+    def write(self, text: str) -> bytes:
+        scores = self._logprobs.take(text)
+        self._scores += scores
+        self._escaped += escaped(text)
+        return self._event("output_text.delta", content_index=0, logprobs=scores, delta=text)
+
+    def _done(self, **fields: object) -> bytes:
+        return self._event("output_text.done", content_index=0, logprobs=self._scores, **fields)
+
+    def _part(self, text: str) -> JsonObject:
+        return super()._part(text) | {"logprobs": self._scores}
 
 
 class Thought(_Prose):

@@ -8,26 +8,27 @@ from proxy.wire.fields import optional
 from proxy.wire.jsonio import JsonObject
 
 _RESEND = "This server stores nothing: send the whole conversation, with earlier output items, in `input`."
-_STATEFUL = {
+_REFUSED = {
     "previous_response_id": _RESEND,
     "conversation": _RESEND,
     "background": "This server stores nothing: leave it out, and set `stream` to follow a long response.",
     "prompt": "This server stores no prompts: send the text in `instructions`.",
+    "moderation": "This server moderates nothing: leave it out, and check the input and the output yourself.",
 }
-_LEFT_OUT = ("top_logprobs", "max_tool_calls", "context_management", "moderation", "multi_agent")
+_LEFT_OUT = ("max_tool_calls", "context_management", "multi_agent")
 # The first row is translated. The others concern only OpenAI's own service.
 OWN_FIELDS = frozenset(
     """
     input instructions max_output_tokens tools tool_choice parallel_tool_calls text reasoning include
-    store metadata client_metadata truncation service_tier safety_identifier
+    top_logprobs store metadata client_metadata truncation service_tier safety_identifier
     prompt_cache_key prompt_cache_retention prompt_cache_options
     access_programs background_options image storage_routing betas
     """.split()  # noqa: SIM905
-).union(_STATEFUL, _LEFT_OUT)
+).union(_REFUSED, _LEFT_OUT)
 
 
 def read(body: JsonObject, out: Translation, toolbox: Toolbox) -> None:
-    for key, advice in _STATEFUL.items():
+    for key, advice in _REFUSED.items():
         if body.get(key):
             raise ApiError(
                 400, f"`{key}` is not supported. {advice}", param=key, code="unsupported_parameter"
