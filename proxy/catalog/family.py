@@ -38,6 +38,51 @@ HISTORY_SHAPES = (
 
 EVERY_MODEL = ""  # as a pattern for model names
 
+EFFORT = "reasoning_effort"
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+EFFORT_ALIASES = {"off": "none", "ultra": "max"}
+COMMON_SWITCHES = ("thinking", "enable_thinking")  # Kimi and DeepSeek read the first, Qwen and GLM the second
+ANY_OTHER = "*"  # among a switch's values
+
+# With "adaptive" the prompt neither opens nor closes reasoning. None leaves it to the template.
+Thinking = bool | Literal["adaptive"] | None
+SwitchValue = bool | int | str
+SwitchValues = tuple[SwitchValue, ...]
+
+
+class Switch(NamedTuple):
+    """The kwarg that turns reasoning on and off, and its values by their effect. Each first one is sent."""
+
+    name: str = "thinking"
+    on: SwitchValues = (True,)
+    off: SwitchValues = (False,)
+    adaptive: SwitchValues = ()
+
+    @classmethod
+    def named(cls, name: str) -> "Switch":
+        return cls(name, ("high", ANY_OTHER), ()) if name == EFFORT else cls(name)
+
+    def read(self, value: object) -> Thinking:
+        """What the template makes of this value. None if that is not known."""
+        for wanted in (value,) if value is None or type(value) is bool else (value, ANY_OTHER):
+            for thinking in (True, False, "adaptive"):
+                if any(type(each) is type(wanted) and each == wanted for each in self._values(thinking)):
+                    return thinking
+        return None
+
+    def value(self, thinking: Thinking) -> SwitchValue | None:
+        """None if the way to say it is to leave the switch out."""
+        return next((each for each in self._values(thinking) if each != ANY_OTHER), None)
+
+    def kwargs(self, thinking: Thinking) -> dict[str, SwitchValue]:
+        """Engines' own parsers go by the common names, whatever the template reads."""
+        common = {} if self.name == EFFORT else dict.fromkeys(COMMON_SWITCHES, bool(thinking))
+        wanted = common | {self.name: self.value(thinking)}
+        return {name: value for name, value in wanted.items() if value is not None}
+
+    def _values(self, thinking: Thinking) -> SwitchValues:
+        return self.adaptive if thinking == "adaptive" else self.on if thinking else self.off
+
 
 @dataclass(frozen=True)
 class Family:
@@ -48,13 +93,13 @@ class Family:
     reasoning: Span | None = None
     label: str = ""  # the end of the opening tag, which an engine's parser may leave in the reasoning
     padded: bool = False  # newlines after either reasoning tag are framing
-    thinks: Literal["always", "unless_off", "if_on"] = "unless_off"  # given the template's thinking switch
+    thinks: Literal["always", "unless_off", "if_on", "adaptive"] = "unless_off"  # with the switch not set
     prefilled: bool = False  # when it reasons, the prompt has written the opening tag
     prefilled_after_results: bool | None = None  # if that differs when the last message is a tool's
-    # The kwarg by which the template turns reasoning on and off, or "reasoning_effort" for that field.
-    switch: str = "thinking"
-    lacks_switch: str = ""  # a pattern for the names of its models that refuse that field
-    # By a pattern for model names: each refused effort, and the nearest. The first pattern to match counts.
+    switch: Switch = Switch()  # noqa: RUF009
+    lacks_switch: str = ""  # a pattern for the names of its models that refuse an effort
+    # By a pattern for model names: each effort that is refused or misread, and the nearest that works.
+    # The first pattern to match counts.
     efforts: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
 
     # How it writes a reply and its calls.
@@ -80,7 +125,7 @@ class Family:
         return self.channels if isinstance(self.channels, AddressedChannels) else None
 
     def efforts_for(self, model: str) -> Mapping[str, str]:
-        """Each effort that this model refuses, and the nearest that it takes."""
+        """Each effort that this model refuses or misreads, and the nearest that works."""
         name = model.lower()
         return next((table for pattern, table in self.efforts.items() if re.search(pattern, name)), {})
 
@@ -114,11 +159,15 @@ class Family:
         """Whether the detokenizer must keep special tokens for the output to be parsed."""
         return bool(self.reasoning or self.calls or self.channels)
 
-    def reasons(self, thinking: bool | None) -> bool:
+    def reasons(self, thinking: Thinking) -> bool:
         """Whether the model is meant to reason, given the template's thinking switch (None: not set)."""
         if self.reasoning is None and self.channels is None:
             return False
-        return self.thinks == "always" or (self.thinks == "unless_off" if thinking is None else thinking)
+        return self.thinks == "always" or (self.thinks != "if_on" if thinking is None else bool(thinking))
+
+    def needs_switch(self, thinking: Thinking) -> bool:
+        """Whether the model would do otherwise without it."""
+        return self.reasons(thinking) != self.reasons(None)
 
     def written(self, reasoning: str, text: str, in_reasoning: bool) -> str:
         """The start of a turn as the model writes it, with its reasoning closed."""
@@ -128,7 +177,9 @@ class Family:
         opener = "" if in_reasoning else self.reasoning.open + padding
         return opener + reasoning + self.reasoning.close + padding * 2 + text
 
-    def starts_in_reasoning(self, thinking: bool | None, after_results: bool = False) -> bool:
+    def starts_in_reasoning(self, thinking: Thinking, after_results: bool = False) -> bool:
         """Whether the template leaves reasoning open."""
+        if (self.thinks if thinking is None else thinking) == "adaptive":
+            return False
         differs = after_results and self.prefilled_after_results is not None
         return bool(self.prefilled_after_results if differs else self.prefilled) and self.reasons(thinking)

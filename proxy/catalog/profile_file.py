@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from proxy.catalog.detection import Patterns, Signs
-from proxy.catalog.family import EVERY_MODEL, HISTORY_SHAPES, Family, Span
+from proxy.catalog.family import EVERY_MODEL, HISTORY_SHAPES, Family, Span, Switch, SwitchValues
 from proxy.formats.harmony import Harmony
 from proxy.formats.messages import Messages, Recipients
 from proxy.formats.shape import CallShape, Channels, Spellings
@@ -38,7 +38,8 @@ FRAMINGS: dict[str, type[Channels]] = {
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,63}")
 _FILE_KEYS = {
-    **dict.fromkeys(("extends", "models"), str),
+    **dict.fromkeys(("extends", "models", "switch"), str),
+    **dict.fromkeys(("switch_on", "switch_off", "switch_adaptive"), SwitchValues),
     **dict.fromkeys(("model_names", "model_types"), Spellings),
     **dict.fromkeys(("channels", "calls", "other_calls", "detect"), dict),
     "efforts": Mapping[str, str],
@@ -120,17 +121,27 @@ def _read_family(given: dict[str, Any], base: Family) -> Family:
         changes["other_calls"] = _read_calls("other_calls", given["other_calls"], base.other_calls)
     if "channels" in given:
         changes["channels"] = _read_part("channels", "framing", FRAMINGS, given["channels"], base.channels)
-    family = replace(base, **changes, efforts=_read_efforts(given, base))
+    family = replace(base, **changes, switch=_read_switch(given, base), efforts=_read_efforts(given, base))
     if family.prefilled and family.reasoning is None:
         raise _BadKey("prefilled", "it needs the reasoning tags")
-    if not family.switch:
-        raise _BadKey("switch", "it must not be empty")
     if family.other_calls and not family.calls:
         raise _BadKey("other_calls", "it needs [calls]")
     _pattern("lacks_switch", family.lacks_switch)
     for shape in family.mishandles:
         _choice("mishandles", shape, HISTORY_SHAPES)
     return family
+
+
+def _read_switch(given: dict[str, Any], base: Family) -> Switch:
+    """A file that names the switch inherits none of its values."""
+    if given.get("switch") == "":
+        raise _BadKey("switch", "it must not be empty")
+    switch = Switch.named(given["switch"]) if "switch" in given else base.switch
+    values = [given.get(f"switch_{key}", getattr(switch, key)) for key in Switch._fields[1:]]
+    listed = [repr(value) for each in values for value in set(each)]
+    if twice := next((value for value in listed if listed.count(value) > 1), None):
+        raise _BadKey("switch", f"{twice} is among more than one of switch-on, switch-off, switch-adaptive")
+    return Switch(switch.name, *values)
 
 
 def _read_efforts(given: dict[str, Any], base: Family) -> dict[str, Mapping[str, str]]:
@@ -210,8 +221,12 @@ def _read_value(key: str, value: Any, kind: Any) -> Any:
     if get_origin(kind) is Mapping:
         table = _read_value(key, value, dict)
         return {name: _read_value(f"{key}.{name}", each, get_args(kind)[1]) for name, each in table.items()}
+    items = value if isinstance(value, list) else [value]
+    if kind == SwitchValues:
+        if not all(isinstance(item, int | str) for item in items):
+            raise _BadKey(key, "write true, false, a whole number or a string, or an array of them")
+        return tuple(items)
     if kind == Spellings:
-        items = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) and item for item in items):
             raise _BadKey(key, "write a string or an array of strings, none of them empty")
         return tuple(items)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -74,15 +75,14 @@ class Profiles:
 
     def learned(self, keys: Mapping[str, Any]) -> Family:
         """From a profile file's keys without a name. It keeps that of its base. Raises SettingsError."""
-        known = {name: family for name, family in self.families.items() if name != DERIVED}
-        family = declared_in(Path("the learned profile"), {**keys, "name": DERIVED}, known).family
+        unused = next(name for name in map(str, count()) if name not in self.families)
+        family = declared_in(Path("the learned profile"), {**keys, "name": unused}, self.families).family
         return replace(family, name=keys.get("extends", DERIVED))
 
     def contradicts(self, chosen: Family, found: Family) -> bool:
         """Whether a model of the family that was found would be misread as the chosen one."""
-        as_read = replace(
-            chosen, name=found.name, prompt=found.prompt, tokenizer=found.tokenizer, guided=found.guided
-        )
+        unread = ("name", "prompt", "tokenizer", "guided", "efforts")  # they play no part in reading a reply
+        as_read = replace(chosen, **{key: getattr(found, key) for key in unread})
         if chosen is GENERIC or as_read == found:
             return False
         profile = self.declared.get(chosen.name)

@@ -79,9 +79,9 @@ def derived_profile(folder: Path, name: str | None) -> str:
     if findings.profile is None:
         faults = "; ".join(findings.faults)
         raise SettingsError(f"--derive: no profile reads back the chat template in {folder}: {faults}")
-    proof = (
-        "It reads back the calls that the template prints" if findings.shows_calls else "It prints no call"
-    )
+    proof = "It reads back the calls that the template prints"
+    if findings.is_kept or not findings.shows_calls:
+        proof = "Its calls have no other marker" if findings.is_kept else "It prints no call"
     return (
         f"# Derived from a chat template. {proof}.\n{_toml({'version': 1, 'name': name, **findings.profile})}"
     )
@@ -92,7 +92,8 @@ def _learn(folder: Path) -> TemplateFindings:
     if not job.templates:
         raise ValueError(f"{folder} has no chat template, in chat_template.jinja or tokenizer_config.json")
     found = profiles.detect([str(folder.resolve())], files.model_type, files.template)
-    return learn_in_sandbox(replace(job, detected=found[0].name if found else None))
+    is_named = profiles.detect([str(folder.resolve())], None, files.template) is not None
+    return learn_in_sandbox(replace(job, detected=found[0].name if found else None, is_named=is_named))
 
 
 def _default_name(folder: Path) -> str:
@@ -101,7 +102,7 @@ def _default_name(folder: Path) -> str:
 
 
 def _toml(table: JsonObject) -> str:
-    """Strings, booleans and arrays of strings are spelled in TOML as in JSON."""
+    """Strings, booleans, whole numbers and arrays of them are spelled in TOML as in JSON."""
     lines = [
         f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
         for key, value in table.items()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from proxy.config import Config
 from proxy.learning.job import Job, TemplateFindings, UnusableTemplate, job_for
 from proxy.learning.probes import ASKED, QUESTION, Refused, chat_body
 from proxy.learning.sandbox import WALL_SECS, learn_in_sandbox
+from proxy.prompts.files import read_tokenizer_config
 from proxy.wire.jsonio import JsonObject
 
 # GET when the body is None, else POST. It returns the JSON of a 200, else None, and raises when the engine
@@ -79,30 +81,39 @@ async def choose_profile(config: Config, dialect: Dialect, evidence: Evidence, l
     choice = _by_signs(config, evidence)
     is_users = config.profile != "auto" or choice.family.name in profiles.declared
     shows_default = False
-    # Over gRPC the template runs in this process later, so it must pass the sandbox in any case.
-    if learns and (not is_users or config.speaks_grpc):
+    end_tokens = await asyncio.to_thread(_end_tokens, evidence)
+    if learns:
         try:
-            detected = None if is_users or choice.family is GENERIC else choice.family.name
-            job = await _job(config, evidence, detected)
+            job = await _job(config, replace(evidence, engine=None) if is_users else evidence)
+            if not is_users and choice.family is not GENERIC:
+                is_named = _detect(config, evidence, model_type=None) is not None
+                job = replace(job, detected=choice.family.name, is_named=is_named)
+            # A given profile takes only the end tokens, and over gRPC the proof that the template is safe.
             if job.templates or job.engine_prompt:
                 findings = await asyncio.to_thread(learn_in_sandbox, job, evidence.engine)
                 choice = choice if is_users else _by_findings(config, choice, findings, job)
-                shows_default = job.engine_prompt is not None
+                shows_default, end_tokens = job.engine_prompt is not None, findings.end_tokens + end_tokens
         except (UnusableTemplate, OSError) as error:
             warning = f"Nothing was learned from the chat template, because {error}."
             fault = str(error) if isinstance(error, UnusableTemplate) and error.must_not_run else None
             choice = replace(choice, warnings=(warning, *choice.warnings), template_fault=fault)
+    choice = _with_end_tokens(config, choice, end_tokens)
     return choice if shows_default else _with_engine_default(config, dialect, choice)
 
 
-def _by_signs(config: Config, evidence: Evidence) -> Choice:
-    profiles, files = load_profiles(config.profile_file), evidence.files
+def _detect(config: Config, evidence: Evidence, model_type: str | None) -> tuple[Family, str] | None:
+    files = evidence.files
     template = files.template or evidence.reported_template
-    found = profiles.detect(
+    return load_profiles(config.profile_file).detect(
         [*evidence.names, str(files.folder)] if files.folder else evidence.names,
-        files.model_type or evidence.model_type,
+        model_type,
         template if template and len(template) <= LONGEST_TEMPLATE else None,
     )
+
+
+def _by_signs(config: Config, evidence: Evidence) -> Choice:
+    profiles = load_profiles(config.profile_file)
+    found = _detect(config, evidence, evidence.files.model_type or evidence.model_type)
     if config.profile == "auto":
         unknown = f"The model is of no known family, {_UNPARSED}"
         return Choice(*found) if found else Choice(GENERIC, "no family matches the model", (unknown,))
@@ -116,7 +127,7 @@ def _by_signs(config: Config, evidence: Evidence) -> Choice:
     return chosen
 
 
-async def _job(config: Config, evidence: Evidence, detected: str | None) -> Job:
+async def _job(config: Config, evidence: Evidence) -> Job:
     """Raises UnusableTemplate."""
     folder: Path | None = evidence.files.folder
     job = Job()
@@ -126,7 +137,7 @@ async def _job(config: Config, evidence: Evidence, detected: str | None) -> Job:
         job = Job({DEFAULT_TEMPLATE: evidence.reported_template}, evidence.reported_tokens)
     prompt = await evidence.engine.ask([ASKED], [], {}) if evidence.engine else None
     is_rendered = isinstance(prompt, str) and QUESTION in prompt
-    return replace(job, detected=detected, engine_prompt=str(prompt) if is_rendered else None)
+    return replace(job, engine_prompt=str(prompt) if is_rendered else None)
 
 
 def _by_findings(config: Config, guess: Choice, findings: TemplateFindings, job: Job) -> Choice:
@@ -140,6 +151,7 @@ def _by_findings(config: Config, guess: Choice, findings: TemplateFindings, job:
     family = load_profiles(config.profile_file).learned(findings.profile)
     if family.name == job.detected:
         proof = "it reads back" if findings.shows_calls else "output starts as in"
+        proof = "no other marker for calls is in" if findings.is_kept else proof
         reason = f"{guess.reason}; {proof} {source}"
     else:
         reason = f"it reads back {source}" if "extends" in findings.profile else f"derived from {source}"
@@ -155,5 +167,30 @@ def _with_engine_default(config: Config, dialect: Dialect, choice: Choice) -> Ch
     thinks = dialect.thinks.get(choice.family.name)
     if thinks in (None, choice.family.thinks) or config.speaks_grpc:
         return choice
-    learned = {"extends": choice.family.name, **(choice.learned or {}), "thinks": thinks}
+    return _amended(config, choice, {"thinks": thinks})
+
+
+def _end_tokens(evidence: Evidence) -> list[str]:
+    """As the tokenizer's files and the engine name them."""
+    tokens, files = [evidence.reported_tokens.get("eos_token", "")], evidence.files
+    if files.folder:
+        with suppress(ValueError):  # reading the template reports it
+            known = read_tokenizer_config(files.folder)
+            tokens.append(known.named.get("eos_token", ""))
+            tokens += [known.added[each]["content"] for each in files.eos_ids if each in known.added]
+    return [token.strip() for token in tokens if token.strip()]
+
+
+def _with_end_tokens(config: Config, choice: Choice, tokens: list[str]) -> Choice:
+    """A family with markers is detokenized with its special tokens, so an engine may print these."""
+    family = choice.family
+    known = (*family.leaks, *(family.reasoning or ()), *family.closers)
+    added = [token for token in dict.fromkeys(tokens) if token not in known]
+    if not added or not family.has_markers or family.channels:
+        return choice
+    return _amended(config, choice, {"leaks": [*family.leaks, *added]})
+
+
+def _amended(config: Config, choice: Choice, keys: JsonObject) -> Choice:
+    learned = (choice.learned or {"extends": choice.family.name}) | keys
     return replace(choice, family=load_profiles(config.profile_file).learned(learned), learned=learned)

@@ -1,6 +1,7 @@
 """The first profile that reads back what the template prints: the detected one, a derived one, any other."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from proxy.catalog.family import Family
 from proxy.catalog.profiles import load_profiles
 from proxy.learning import probes
 from proxy.learning.calls import call_tables
+from proxy.learning.efforts import effort_keys
 from proxy.learning.histories import history_keys
 from proxy.learning.job import Job, TemplateFindings
 from proxy.learning.outputs import Outputs
@@ -24,7 +26,7 @@ from proxy.learning.probes import (
     Probes,
     Render,
 )
-from proxy.learning.reasoning import find_reasoning, is_padded, start_keys
+from proxy.learning.reasoning import find_reasoning, is_padded, start_keys, switch_keys
 from proxy.learning.text import between, tokens_in
 from proxy.library import repair
 from proxy.wire.jsonio import JsonObject
@@ -34,6 +36,7 @@ _AWKWARD_TEXT = 'A "wet" <i>ford</i> & Ann\'s {gate}, [stile]\n  D:\\maps ü 峠
 _MILD_TEXT = "A wet <i>ford</i> & a {gate}, [stile] ü 峠"
 
 _DERIVED = "a derived profile"
+_PLAIN_SYNTAX = re.compile(r""""\w*"|'\w*'|```\w*""")  # keys and fences
 
 
 @dataclass(frozen=True)
@@ -112,9 +115,10 @@ def _holds_only(said: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
 
 def learn(render: Render, job: Job) -> TemplateFindings:
     """Raises UnusableTemplate."""
-    findings = _Learner(Probes(render), job).choose()
+    asked = Probes(render)
+    findings = _Learner(asked, job).choose()
     family = load_profiles(()).learned(findings.profile or {})
-    keys = history_keys(render, family, findings.shows_calls)
+    keys = history_keys(render, family, findings.shows_calls) | effort_keys(asked, family)
     if findings.profile is None:
         return replace(findings, history=keys)
     return replace(findings, profile=findings.profile | keys)
@@ -128,26 +132,58 @@ class _Learner:
         self._outputs = Outputs(probes, *find_reasoning(probes, "\n".join(job.templates.values()), known))
         self._samples = make_samples(self._outputs)
         self._shows_calls = any(sample.calls for sample in self._samples)
+        self._end_tokens = probes.end_tokens(self._outputs.options)
 
     def choose(self) -> TemplateFindings:
+        findings = TemplateFindings(None, shows_calls=self._shows_calls, end_tokens=self._end_tokens)
         faults: dict[str, str] = {}  # the first of each kind of candidate
-        for kind, profile in self._candidates():
-            fault = self._fault(profile)
+        detected = self._detected()
+        kept = self._kept(detected) if detected and self._job.is_named else None
+        # Many templates print past calls as bare JSON, whatever their model writes.
+        is_settled = bool(detected and kept) and not self._marks_calls(detected)
+        for kind, profile in self._candidates(detected, is_settled):
+            fault = self._fault(profile, self._samples)
             if fault is None:
                 faults.pop(kind, None)
-                return TemplateFindings(profile, list(faults.values()), self._shows_calls)
+                return replace(findings, profile=profile, faults=list(faults.values()))
             if kind:
                 faults.setdefault(kind, f"{kind} {fault}")
+        if kept:
+            return replace(findings, profile=kept, faults=list(faults.values()), is_kept=True)
         if _DERIVED not in faults:
             unknown_shape = "its calls have no shape that a profile can state"
             faults[_DERIVED] = unknown_shape if self._shows_calls else "it prints neither calls nor reasoning"
-        return TemplateFindings(None, list(faults.values()), self._shows_calls)
+        return replace(findings, faults=list(faults.values()))
 
-    def _candidates(self) -> Iterator[tuple[str, JsonObject]]:
+    def _kept(self, family: Family) -> JsonObject | None:
+        """The family, if it reads an answer back and the template's calls have no marker but its own."""
+        if not (family.calls and self._shows_calls) or self._has_marker(self._call_head(), _markers(family)):
+            return None
+        answers = [sample for sample in self._samples if not sample.calls]
+        return next((each for each in self._fitted(family) if not self._fault(each, answers)), None)
+
+    def _marks_calls(self, family: Family | None) -> bool:
+        """Whether one of the family's own markers is still open where the template prints a call."""
+        head = self._call_head()
+        for closer in family.closers if family else ():
+            head = head.rpartition(closer)[2]
+        return self._has_marker(head, [])
+
+    def _call_head(self) -> str:
+        return self._outputs.after_reasoning(calls=[CALL]).partition(NAME)[0]
+
+    def _has_marker(self, text: str, apart_from: list[str]) -> bool:
+        """Whether it holds more than these markers, ids, and the syntax of JSON or Python."""
+        for marker in sorted([*apart_from, *self._leaks(), *probes.IDS], key=len, reverse=True):
+            text = text.replace(marker, "")
+        return re.search(r"""[^\s\[{(:,"'\d]""", _PLAIN_SYNTAX.sub("", text)) is not None
+
+    def _candidates(self, detected: Family | None, is_settled: bool) -> Iterator[tuple[str, JsonObject]]:
         """Each with the name under which its fault is reported, if it is."""
-        detected = self._detected()
         if detected:
             yield from ((detected.name, profile) for profile in self._fitted(detected))
+        if is_settled:
+            return
         yield from ((_DERIVED, profile) for profile in self._derived())
         printed = "".join(sample.output for sample in self._samples if sample.calls)
         for family in self._profiles.families.values() if printed else ():
@@ -163,12 +199,12 @@ class _Learner:
         found = None if self._job.templates else self._profiles.detect([], None, self._probes.all_text())
         return found[0] if found else None
 
-    def _fault(self, profile: JsonObject) -> str | None:
+    def _fault(self, profile: JsonObject, samples: list[Sample]) -> str | None:
         try:
             family = self._profiles.learned(profile)
         except SettingsError as error:
             return f"is not valid ({error})"
-        return first_fault(family, self._samples, self._outputs)
+        return first_fault(family, samples, self._outputs)
 
     def _fitted(self, family: Family) -> Iterator[JsonObject]:
         """A built-in profile, with the template's word on where output starts and how it ends."""
@@ -195,7 +231,7 @@ class _Learner:
     def _reasoning_keys(self) -> JsonObject:
         tags, switch = self._outputs.tags, self._outputs.switch
         if tags is None:
-            return {"switch": switch} if switch else {}
+            return switch_keys(switch)
         return {
             "reasoning": list(tags),
             "thinks": "always",
@@ -206,10 +242,7 @@ class _Learner:
     def _leaks(self) -> list[str]:
         """The tokens before and after an answer, and the tokenizer's own end."""
         wrapper = tokens_in(self._outputs.after_reasoning(ANSWER).partition(ANSWER)[0])
-        ends = [
-            *self._probes.end_tokens(self._outputs.options),
-            self._job.tokens.get("eos_token", "").strip(),
-        ]
+        ends = [*self._end_tokens, self._job.tokens.get("eos_token", "").strip()]
         tags = self._outputs.tags or ()
         return [token for token in dict.fromkeys(wrapper + ends) if token and token not in tags]
 
@@ -217,6 +250,10 @@ class _Learner:
     def _engine_prompt(self) -> str | None:
         _, found, end = (self._job.engine_prompt or "").rpartition(QUESTION)
         return end if found else None
+
+
+def _markers(family: Family) -> list[str]:
+    return [marker for shape in (family.calls, family.other_calls) if shape for marker in shape.structure]
 
 
 def _may_read(family: Family, calls: str) -> bool:

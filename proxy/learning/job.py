@@ -13,6 +13,7 @@ class Job:
     templates: dict[str, str] = field(default_factory=dict)  # by variant; with none, the engine renders
     tokens: dict[str, str] = field(default_factory=dict)  # such as eos_token
     detected: str | None = None  # the built-in profile that the model's names and files suggest
+    is_named: bool = True  # a name or the template suggests it, and not the model_type alone
     engine_prompt: str | None = None  # the engine's rendering of ASKED, which shows its default for thinking
 
 
@@ -20,8 +21,10 @@ class Job:
 class TemplateFindings:
     profile: JsonObject | None  # with a profile file's keys, but no name; None if nothing reads back
     faults: list[str] = field(default_factory=list)  # why each profile that was tried first failed
-    shows_calls: bool = False  # the template prints calls, so the profile was proved on them
+    shows_calls: bool = False  # the template prints calls, so the profile was tried on them
     history: JsonObject = field(default_factory=dict)  # with no profile, the keys that fit histories
+    is_kept: bool = False  # it does not read the calls back, but they have no other marker
+    end_tokens: list[str] = field(default_factory=list)
 
 
 class UnusableTemplate(Exception):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxy.catalog.family import Span
+from proxy.catalog.family import Span, Switch
 from proxy.learning.probes import ANSWER, NAME, OTHER_NAME, THOUGHT, Call, Probes, switched
 from proxy.learning.reasoning import is_open
 from proxy.learning.text import beyond
@@ -16,7 +16,7 @@ class Outputs:
 
     probes: Probes
     tags: Span | None
-    switch: str | None
+    switch: Switch | None
 
     @property
     def options(self) -> JsonObject:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from proxy.catalog.family import Switch
 from proxy.learning.job import UnusableTemplate
 from proxy.learning.text import shared_end, tokens_in
 from proxy.wire.jsonio import JsonObject
@@ -51,7 +52,6 @@ TOOLS: list[JsonObject] = [
     for name in (NAME, OTHER_NAME)
 ]
 
-COMMON_SWITCHES = ("enable_thinking", "thinking")
 _LONGEST_REASON = 200
 
 
@@ -88,9 +88,9 @@ CALL = Call(NAME, {KEY: VALUE})
 OTHER_CALL = Call(OTHER_NAME, {KEY: OTHER_VALUE})
 
 
-def switched(switch: str | None, on: bool) -> JsonObject:
+def switched(switch: Switch | None, on: bool) -> JsonObject:
     """The kwargs that the proxy sends for a request that sets thinking."""
-    return dict.fromkeys((*COMMON_SWITCHES, switch), on) if switch else {}
+    return switch.kwargs(on) if switch else {}
 
 
 class Probes:

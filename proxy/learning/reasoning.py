@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from itertools import permutations
 
-from proxy.catalog.family import Span
-from proxy.learning.probes import ANSWER, CALL, COMMON_SWITCHES, NAME, THOUGHT, Probes, switched
+from proxy.catalog.family import Span, Switch
+from proxy.learning.probes import ANSWER, CALL, NAME, THOUGHT, Probes, switched
+from proxy.learning.switches import STRING, Kwarg, changing_kwargs
 from proxy.learning.text import (
     between,
     beyond,
@@ -16,56 +18,40 @@ from proxy.learning.text import (
 )
 from proxy.wire.jsonio import JsonObject
 
-# Tried when the engine renders, since the template's own names cannot be read then.
-_OTHER_SWITCHES = ("reasoning", "enable_reasoning", "think", "use_thinking")
-_SOUNDS_LIKE_SWITCH = re.compile("think|reason|thought", re.IGNORECASE)
-_SOUNDS_LIKE_AMOUNT = re.compile("budget|effort|level|length|token", re.IGNORECASE)
-_JINJA_CODE = re.compile(r"\{%.*?%\}|\{\{.*?\}\}", re.DOTALL)
-_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
-_VARIABLE = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
-_NO_SWITCHES = {"messages", "tools", "documents", "add_generation_prompt"}
-_MOST_SWITCHES = 80
 _PAIRED_WORDS = (("start", "end"), ("begin", "end"), ("open", "close"))
 
 
-def changing_kwargs(probes: Probes, source: str) -> list[str]:
-    """The kwargs that change the prompt between true and false, the likeliest switch first."""
-    for name in COMMON_SWITCHES:
-        if _changes_prompt(probes, name):
-            return [name]
-    code = _STRING.sub("", " ".join(_JINJA_CODE.findall(source)))
-    names = dict.fromkeys(_VARIABLE.findall(code)) if source else _OTHER_SWITCHES
-    unknown = [name for name in names if name not in _NO_SWITCHES]
-    unknown.sort(key=lambda name: not _SOUNDS_LIKE_SWITCH.search(name))
-    return [name for name in unknown[:_MOST_SWITCHES] if _is_boolean(probes, name)]
-
-
-def _is_boolean(probes: Probes, name: str) -> bool:
-    """A budget or a level also changes the prompt, but a template would print it or compare it."""
-    if _SOUNDS_LIKE_AMOUNT.search(name) or not _changes_prompt(probes, name):
-        return False
-    return probes.whole_prompt({}) in (probes.whole_prompt({name: on}) for on in (True, False))
-
-
-def _changes_prompt(probes: Probes, name: str) -> bool:
-    on, off = probes.whole_prompt({name: True}), probes.whole_prompt({name: False})
-    return bool(on and off and on != off)
-
-
-def find_reasoning(probes: Probes, source: str, known: Iterable[Span]) -> tuple[Span | None, str | None]:
+def find_reasoning(probes: Probes, source: str, known: Iterable[Span]) -> tuple[Span | None, Switch | None]:
     """The tags and the switch. `known` are the tags of the built-in profiles."""
     known = list(known)
-    for name in changing_kwargs(probes, source):
-        tags = _tags(probes, name, source, known)
-        on, off = (probes.prompt(switched(name, setting)) or "" for setting in (True, False))
-        if name in COMMON_SWITCHES or (tags and _depth(on, tags) > _depth(off, tags)):
-            return tags, name
-        if on == off and _SOUNDS_LIKE_SWITCH.search(name) and not re.match("no|disable|skip", name):
-            return tags, name  # it changes the system prompt
+    for kwarg in changing_kwargs(probes, source):
+        if tags := _switched_tags(probes, kwarg, source, known):
+            return tags, kwarg.as_switch({value: depth(end, tags) for value, end in kwarg.ends.items()})
+        if switch := kwarg.by_its_words():
+            return _tags(probes, switch, source, known), switch
     return _tags(probes, None, source, known), None
 
 
-def _tags(probes: Probes, switch: str | None, source: str, known: list[Span]) -> Span | None:
+def _switched_tags(probes: Probes, kwarg: Kwarg, source: str, known: list[Span]) -> Span | None:
+    """The tags that one of its values leaves more open than another does."""
+    likely = None
+    pairs = permutations(kwarg.one_for_each_end(), 2)
+    for on, off in sorted(pairs, key=lambda pair: kwarg.sense(pair[1]) - kwarg.sense(pair[0])):
+        switch, on_end, off_end = Switch(kwarg.name, (on,), (off,)), kwarg.ends[on], kwarg.ends[off]
+        tags = _tags(probes, switch, source, known)
+        if not tags or depth(on_end, tags) <= depth(off_end, tags):
+            continue
+        if depth(off_end, tags) == 0 <= kwarg.sense(off) and tokens_in(beyond(off_end, on_end)):
+            continue  # it opens reasoning with another tag, as K2-Horizon's lower efforts do
+        is_printed = _printed_tags(probes, switch.kwargs(True))
+        if is_printed or tags in known or tags.close == _closer(tags.open, source):
+            return tags
+        # Read the wrong way round, two prompts also give tags, so then the values' own words must agree.
+        likely = likely or (tags if kwarg.sense(on) > kwarg.sense(off) else None)
+    return likely
+
+
+def _tags(probes: Probes, switch: Switch | None, source: str, known: list[Span]) -> Span | None:
     on = switched(switch, True)
     return _printed_tags(probes, on) or _prompted_tags(probes, switch, source, known)
 
@@ -92,7 +78,7 @@ def _printed_tags(probes: Probes, on: JsonObject) -> Span | None:
     return Span(opener, close.strip()) if opener else None
 
 
-def _prompted_tags(probes: Probes, switch: str | None, source: str, known: list[Span]) -> Span | None:
+def _prompted_tags(probes: Probes, switch: Switch | None, source: str, known: list[Span]) -> Span | None:
     """From the prompts alone, for a template that drops past reasoning."""
     on, off = ((probes.prompt(switched(switch, setting)) or "").rstrip() for setting in (True, False))
     for tags in known:
@@ -106,7 +92,7 @@ def _prompted_tags(probes: Probes, switch: str | None, source: str, known: list[
         return Span(opener, markers[-1])
     # With no closing tag in any prompt, the template's source must hold the one that pairs with the opener.
     opener = only_on or beyond(on, plain).strip()
-    for candidate in [opener] if opener else dict.fromkeys(tokens_in(" ".join(_STRING.findall(source)))):
+    for candidate in [opener] if opener else dict.fromkeys(tokens_in(" ".join(STRING.findall(source)))):
         close = _closer(candidate, source)
         if close and (opener or _drops_reasoning(probes, Span(candidate, close))):
             return Span(candidate, close)
@@ -133,30 +119,43 @@ def is_open(prompt: str, tags: Span) -> bool:
     return tags.open in prompt and tags.close not in prompt.rpartition(tags.open)[2]
 
 
-def _depth(prompt: str, tags: Span) -> int:
+def depth(prompt: str, tags: Span) -> int:
     """1 if the prompt opens reasoning, -1 if it closes it, and 0 if it leaves that to the model."""
     return 1 if is_open(prompt, tags) else -prompt.rstrip().endswith(tags.close)
 
 
-def start_keys(probes: Probes, tags: Span, switch: str | None, engine_prompt: str | None) -> JsonObject:
+def start_keys(probes: Probes, tags: Span, switch: Switch | None, engine_prompt: str | None) -> JsonObject:
     """The profile's keys that say where output starts. It has no `thinks` if the prompts do not tell."""
-    default = probes.prompt({}) or ""
+    default, whole = probes.prompt({}) or "", probes.whole_prompt({})
     on, off = (probes.prompt(switched(switch, setting)) or default for setting in (True, False))
     if engine_prompt is not None:
         default = engine_prompt
-    depth_on, depth_off, depth = (_depth(prompt, tags) for prompt in (on, off, default))
-    prefilled = 1 in (depth_on, depth)
+    depth_on, depth_off, unasked = (depth(prompt, tags) for prompt in (on, off, default))
+    prefilled = 1 in (depth_on, unasked)
     keys: JsonObject = {"prefilled": prefilled}
-    if depth_on > depth_off:
-        keys["thinks"] = "unless_off" if depth > depth_off else "if_on"
+    is_adaptive = switch and switch.adaptive and whole == probes.whole_prompt(switch.kwargs("adaptive"))
+    if depth_off < unasked < depth_on or (is_adaptive and not unasked):
+        keys["thinks"] = "adaptive"
+    elif depth_on > depth_off:
+        keys["thinks"] = "unless_off" if unasked > depth_off else "if_on"
     elif prefilled:
         keys["thinks"] = "always"
     elif switch:
-        is_off = probes.whole_prompt({}) == probes.whole_prompt(switched(switch, False))
+        is_off = whole == probes.whole_prompt(switched(switch, False))
         keys["thinks"] = "if_on" if is_off else "unless_off"
     after_result = probes.prompt_after_result(switched(switch, True))
     keys["prefilled-after-results"] = prefilled if after_result is None else is_open(after_result, tags)
-    return keys | ({"switch": switch} if switch else {})
+    return keys | switch_keys(switch)
+
+
+def switch_keys(switch: Switch | None) -> JsonObject:
+    if switch is None:
+        return {}
+    values = zip(Switch._fields, switch, Switch.named(switch.name), strict=True)
+    unusual = {
+        f"switch-{key}": list(own) for key, own, usual in values if repr(own) != repr(usual)
+    }  # 0 == False
+    return {"switch": switch.name} | unusual
 
 
 def is_padded(probes: Probes, tags: Span, on: JsonObject) -> bool:

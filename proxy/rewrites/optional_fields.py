@@ -7,6 +7,7 @@ stands for all the fields in it.
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from proxy.catalog.family import COMMON_SWITCHES, EFFORT, EFFORT_ALIASES, EFFORTS
 from proxy.rewrites import constraints
 from proxy.rewrites.draft import Draft
 from proxy.wire.jsonio import JsonObject
@@ -20,8 +21,7 @@ NO_LOSS = frozenset(
     | {"metadata", "store", "service_tier", "prompt_cache_key", "safety_identifier", "cache_control"}
 )
 # The proxy reads these, and the other APIs' requests are translated to them.
-READ_KWARGS = frozenset(f"{KWARGS}.{key}" for key in ("thinking", "enable_thinking", "budget_tokens"))
-_EFFORTS = ("none", "off", "minimal", "low", "medium", "high", "xhigh", "ultra", "max")
+READ_KWARGS = frozenset(f"{KWARGS}.{key}" for key in (*COMMON_SWITCHES, "budget_tokens"))
 # Without one of these it would be another request, whoever wrote it.
 _ESSENTIAL = constraints.FIELDS | {
     *("model", "messages", "prompt", "tools", "tool_choice", "stream", "stop", "max_tokens"),
@@ -71,20 +71,11 @@ def refused_fields(draft: Draft) -> bool:
 
 def is_switch_refused(draft: Draft) -> bool:
     """Whether the template will go without the caller's thinking switch."""
-    name = _switch(draft)
-    is_unknown = name not in draft.given and _is_among(name, draft.target.unknown_fields)
-    return (is_unknown or _is_among(name, draft.changes.refused_fields)) and not _switch_matters(draft)
-
-
-def _switch(draft: Draft) -> str:
-    switch = draft.target.family.switch
-    return switch if switch == "reasoning_effort" else f"{KWARGS}.{switch}"
-
-
-def _switch_matters(draft: Draft) -> bool:
-    """Without it, the model would not do what the caller asked for."""
     family = draft.target.family
-    return family.reasons(draft.turn.thinking) != family.reasons(None)
+    name = EFFORT if family.switch.name == EFFORT else f"{KWARGS}.{family.switch.name}"
+    is_unknown = name not in draft.given and _is_among(name, draft.target.unknown_fields)
+    is_refused = is_unknown or _is_among(name, draft.changes.refused_fields)
+    return is_refused and not family.needs_switch(draft.turn.thinking)
 
 
 def _is_among(name: str, names: Collection[str]) -> bool:
@@ -105,10 +96,11 @@ def _fields(body: JsonObject) -> Iterator[tuple[str, JsonObject, str]]:
 
 
 def _is_optional(name: str, value: Any, draft: Draft) -> bool:
-    if name == _switch(draft) and _switch_matters(draft):
+    family = draft.target.family
+    if name.removeprefix(f"{KWARGS}.") == family.switch.name and family.needs_switch(draft.turn.thinking):
         return False
-    if name == "reasoning_effort":  # the thinking switch stands in for it, but a misspelt one stays an error
-        return value in _EFFORTS
+    if name == EFFORT:  # the thinking switch stands in for it, but a misspelt one stays an error
+        return value in (*EFFORTS, *EFFORT_ALIASES)
     if name == "stream_options":
         return bool(draft.body.get("stream"))
     return name in NO_LOSS or name in READ_KWARGS or not (name in draft.given or name in _ESSENTIAL)

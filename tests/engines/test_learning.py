@@ -1,9 +1,11 @@
 """Discovery with a chat template: in a folder, from /props, or behind the engine's /tokenize."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from proxy.catalog.profiles import FAMILIES
 from proxy.learning import sandbox
 from proxy.learning.local import LocalRender
 from proxy.learning.probes import OPENS_REPLY
@@ -62,12 +64,50 @@ async def test_a_name_that_the_template_contradicts_loses(tmp_path):
 async def test_an_explicit_profile_wins(tmp_path):
     engine = serving("m", "sglang", rendering(ACME))
     target = await engine.discover(model_dir=folder_with(tmp_path, ACME), profile="qwen3")
-    assert (target.family.name, target.learned, target.reasons["profile"]) == (
-        "qwen3",
-        None,
-        "set by --profile",
-    )
+    assert target.family == replace(FAMILIES["qwen3"], leaks=(*FAMILIES["qwen3"].leaks, "<|over|>"))
+    assert target.reasons["profile"] == "set by --profile"
     assert "/tokenize" not in engine.asked
+
+
+@pytest.mark.parametrize("profile", ["auto", "qwen3"])
+async def test_end_tokens_are_learned_with_no_template(tmp_path, profile):
+    (tmp_path / "config.json").write_text('{"eos_token_id": [7, 8]}')
+    tokens = {"eos_token": "<|fin|>", "added_tokens_decoder": {"8": {"content": "<|halt|>"}}}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(tokens))
+    target = await serving("Qwen3-8B", "vllm").discover(model_dir=tmp_path, profile=profile)
+    assert [repair(f"Rain.{end}", target.family).content for end in ("<|fin|>", "<|halt|>")] == ["Rain."] * 2
+
+
+AS_JSON = '{"name": "{{ c.function.name }}", "parameters": {{ c.function.arguments | tojson }}}'
+RENAMED = AS_JSON.replace('"name"', '"fn"').replace("parameters", "with")
+
+
+@pytest.mark.parametrize(
+    ("model", "call", "profile"),
+    [
+        ("Phi-4-mini-instruct", AS_JSON, "phi4-mini"),
+        ("GLM-4.5", f"```json\n{AS_JSON}\n```", "glm-4.5"),
+        ("GLM-4.5", "[{{ c.function.name }}({{ c.function.arguments }})]", "glm-4.5"),
+        ("Llama-4-Scout", "<|python_start|><|python_end|>" + AS_JSON, "llama4"),
+        ("Qwen3-8B", "<tool_call>{{ c.function.name }}</tool_call>", "qwen3"),  # nothing reads this
+        ("Qwen3-8B", f"<tool_call>{RENAMED}</tool_call>", "derived"),
+        ("Llama-4-Scout", f"<|do|>{AS_JSON}<|od|>", "derived"),
+        ("Phi-4-mini-instruct", f"Action: {AS_JSON}", "derived"),
+    ],
+)
+async def test_only_another_marker_undoes_the_profile_that_a_name_selects(tmp_path, model, call, profile):
+    folder = folder_with(tmp_path, HISTORY.replace("CALL", call) + PROMPT)
+    target = await serving(model, "vllm").discover(model_dir=folder, engine_parsers="off")
+    assert (target.family.name, target.warnings) == (profile, ())
+    assert ("no other marker" in target.reasons["profile"]) == (profile != "derived")
+
+
+async def test_a_model_type_alone_does_not_outweigh_bare_calls(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "qwen3"}')
+    folder = folder_with(tmp_path, HISTORY.replace("CALL", AS_JSON) + PROMPT)
+    target = await serving("m", "vllm").discover(model_dir=folder, engine_parsers="off")
+    read = repair('{"name": "lend", "parameters": {}}', target.family, TOOLS)
+    assert [call.name for call in read.tool_calls] == ["lend"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from proxy.catalog.family import Switch
 from proxy.catalog.profiles import FAMILIES
 from tests.rewrites.builders import USER, assistant, call, history, prepare, result, sent
 
@@ -20,7 +21,7 @@ def test_of_two_switches_the_familys_own_counts(family, thinks):
 
 
 def test_a_declared_switch_is_set():
-    family = replace(FAMILIES["qwen3"], switch="ponder")
+    family = replace(FAMILIES["qwen3"], switch=Switch("ponder"))
     assert sent(OFF, "vllm", family)["chat_template_kwargs"]["ponder"] is False
 
 

@@ -32,6 +32,10 @@ def shape(body):
     return body.get("response_format", {})
 
 
+def read_by(body):
+    return "reasoning_effort" if body["model"] == "mistral" else None
+
+
 ALWAYS = {
     "an unknown field": lambda body: NEVER_TAKEN & body.keys(),
     "a forced choice": lambda body: body.get("tool_choice", "auto") not in ("auto", "none"),
@@ -50,7 +54,7 @@ RULES = {
     (1, 2, 1): ALWAYS | BEFORE_1_4 | {"a budget": lambda body: "thinking_token_budget" in body},
     (1, 3, 0): ALWAYS | BEFORE_1_4,
     (1, 4, 0): ALWAYS
-    | {"a kwarg": lambda body: body.get(KWARGS, {}).keys() - {"thinking", "enable_thinking"}},
+    | {"a kwarg": lambda body: body.get(KWARGS, {}).keys() - {"thinking", "enable_thinking", read_by(body)}},
 }
 
 THINKING = [
