@@ -15,6 +15,7 @@ from proxy.wire.operator_input import SettingsError, hint, nearest
 
 _COMMANDS = {
     "serve": "Serve in front of an engine.",
+    "connect": "Print the settings that point an agent or a framework at a running proxy.",
     "demo": "Show broken replies beside repaired ones, from a built-in scripted engine.",
     "doctor": "Probe an engine or a proxy for the faults that break agents.",
     "replay": "Run a capture, a saved stream or model text through the fixers, offline.",

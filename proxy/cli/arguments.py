@@ -5,8 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import NoReturn, TypeVar
 
-from proxy.config.schema import Setting, grouped, settings_of
+from proxy.config.schema import Setting, engine_url, grouped, settings_of
 from proxy.config.sources import load
+from proxy.tools.connect import KEY_VARIABLE
 from proxy.wire.operator_input import SettingsError, hint, nearest
 
 _C = TypeVar("_C")
@@ -60,6 +61,29 @@ def read_flags(arguments: argparse.Namespace, config_class: type[_C]) -> _C:
         if (value := getattr(arguments, name)) is not None
     }
     return load(config_class, flags, os.environ, arguments.config)
+
+
+def http_url(text: str, command: str) -> str:
+    try:
+        url = engine_url(text)
+    except ValueError as error:
+        raise SettingsError(f"URL: {error}") from None
+    if url.startswith("grpc"):
+        raise SettingsError(
+            f"URL: {command} speaks HTTP; for a gRPC engine, name `tokenmend serve` in front of it"
+        )
+    return url
+
+
+def read_key(variable: str | None) -> str | None:
+    """No message names the variable: the user may have given the key in its place."""
+    key = os.environ.get(variable or KEY_VARIABLE, "")
+    key = (key if variable else key.partition(",")[0]).strip()  # serve reads a list from it
+    if variable and not key:
+        raise SettingsError("--api-key-env: no such variable is set; give its name, not the key")
+    if not (key.isascii() and key.isprintable()):
+        raise SettingsError("the key holds a character that an HTTP header cannot")
+    return key or None
 
 
 def _help(setting: Setting) -> str:
