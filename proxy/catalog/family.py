@@ -22,10 +22,14 @@ THINK_TAGS = Span("<think>", "</think>")
 HISTORY_SHAPES = (
     "system",
     "late-system",
+    "loop-system",
     "no-user",
     "assistant-first",
     "repeated-role",
+    "plain-reply",
     "calls",
+    "parallel-calls",
+    "text-beside-calls",
     "results",
     "lone-result",
     "split-results",
@@ -114,6 +118,10 @@ class Family:
     call_ids: Literal["opaque", "kimi", "mistral"] = "opaque"
     names_tool_results: bool = False  # the template reads `name` from tool messages
     mishandles: tuple[str, ...] = ()  # from HISTORY_SHAPES
+    # The kwarg that has the template print the reasoning of earlier turns too, and the value that does.
+    keep_reasoning: Mapping[str, bool] = field(
+        default_factory=lambda: {"preserve_thinking": True}, hash=False
+    )
 
     # How the proxy renders the prompt for an engine that takes token ids.
     prompt: Literal["template", "kimi-k2.5", "kimi-k3", "deepseek-v3.2", "harmony"] = "template"

@@ -118,7 +118,9 @@ def learn(render: Render, job: Job) -> TemplateFindings:
     asked = Probes(render)
     findings = _Learner(asked, job).choose()
     family = load_profiles(()).learned(findings.profile or {})
-    keys = history_keys(render, family, findings.shows_calls) | effort_keys(asked, family)
+    keys = history_keys(
+        render, family, findings.shows_calls, "\n".join(job.templates.values())
+    ) | effort_keys(asked, family)
     if findings.profile is None:
         return replace(findings, history=keys)
     return replace(findings, profile=findings.profile | keys)

@@ -1,72 +1,114 @@
-"""Which shapes of history a template refuses, drops or misprints, and which efforts it refuses."""
+"""Which shapes of history a template refuses, drops or misprints, and how it keeps past reasoning."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from proxy.catalog.family import HISTORY_SHAPES, Family
 from proxy.learning.local import LocalRender
-from proxy.learning.probes import ANSWER, ASKED, IDS, KEY, NAME, RESULT, TOOLS, VALUE, Render
+from proxy.learning.probes import (
+    ANSWER,
+    ASKED,
+    IDS,
+    KEY,
+    NAME,
+    OPENS_REPLY,
+    OTHER_NAME,
+    OTHER_VALUE,
+    RESULT,
+    THOUGHT,
+    TOOLS,
+    VALUE,
+    Render,
+    switched,
+)
 from proxy.wire.jsonio import JsonObject
 
-_NOTE, _MORE = "Keep to the path", "And then south"
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-_EFFORT_ALIASES = {"off": "none", "ultra": "max"}
+_NOTE, _MORE, _REMINDER = "Keep to the path", "And then south", "Dusk comes early"
+_OTHER_RESULT = "Stones in place"
+# Tried first, and alone when the engine renders.
+_KEEP_KWARGS = ("preserve_thinking", "clear_thinking", "drop_thinking", "truncate_history_thinking")
+_SOUNDS_LIKE_KEEP = re.compile("think|reason|thought|cot|keep|preserve|retain|histor", re.IGNORECASE)
+_MOST_KWARGS = 30
 
 _SYSTEM: JsonObject = {"role": "system", "content": _NOTE}
 _AGAIN: JsonObject = {"role": "user", "content": _MORE}
 _ANSWERED: JsonObject = {"role": "assistant", "content": ANSWER}
-_FUNCTION = {"name": NAME, "arguments": json.dumps({KEY: VALUE})}
-_CALLED: JsonObject = {
-    "role": "assistant",
-    "content": "",
-    "tool_calls": [{"id": IDS[0], "type": "function", "function": _FUNCTION}],
-}
-_RETURNED: JsonObject = {"role": "tool", "tool_call_id": IDS[0], "name": NAME, "content": RESULT}
+_REMINDED: JsonObject = {"role": "system", "content": _REMINDER}
+_THINKS = dict.fromkeys(("reasoning_content", "reasoning"), THOUGHT)
+_CALLS = [
+    {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps({KEY: value})}}
+    for call_id, name, value in zip(IDS, (NAME, OTHER_NAME), (VALUE, OTHER_VALUE), strict=True)
+]
+_CALLED: JsonObject = {"role": "assistant", "content": "", "tool_calls": _CALLS[:1]}
+_NAMELESS: JsonObject = {"role": "tool", "tool_call_id": IDS[0], "content": RESULT}
+_RETURNED = _NAMELESS | {"name": NAME}
+_CALLED_AGAIN = _CALLED | {"tool_calls": _CALLS[1:]}
+_RETURNED_AGAIN = _RETURNED | {"tool_call_id": IDS[1], "name": OTHER_NAME, "content": _OTHER_RESULT}
 
 
-def history_keys(render: Render, family: Family, shows_calls: bool) -> JsonObject:
+def history_keys(render: Render, family: Family, shows_calls: bool, source: str) -> JsonObject:
     """The keys of a profile file in which the template differs from this family."""
     if family.prompt != "template":  # engines build its prompt with code, whatever the template says
         return {}
-    found = set(_Histories(render).faults(shows_calls))
+    histories = _Histories(render, switched(family.switch, True))
+    found = set(histories.faults(shows_calls))
     if family.call_ids == "mistral":  # an engine may use Mistral's own encoder instead
         found.update(family.mishandles)
+    if "late-system" in found:
+        found.discard("loop-system")  # which it implies
     keys: JsonObject = {}
     if found != set(family.mishandles):
         keys["mishandles"] = [shape for shape in HISTORY_SHAPES if shape in found]
-    if efforts := _refused_efforts(render):
-        keys["efforts"] = {**family.efforts_for(""), **efforts}
+    if not family.names_tool_results and histories.reads_result_names():
+        keys["names-tool-results"] = True
+    if (kwarg := histories.keep_kwarg(source)) and kwarg != family.keep_reasoning:
+        keys["keep-reasoning"] = kwarg
     return keys
 
 
-def _refused_efforts(render: Render) -> dict[str, str]:
-    """Each with the nearest that is taken: the higher of two, and never one that turns reasoning off."""
-
-    def takes(effort: str) -> bool:
-        return isinstance(render([ASKED], [], {"reasoning_effort": effort}), str)
-
-    if takes("unheard-of"):
-        return {}
-    taken = [at for at, effort in enumerate(_EFFORTS) if takes(effort)]
-    nearest = {}
-    for at, effort in enumerate(_EFFORTS) if taken else ():
-        nearest[effort] = _EFFORTS[min((each == 0 < at, abs(each - at), -each, each) for each in taken)[-1]]
-    aliases = {alias: nearest[same] for alias, same in _EFFORT_ALIASES.items() if taken and not takes(alias)}
-    return {effort: other for effort, other in nearest.items() if effort != other} | aliases
-
-
 class _Histories:
-    def __init__(self, render: Render) -> None:
+    def __init__(self, render: Render, thinking_on: JsonObject) -> None:
         self._render = render
         self._tools = TOOLS if isinstance(render([ASKED], TOOLS, {}), str) else []
+        self._on = thinking_on if isinstance(render([ASKED], self._tools, thinking_on), str) else {}
+        closed, opened = self._text(ASKED, options={OPENS_REPLY: False}), self._text(ASKED)
+        self._reply_opener = opened.removeprefix(closed) if closed and opened.startswith(closed) else ""
+
+    def reads_result_names(self) -> bool:
+        return self._text(ASKED, _CALLED, _NAMELESS) != self._text(ASKED, _CALLED, _RETURNED)
+
+    def keep_kwarg(self, source: str) -> dict[str, bool]:
+        """The kwarg that keeps the reasoning of earlier turns, and only that, with the value that does."""
+        loop, answer = (ASKED, _CALLED | _THINKS, _RETURNED), (_ANSWERED | _THINKS, _AGAIN)
+
+        def kept(options: JsonObject) -> int:
+            """DeepSeek V4 keeps all of it whenever there are tools."""
+            texts = (
+                self._text(*loop, *answer, options=options),
+                self._text(ASKED, *answer, options=options, tools=[]),
+            )
+            return "".join(texts).count(THOUGHT)
+
+        own = filter(_SOUNDS_LIKE_KEEP.search, re.findall(r"\w+", source))
+        for name in [*dict.fromkeys((*_KEEP_KWARGS, *own))][:_MOST_KWARGS]:
+            if name not in self._on and (gain := kept({name: True}) - kept({name: False})):
+                cleared = self._text(*loop, options={name: gain < 0})
+                if cleared and cleared.count(THOUGHT) == self._text(*loop).count(THOUGHT):
+                    return {name: gain > 0}
+        return {}
 
     def faults(self, shows_calls: bool) -> Iterator[str]:
         takes_system = self._prints(_SYSTEM, ASKED) or self._prints(_SYSTEM, ASKED, tools=[])
         if not takes_system:
             yield "system"
+        opening = [_SYSTEM] if takes_system else []
         if self._prints(ASKED, _ANSWERED, _AGAIN):
-            before_question = self._prints(ASKED, _ANSWERED, _SYSTEM, _AGAIN)
-            if not (before_question and self._prints(ASKED, _SYSTEM, _ANSWERED, _AGAIN)):
+            if not (
+                self._prints(ASKED, _ANSWERED, _REMINDED, _AGAIN)
+                and self._prints(ASKED, _REMINDED, _ANSWERED, _AGAIN)
+                and self._takes_reminder(*opening, ASKED)
+            ):
                 yield "late-system"
             if not self._prints(ASKED, _AGAIN):
                 yield "repeated-role"
@@ -78,7 +120,7 @@ class _Histories:
             or (takes_system and self._misprints_parts(_SYSTEM, ASKED))
         ):
             yield "list-content"
-        yield from self._loop_faults(shows_calls, [_SYSTEM] if takes_system else [])
+        yield from self._loop_faults(shows_calls, opening)
         if self._tools:
             yield from self._tool_faults()
 
@@ -99,10 +141,49 @@ class _Histories:
             yield "user-after-result"
         if not self._prints(ASKED, called, _AGAIN, _RETURNED):
             yield "split-results"
-        if called is _CALLED and not self._prints(ASKED, _ANSWERED, _RETURNED):
-            yield "lone-result"
+        loop_before = (*opening, ASKED, called | _THINKS, _RETURNED)
+        goes_on = called is not _CALLED or self._prints(
+            *loop_before, _REMINDED, _CALLED_AGAIN, _RETURNED_AGAIN
+        )
+        if not (goes_on and self._takes_reminder(*loop_before)):
+            yield "loop-system"
+        if called is _CALLED:
+            yield from self._call_faults()
         if self._misprints_parts(ASKED, called, _RETURNED, at=2):
             yield "list-result"
+
+    def _call_faults(self) -> Iterator[str]:
+        """A shape counts only if the template prints what it would be turned into."""
+        if not self._prints(ASKED, _ANSWERED, _NAMELESS):
+            yield "lone-result"
+        wanted = (VALUE, OTHER_VALUE, RESULT, _OTHER_RESULT)
+        together = self._text(ASKED, _CALLED | {"tool_calls": _CALLS}, _RETURNED, _RETURNED_AGAIN)
+        apart = self._text(ASKED, _CALLED, _RETURNED, _CALLED_AGAIN, _RETURNED_AGAIN)
+        if all(each in apart for each in wanted) and not all(each in together for each in wanted):
+            yield "parallel-calls"
+        # Mistral's templates count the plain replies, so the history goes on to a second.
+        rest = (_RETURNED, _ANSWERED | {"content": _NOTE}, _AGAIN)
+        together = self._text(ASKED, _CALLED | {"content": ANSWER}, *rest)
+        apart = self._text(ASKED, _ANSWERED, _CALLED, *rest)
+        prints_together, prints_apart = (ANSWER in text and VALUE in text for text in (together, apart))
+        if prints_together != prints_apart:
+            yield "plain-reply" if prints_together else "text-beside-calls"
+
+    def _takes_reminder(self, *messages: JsonObject) -> bool:
+        """Whether a system message behind these comes out once and last, and changes nothing before it."""
+        before, found, _ = self._text(*messages).rpartition(messages[-1]["content"])
+        text, start = self._text(*messages, _REMINDED), before + found
+        is_last = text.count(_REMINDER) == 1 and text.find(_REMINDER) >= len(start)
+        return is_last and text.startswith(start) and text.endswith(self._reply_opener)
+
+    def _text(
+        self, *messages: JsonObject, options: JsonObject | None = None, tools: list[JsonObject] | None = None
+    ) -> str:
+        """With thinking on. Empty if it is refused."""
+        text = self._render(
+            list(messages), self._tools if tools is None else tools, self._on | (options or {})
+        )
+        return text if isinstance(text, str) else ""
 
     def _tool_faults(self) -> Iterator[str]:
         function = TOOLS[0]["function"]

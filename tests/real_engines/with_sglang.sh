@@ -21,6 +21,7 @@ case ${1:-} in
   grpc) version=0.5.23 mode=(--smg-grpc-mode) ;;
   *) sed -n '2,9s/^# \?//p' "$0"; exit 2 ;;
 esac
+[ "$MODEL" != granite ] || mode+=(--enable-cache-report)
 venv=$ENGINES/sglang-$version
 
 if [ -z "${IN_ENGINE_NAMESPACE:-}" ]; then
@@ -47,6 +48,12 @@ scratch=$(mktemp -d)
 log=$scratch/sglang.log
 mkdir "$scratch/home"
 touch "$log"
+if [ "$1" = grpc ] && [ "$MODEL" = smol ]; then  # its template prints no tools, which the proxy then refuses
+  cp -rs "$MODEL_DIR" "$scratch/model"
+  export MODEL_DIR=$scratch/model
+  sed -i 's/"chat_template": "/&{% for tool in tools or [] %}{{ tool.function.name }} {% endfor %}/' \
+    "$MODEL_DIR/tokenizer_config.json"
+fi
 echo "Starting SGLang $version, which takes 1 to 3 minutes. Its log, kept on failure: $log" >&2
 env -u PYTHONDONTWRITEBYTECODE HF_HUB_OFFLINE=1 DO_NOT_TRACK=1 SGLANG_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo \
   OMP_NUM_THREADS=1 SMG_SGLANG_SERVICER_WARMUP=off SMG_SGLANG_SERVICER_KV_EVENTS=0 \
