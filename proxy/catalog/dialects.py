@@ -5,7 +5,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from proxy.catalog import request_fields
+from proxy.catalog.family import Family
+from proxy.catalog.request_fields import Fields, names
 from proxy.wire.fields import FieldPath
+
+HARMONY_CALL_TOKEN = 200012  # <|call|>
+NEEDS_HARMONY_PARSER = (
+    "Without its tool parser, this engine discards every call that gpt-oss makes."
+    " Start vLLM with --enable-auto-tool-choice --tool-call-parser openai, or serve it over gRPC."
+)
+NEEDS_BACKEND = (
+    "This engine ignores every constraint, so it cannot be held to a format or made to call a tool."
+    " Set `guided_decoding_backend: xgrammar` in TensorRT-LLM's --extra_llm_api_options."
+)
 
 
 @dataclass(frozen=True)
@@ -14,7 +27,6 @@ class Accepted:
 
     chat: frozenset[str]
     completion: frozenset[str]
-    renamed: Mapping[str, str] = field(default_factory=dict)  # another engine's name, and this one's
     function: frozenset[str] = frozenset({"name", "description", "parameters"})  # the keys of a tool's
 
 
@@ -48,7 +60,19 @@ class Dialect:
     takes_required: bool = True  # and a named tool
     takes_structural_tag: bool = False
     grammar_waits_for_reasoning: bool = False  # with a reasoning parser, a tag applies to the answer alone
-    accepted: Accepted | None = None  # None: unknown fields are harmless
+    accepted: Accepted | None = None  # None: an unknown field is no error
+    acts_on: Fields | None = None  # which of the fields that only some engines have; None if that is unknown
+    keeps_stop_field: str | None = None  # its name for "end the text with the stop string"
+    streams_stop_starts: bool = False  # it has sent a stop string's first tokens when it finds the last
+    # The profiles and prompt formats that it renders with code which cannot continue a message.
+    cannot_continue: frozenset[str] = frozenset()
+    # For gpt-oss: it reads the channels whatever its flags, and moves any constraint into the final one.
+    owns_harmony: bool = False
+    needs_grammar_backend: bool = False  # a launch option, which a probe looks for
+    # What such probes have proved.
+    ignores_constraints: bool = False
+    discards_calls: bool = False
+    traces_for_id: bool = False  # no field takes a request's id, so the id of a trace stands for it
     # It renders the history without a continued message, and then appends that message's text.
     prefills_after_generation_prompt: bool = False
     # The profiles that it renders with code of its own, and whether they then think unasked.
@@ -63,6 +87,9 @@ class Dialect:
     renders_prompt: bool = True  # False when the proxy does, and the engine takes token ids
     # What a prefill or decode worker needs to answer one of the proxy's own requests without its peer.
     alone_fields: Mapping[str, object] = field(default_factory=dict)
+
+    def rewrites_harmony(self, family: Family) -> bool:
+        return self.owns_harmony and family.prompt == "harmony"
 
 
 _DEEPSEEK_V4 = ("deepseek-v4", "deepseek-v4.1")
@@ -84,6 +111,8 @@ SGLANG = Dialect(
     regex_path=("regex",),
     constraint_spelling="sglang",
     checks_tool_schemas=True,
+    acts_on=request_fields.SGLANG,
+    keeps_stop_field="no_stop_trim",
     token_spacing_path=("chat_template_kwargs", "spaces_between_special_tokens"),
     budget_path=("custom_params", "thinking_budget"),
     nvext_switches={"routed_experts": "return_routed_experts", "token_ids": "return_input_ids_in_sglext"},
@@ -111,33 +140,28 @@ VLLM = Dialect(
     nvext_switches={"token_ids": "return_token_ids"},
     reads_include_reasoning=True,
     tools_need_parser=True,
+    acts_on=request_fields.VLLM,
+    keeps_stop_field="include_stop_str_in_output",
+    cannot_continue=frozenset({"harmony", "kimi-k3", "deepseek-v4"}),
+    owns_harmony=True,
     takes_structural_tag=True,
     grammar_waits_for_reasoning=True,
 )
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_TRTLLM_SHARED = _names("""
+_TRTLLM_SHARED = names("""
     model frequency_penalty presence_penalty logit_bias logprobs max_tokens n response_format seed stop
-    stream stream_options temperature top_p user best_of use_beam_search top_k top_p_min min_p
-    repetition_penalty length_penalty early_stopping stop_token_ids include_stop_str_in_output ignore_eos
-    min_tokens skip_special_tokens spaces_between_special_tokens truncate_prompt_tokens prompt_ignore_length
-    thinking_token_budget lora_request echo add_special_tokens disaggregated_params conversation_params
+    stream stream_options temperature top_p user top_k min_p repetition_penalty stop_token_ids
+    include_stop_str_in_output ignore_eos min_tokens skip_special_tokens spaces_between_special_tokens
+    conversation_params
 """)
-_TRTLLM_CHAT = _names("""
-    messages top_logprobs max_completion_tokens tools tool_choice reasoning_effort add_generation_prompt
-    documents chat_template chat_template_kwargs prompt_token_ids prompt_token_ids_b64 media_io_kwargs
-    mm_processor_kwargs cache_salt agent_hierarchy
+_TRTLLM_CHAT = names("""
+    messages top_logprobs max_completion_tokens tools tool_choice reasoning_effort chat_template_kwargs
+    agent_hierarchy
 """)
-_TRTLLM_COMPLETION = _names("prompt suffix return_context_logits detokenize")
 
 _TRTLLM_ACCEPTED = Accepted(
-    chat=_TRTLLM_SHARED | _TRTLLM_CHAT,
-    completion=_TRTLLM_SHARED | _TRTLLM_COMPLETION,
-    renamed={"no_stop_trim": "include_stop_str_in_output"},
+    chat=_TRTLLM_SHARED | _TRTLLM_CHAT | request_fields.TRTLLM.chat,
+    completion=_TRTLLM_SHARED | {"prompt"} | request_fields.TRTLLM.completion,
 )
 
 # 1.3, and any release that does not give its version. Its candidates differ, so some refusals are learnt.
@@ -159,6 +183,12 @@ TRTLLM = Dialect(
     cuts_failed_streams=True,
     takes_structural_tag=True,
     accepted=_TRTLLM_ACCEPTED,
+    acts_on=request_fields.TRTLLM,
+    keeps_stop_field="include_stop_str_in_output",
+    streams_stop_starts=True,
+    cannot_continue=frozenset({"harmony", "kimi-k3", "deepseek-v3.2", *_DEEPSEEK_V4}),
+    needs_grammar_backend=True,
+    traces_for_id=True,
 )
 
 
@@ -166,20 +196,23 @@ def trtllm_release(release: tuple[int, ...], template: str | None) -> Dialect:
     """The dialect of one release. `template` is the model's chat template, if it is known."""
     usual = _TRTLLM_ACCEPTED
     if release < (1, 3):
-        later = _names("thinking_token_budget")
+        later = names("thinking_token_budget")
         return replace(
             TRTLLM,
             budget_path=None,
+            acts_on=Fields(*(each - later for each in request_fields.TRTLLM)),
             xgrammar=(0, 1, 25) if release < (1, 2, 1) else TRTLLM.xgrammar,
             accepted=replace(usual, chat=usual.chat - later, completion=usual.completion - later),
         )
     if release < (1, 4):
         return TRTLLM
-    added = _names("priority kv_hints")
+    added = names("priority kv_hints")
     return replace(
         TRTLLM,
         efforts={**TRTLLM.efforts, "max": "max"},
-        template_kwargs=frozenset({"thinking", "enable_thinking", *re.findall(r"\w+", template or "")}),
+        template_kwargs=frozenset(
+            {"thinking", "enable_thinking", "continue_final_message", *re.findall(r"\w+", template or "")}
+        ),
         accepted=replace(
             usual,
             chat=usual.chat | added,

@@ -10,6 +10,7 @@ import structlog
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.engines.http.transport import HttpTransport
+from proxy.engines.probes import with_missing_options
 from proxy.engines.transport import Transport
 from proxy.wire.errors import ApiError
 
@@ -93,6 +94,7 @@ class Upstream:
 
     async def _find(self, authorization: str | None) -> Target:
         target = await self.transport.discover(authorization)
+        target = await with_missing_options(target, self.transport, authorization)
         if target != self.target:
             _announce(target)
         self.target, self._waiting_for = target, None

@@ -21,7 +21,9 @@ from proxy.schemas.keywords import (
     are_distinct,
     assertions,
     common_types,
+    rebased,
     types,
+    without_null_keywords,
 )
 from proxy.schemas.survey import MOST_BYTES, by_memory, resolve, source_key, survey
 from proxy.schemas.types import type_of
@@ -44,6 +46,16 @@ _PLAIN_PATTERN = re.compile(
 _NO_STRUCTURE = re.compile(r"\\.|\[(?:\\.|[^]\\])*\]")
 
 ANY_OBJECT: JsonObject = {"type": "object", "additionalProperties": True}
+
+_FORMATS = (
+    *("email", "date", "time", "date-time", "duration", "ipv4", "ipv6", "hostname", "uuid", "uri"),
+    *("uri-reference", "uri-template", "json-pointer", "relative-json-pointer"),
+)
+# What none of vLLM's grammar engines takes. A match in a name or a description only costs a fitting.
+_REFUSED = re.compile(
+    rb'"(?:uniqueItems|contains|minContains|maxContains|not|if|propertyNames|dependent\w+|unevaluated\w+)":'
+    rb'|"format":"(?!(?:%b)")' % "|".join(_FORMATS).encode()
+)
 
 _MOST_STEPS = 8000  # merging can multiply a schema
 _MOST_DEPTH = 48
@@ -98,6 +110,20 @@ def fit(schema: JsonObject) -> Fitted | None:
     return _fit_and_measure(source)[0] if len(source) <= MOST_BYTES else None
 
 
+def fit_answer(schema: JsonObject) -> JsonObject:
+    """The same for an answer, which may be of any type. A schema that engines take stays as it is.
+
+    Some prompts print it, and an engine may follow more of it than xgrammar does.
+    """
+    if not _REFUSED.search(jsonio.dumps(schema)):
+        return schema
+    fitted = fit({"properties": {"answer": rebased(schema, "#/properties/answer")}})
+    if fitted is None or "answer" not in fitted.schema["properties"]:
+        return schema
+    definitions = {key: value for key, value in fitted.schema.items() if key == "$defs"}
+    return {**fitted.schema["properties"]["answer"], **definitions}
+
+
 @cached(by_memory(64 << 20), key=source_key, lock=threading.Lock())
 def _fit_and_measure(source: bytes) -> tuple[Fitted | None, int]:
     fitted = _fit(source)
@@ -108,6 +134,7 @@ def _fit_and_measure(source: bytes) -> tuple[Fitted | None, int]:
 def _fit(source: bytes) -> Fitted | None:
     _check_deadline()
     root = jsonio.loads(source)
+    root = without_null_keywords(root) or root
     try:
         survey(root)
         return _Fitting(root).fitted()
@@ -242,7 +269,9 @@ class _Fitting:
         self._complete &= bool(pattern) == ("pattern" in own) and (not lengths or (is_short and not pattern))
         if pattern:
             return {"pattern": pattern}
-        return lengths if is_short else {key: own[key] for key in own.keys() & {"format"}}
+        if is_short:
+            return lengths
+        return {"format": own["format"]} if own.get("format") in _FORMATS else {}
 
     def _bounds(self, own: JsonObject, whole: bool) -> JsonObject:
         usable = {key: value for key, value in own.items() if type(value) is not bool}

@@ -72,7 +72,8 @@ def reply_format(family: Family, calls: Calls) -> Format:
     units = [(shape, _units(shape, calls)) for shape in shapes]
     if calls.forced or calls.answer is not None:
         made = either(*(_forced(shape, own, calls) for shape, own in units))
-        answer = _calls_or_answer(family, made, calls)
+        # Behind an engine's reasoning parser the grammar starts at the closing tag, before a blank line.
+        answer = _calls_or_answer(family, sequence(_BREAKS if family.reasoning else "", made), calls)
     else:
         answer = _free([unit for _, own in units for unit in own], shapes, calls)
     return _after_reasoning(family, answer, calls)

@@ -28,6 +28,11 @@ from proxy.wire.jsonio import JsonObject
 
 Format = Callable[[Conversation], Prompt]
 
+_UNPRINTED = (
+    "would not reach the model, because its chat template prints none."
+    " Name each tool in the messages, or give the proxy a template that prints them with --chat-template"
+)
+
 
 class TemplateFormat:
     def __init__(self, codec: Codec, templates: ChatTemplates, kimi_tools: bool) -> None:
@@ -42,7 +47,12 @@ class TemplateFormat:
             conversation = replace(conversation, tools=sorted_keys(tools))
             if declarations := declare_tools(conversation.tools):
                 variables["tools_ts_str"] = declarations
-        return text_prompt(self._codec, self._templates.render(conversation, variables))
+        text = self._templates.render(conversation, variables)
+        # A caller may describe the tools in its messages, for a template that prints none.
+        is_unnamed = any(name not in text for name in conversation.turn.tools) if tools else False
+        if is_unnamed and text == self._templates.render(replace(conversation, tools=[]), {}):
+            raise bad_field("tools", _UNPRINTED)
+        return text_prompt(self._codec, text)
 
 
 class ModelPrompter:

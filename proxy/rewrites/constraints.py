@@ -5,7 +5,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any, Literal, NamedTuple
 
-from proxy.guidance.fitting import ANY_OBJECT
+from proxy.guidance.fitting import ANY_OBJECT, fit_answer
 from proxy.rewrites.draft import Draft
 from proxy.schemas.keywords import without_null_keywords
 from proxy.wire import jsonio
@@ -246,7 +246,7 @@ def _triggered_tags(legacy: JsonObject, param: str) -> JsonObject:
 
 
 def answer_schema(draft: Draft) -> bool:
-    """A turn that must be a call has no answer, so its schema goes. Any other loses its null keywords."""
+    """A turn that must be a call has no answer, so its schema goes. Any other is fitted to the grammars."""
     turn = draft.turn
     if turn.constraint != "json":
         return False
@@ -255,11 +255,14 @@ def answer_schema(draft: Draft) -> bool:
         turn.constraint = None
         return True
     # xgrammar refuses `required: null` and `properties: null`, whichever engine runs it.
-    cleaned = without_null_keywords(turn.answer_schema) if turn.answer_schema else None
-    if cleaned is None or (found := find_constraint(draft.body)) is None:
+    if not (given := turn.answer_schema):
+        return False
+    turn.answer_schema = without_null_keywords(given) or given
+    is_known = draft.target.dialect.takes_structural_tag
+    sent = fit_answer(turn.answer_schema) if is_known else turn.answer_schema
+    if sent is given or (found := find_constraint(draft.body)) is None:
         return False
     *path, key = found.param.split(".")
     holder = reduce(getitem, path, draft.body)
-    holder[key] = jsonio.dumps_text(cleaned) if type(found.source) is str else cleaned
-    turn.answer_schema = cleaned
+    holder[key] = jsonio.dumps_text(sent) if type(found.source) is str else sent
     return True

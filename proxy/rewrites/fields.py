@@ -2,7 +2,7 @@
 
 import os
 
-from proxy.catalog.dialects import Dialect
+from proxy.catalog.dialects import VLLM, Dialect
 from proxy.request.changes import ENGINES_CHOICE
 from proxy.rewrites.draft import Draft
 from proxy.wire.errors import bad_field
@@ -126,6 +126,9 @@ def token_limit(draft: Draft) -> bool:
     """A limit that the context has no room for. An engine would refuse it on every turn."""
     body, most, context = draft.body, draft.changes.token_limit, draft.target.context_length
     if most is None:
+        # vLLM's words for this are those for a prompt that fills the context.
+        if 0 in map(body.get, _LIMITS) and draft.target.dialect.name == VLLM.name and not body.get("echo"):
+            raise bad_field(next(key for key in _LIMITS if body.get(key) == 0), "must be at least 1")
         # A plain completion keeps its limit, since its default is 16 tokens.
         if context is None or "messages" not in body or (read_limit(body) or 0) < context:
             return False

@@ -6,35 +6,53 @@ from proxy.catalog.family import Span
 from proxy.catalog.target import Target
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.history import text_of
-from proxy.wire.fields import assign
+from proxy.wire.errors import bad_field
+from proxy.wire.fields import assign, put
 from proxy.wire.jsonio import JsonObject
 
 _FIELD = "continue_final_message"
+_NEW_TURN = (
+    "(a prefill) is not possible with this model on this engine, which would start a new turn."
+    " End the conversation with a user's message"
+)
 
 
 def read_continuation(body: JsonObject, target: Target) -> Literal["reasoning", "content"] | None:
     """None when the model starts a new turn."""
     if not body.get(_FIELD) or not body["messages"] or body["messages"][-1]["role"] != "assistant":
         return None
-    if not _takes_field(target):
-        return None
+    if not _can_prefill(target):
+        raise bad_field(_FIELD, _NEW_TURN)
     tags, text = target.family.reasoning, text_of(body["messages"][-1])
     return "reasoning" if tags and _opens(text, tags) and tags.close not in text else "content"
 
 
 def can_continue(target: Target) -> bool:
-    """Whether the engine is known to. An unknown one may ignore the field, and start a new turn."""
-    return _takes_field(target) and target.dialect.owned_by is not None
+    """Whether a second try is known to go on behind the reasoning that the first one wrote.
+
+    An unknown engine may ignore the field, and TensorRT-LLM's way has never been run.
+    """
+    dialect = target.dialect
+    if dialect.owned_by is None or dialect.accepted or not _can_prefill(target):
+        return False
+    needs_template = dialect.renders_prompt and not dialect.prefills_after_generation_prompt
+    return not (needs_template and "continued-reasoning" in target.family.mishandles)
 
 
-def _takes_field(target: Target) -> bool:
-    accepted = target.dialect.accepted
-    return accepted is None or _FIELD in accepted.chat
+def _can_prefill(target: Target) -> bool:
+    return target.dialect.cannot_continue.isdisjoint((target.family.name, target.family.prompt))
 
 
 def prefill(draft: Draft) -> bool:
-    """SGLang puts the message behind the generation prompt. If that opens reasoning, this closes it."""
+    """SGLang puts the message behind the generation prompt. If that opens reasoning, this closes it.
+
+    TensorRT-LLM has no such field, but hands its template's kwargs to the function that has it.
+    """
     turn, tags = draft.turn, draft.target.family.reasoning
+    if turn.continues and draft.target.dialect.accepted:
+        draft.body["add_generation_prompt"] = False
+        put(draft.body, ("chat_template_kwargs", _FIELD), draft.body.pop(_FIELD))
+        return True
     if not (turn.continues and tags and draft.target.dialect.prefills_after_generation_prompt):
         return False
     if turn.resumes:  # the proxy wrote that message for this engine

@@ -3,10 +3,9 @@
 from proxy.request.stops import read_stops
 from proxy.request.turn import AnswerStops, Turn
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.strict import KEEPS_STOP
 from proxy.wire.errors import ApiError
 from proxy.wire.fields import optional, put
-
-_KEEPING = ("include_stop_str_in_output", "no_stop_trim")
 
 
 def stop_strings(draft: Draft) -> bool:
@@ -14,7 +13,8 @@ def stop_strings(draft: Draft) -> bool:
     body, turn = draft.body, draft.turn
     if not body.get("stop") or "reasoning" in draft.options.disable_fixer:
         return False
-    if not (_may_reason(turn) or turn.allows_calls or draft.changes.second_try):
+    would_show_start = draft.stream and draft.target.dialect.streams_stop_starts
+    if not (would_show_start or _may_reason(turn) or turn.allows_calls or draft.changes.second_try):
         return False
     try:
         stops = read_stops(body)
@@ -40,7 +40,7 @@ def stop_strings(draft: Draft) -> bool:
     options = (optional(body, "stream_options", dict) or {}) if body.get("stream") else {}
     sends_usage = options.get("include_usage") is True
     hides_usage = sends_usage and counts_as_it_goes and put(options, ("continuous_usage_stats",), True)
-    turn.stops = AnswerStops(ours, any(body.get(key) is True for key in _KEEPING), sends_usage, hides_usage)
+    turn.stops = AnswerStops(ours, any(body.get(key) is True for key in KEEPS_STOP), sends_usage, hides_usage)
     return True
 
 

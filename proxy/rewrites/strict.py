@@ -1,11 +1,17 @@
-"""For an engine that answers 400 to any field it does not know, as TensorRT-LLM does."""
+"""A field has its effect, or the caller gets a 400 that names it.
+
+SGLang and vLLM ignore a field that they do not know. TensorRT-LLM refuses it, so there it is removed.
+"""
 
 from collections.abc import Set
 from typing import Any
 
-from proxy.catalog.dialects import Accepted
+from proxy.catalog.dialects import NEEDS_BACKEND, Accepted
+from proxy.catalog.request_fields import ENGINE_FIELDS, HINTS, is_neutral
+from proxy.rewrites.constraints import FIELDS
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.optional_fields import NO_LOSS
+from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional, put, remove
 from proxy.wire.jsonio import JsonObject
 
@@ -20,29 +26,49 @@ _NESTED = {
     "tool_choice": frozenset({"type", "function"}),
 }
 _TOOL = frozenset({"type", "function"})
+KEEPS_STOP = ("include_stop_str_in_output", "no_stop_trim")
 
 
 def strict_chat(draft: Draft) -> bool:
     accepted = draft.target.dialect.accepted
-    return accepted is not None and _fit(draft, accepted.chat, accepted)
+    return _check(draft, chat=True) | (accepted is not None and _fit(draft, accepted.chat, accepted))
 
 
 def strict_completion(draft: Draft) -> bool:
     accepted = draft.target.dialect.accepted
-    return accepted is not None and _fit(draft, accepted.completion, accepted)
+    return _check(draft, chat=False) | (accepted is not None and _fit(draft, accepted.completion, accepted))
+
+
+def _check(draft: Draft, chat: bool) -> bool:
+    """Refuses what the engine would ignore, and respells the one field that engines only name differently."""
+    body, turn, dialect = draft.body, draft.turn, draft.target.dialect
+    if dialect.ignores_constraints and (turn.constraint or turn.forces_call):
+        param = min(FIELDS.intersection(draft.given)) if turn.constraint else "tool_choice"
+        raise ApiError(400, NEEDS_BACKEND, param=param, code="engine_needs_grammar_backend")
+    if dialect.acts_on is None:
+        return False
+    for name in ENGINE_FIELDS.intersection(draft.given):
+        # A continued message implies that no new turn is opened.
+        is_implied = name == "add_generation_prompt" and turn.continues
+        is_read = name in (dialect.acts_on.chat if chat else dialect.acts_on.completion)
+        if not (is_read or is_implied or is_neutral(name, body.get(name), chat)):
+            where = "this route of the engine" if dialect.renders_prompt else "the engine's gRPC service"
+            message = f"`{name}` would have no effect, because {where} ({dialect.name}) does not take it."
+            raise ApiError(400, message, param=name, code="unsupported_parameter")
+    changed = False
+    for name in KEEPS_STOP:
+        if name in body and dialect.keeps_stop_field not in (None, name) and body[name] is True:
+            body[dialect.keeps_stop_field], changed = body.pop(name), True
+    return changed
 
 
 def _fit(draft: Draft, allowed: Set[str], accepted: Accepted) -> bool:
-    body, changed = draft.body, False
-    for theirs, ours in accepted.renamed.items():
-        if theirs in body:
-            put(body, (ours,), body.pop(theirs))
-            changed = True
-    if draft.options.disable_fixer:
-        unread = [key for key, fixer in _HONOURED_BY.items() if fixer in draft.options.disable_fixer]
-        draft.dropped += [key for key in unread if body.get(key) is False and key not in allowed]
-    changed |= _keep(body, allowed, "", draft.dropped)
-    changed |= _remove_refused_combinations(body, draft.dropped)
+    body = draft.body
+    for key, fixer in _HONOURED_BY.items() if draft.options.disable_fixer else ():
+        if fixer in draft.options.disable_fixer and body.get(key) is False:
+            raise bad_field(key, f"cannot be false on this engine while the fixer `{fixer}` is disabled")
+    changed = _keep(body, allowed, "", draft.dropped)
+    changed |= _remove_refused_combinations(body)
     changed |= _unwrap_schema(body)
     for key, keys in _NESTED.items():
         changed |= _keep(body.get(key), keys, f"{key}.", draft.dropped)
@@ -63,7 +89,7 @@ def _keep(source: Any, allowed: Set[str], parent: str, dropped: list[str]) -> bo
         return False
     refused = [key for key, value in source.items() if value is None or key not in allowed]
     for key in refused:
-        if source.pop(key) is not None and NO_LOSS.isdisjoint((key, parent + key)):
+        if source.pop(key) and key not in HINTS and NO_LOSS.isdisjoint((key, parent + key)):
             dropped.append(parent + key)
     return bool(refused)
 
@@ -80,7 +106,7 @@ def _unwrap_schema(body: JsonObject) -> bool:
     return True
 
 
-def _remove_refused_combinations(body: JsonObject, dropped: list[str]) -> bool:
+def _remove_refused_combinations(body: JsonObject) -> bool:
     changed = False
     if "max_completion_tokens" in body:
         changed |= remove(body, "max_tokens")
@@ -90,6 +116,6 @@ def _remove_refused_combinations(body: JsonObject, dropped: list[str]) -> bool:
         changed |= remove(body, "tools") | remove(body, "tool_choice")
     if "top_logprobs" in body and not body.get("logprobs"):
         if body.pop("top_logprobs"):
-            dropped.append("top_logprobs")
+            raise bad_field("top_logprobs", "needs `logprobs` to be true")
         changed = True
     return changed

@@ -8,17 +8,16 @@ from tests.rewrites.builders import prepare, sent, tool
     ("fields", "expected", "dropped"),
     [
         ({"store": False, "nvext": {}, "request_id": "a", "parallel_tool_calls": False}, {}, []),
-        ({"top_k": 20, "lora_path": "x", "n": None, "unknown": None}, {"top_k": 20}, ["lora_path"]),
+        ({"top_k": 20, "novel": "x", "n": None, "lora_path": None}, {"top_k": 20}, ["novel"]),
         ({"max_tokens": 5, "max_completion_tokens": 9}, {"max_completion_tokens": 9}, []),
         ({"max_tokens": 5, "max_completion_tokens": None}, {"max_tokens": 5}, []),
         ({"stream_options": {"include_usage": True}}, {}, []),
         (
-            {"stream": True, "stream_options": {"include_obfuscation": False}},
+            {"stream": True, "stream_options": {"include_obfuscation": True}},
             {"stream": True, "stream_options": {"include_usage": False}},
             ["stream_options.include_obfuscation"],
         ),
         ({"top_logprobs": 0}, {}, []),
-        ({"top_logprobs": 3, "logprobs": False}, {"logprobs": False}, ["top_logprobs"]),
         ({"tools": [], "tool_choice": "auto"}, {}, []),
         (
             {"tools": [tool() | {"defer_loading": True}] * 2},

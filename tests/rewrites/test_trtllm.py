@@ -10,9 +10,11 @@ from proxy.catalog.target import Target
 from proxy.request.options import REWRITE_NAMES, Options
 from proxy.rewrites import prepare_chat
 from proxy.wire import jsonio
+from proxy.wire.errors import ApiError
 from tests.rewrites.builders import USER, assistant, call, result, tool
 
 KWARGS = "chat_template_kwargs"
+ALWAYS_READ = ("thinking", "enable_thinking", "continue_final_message")
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
 STRICT = {"type": "function", "function": {**tool()["function"], "strict": True}}
 LEGACY_TAG = {"structures": [{"begin": "<a>", "schema": SCHEMA, "end": "</a>"}], "triggers": ["<a"]}
@@ -53,8 +55,7 @@ BEFORE_1_4 = {
 RULES = {
     (1, 2, 1): ALWAYS | BEFORE_1_4 | {"a budget": lambda body: "thinking_token_budget" in body},
     (1, 3, 0): ALWAYS | BEFORE_1_4,
-    (1, 4, 0): ALWAYS
-    | {"a kwarg": lambda body: body.get(KWARGS, {}).keys() - {"thinking", "enable_thinking", read_by(body)}},
+    (1, 4, 0): ALWAYS | {"a kwarg": lambda body: body.get(KWARGS, {}).keys() - {*ALWAYS_READ, read_by(body)}},
 }
 
 THINKING = [
@@ -74,8 +75,8 @@ REQUESTS = [
     {"ebnf": 'root ::= "a"', "priority": 0.5, "kv_hints": {}, "max_tokens": 1, "max_completion_tokens": 2},
     {"request_id": "a", "nvext": {"extra_fields": ["token_ids"]}, "metadata": {}, "no_stop_trim": True},
     {"messages": [PICTURE, assistant(call("a", arguments=""), content=None), result("a")]},
-    {"messages": [USER, assistant(content="So")], "continue_final_message": True},
 ]
+PREFILL = {"messages": [USER, assistant(content="So")], "continue_final_message": True}
 
 
 def prepared(fields, release, profile="qwen3", parsers=True, template=None):
@@ -95,10 +96,31 @@ def test_no_request_breaks_a_rule_of_its_generation(release):
     assert {"thinking", "regex", "constraints", "tool_choice", "guided_calls"} <= applied <= {*REWRITE_NAMES}
 
 
+@pytest.mark.parametrize("release", RULES)
+def test_a_prefill_is_continued_by_the_template_or_refused(release):
+    made = prepared(PREFILL, release)
+    assert not [name for name, breaks in RULES[release].items() if breaks(made.body)]
+    assert (made.body[KWARGS], made.body["add_generation_prompt"]) == (
+        {"continue_final_message": True},
+        False,
+    )
+    assert made.turn.continues == "content"
+    for profile in ("gpt-oss", "kimi-k3", "deepseek-v3.2", "deepseek-v4"):
+        with pytest.raises(ApiError, match="continue_final_message"):
+            prepared(PREFILL, release, profile)
+
+
+def test_a_stream_is_not_given_stop_strings_whose_start_it_would_show():
+    fields = {"stop": "\nObservation:", "thinking": False}
+    assert prepared(fields, (1, 3, 0)).body["stop"] == "\nObservation:"
+    streamed = prepared(fields | {"stream": True}, (1, 3, 0))
+    assert ("stop" in streamed.body, streamed.turn.stops.strings) == (False, ("\nObservation:",))
+
+
 def test_a_later_release_gets_what_it_takes():
     fields = {"tools": [STRICT], "priority": 0.5, **THINKING[1]}
     old, new = prepared(fields, (1, 2, 1)), prepared(fields, (1, 4, 0), template="{{ preserve_thinking }}")
-    assert (old.dropped, new.dropped) == (["priority"], [])
+    assert (old.dropped, new.dropped) == ([], [])
     assert new.body["tools"] == [STRICT]
     assert [new.body[key] for key in ("priority", "reasoning_effort", "thinking_token_budget")] == [
         0.5,

@@ -38,7 +38,8 @@ async def test_replay(engine, start_proxy, name):
 
     engine.routes[path] = play
     dialect = next(dialect for prefix, dialect in DIALECTS.items() if name.startswith(prefix))
-    proxy = await start_proxy(engine=dialect, engine_parsers="on")
+    field = "reasoning" if dialect == "vllm" else "reasoning_content"
+    proxy = await start_proxy(engine=dialect, engine_parsers="on", reasoning_field=field)
     async with proxy.http.request(method, proxy.url + path, data=body) as response:
         got = await response.read()
 
@@ -47,10 +48,10 @@ async def test_replay(engine, start_proxy, name):
     if status != 200:
         error = json.loads(got)["error"]
         assert set(error) == {"message", "type", "param", "code"}
-        assert (error["code"] == "context_length_exceeded") == ("overlong" in name)
-    elif "/tools_" in name:
+        assert (error["code"] == "context_length_exceeded") == ("overlong" in name or "fills_context" in name)
+    elif "tools" in name or b'"tool_calls":[{' in sent:
         check_calls(wire.fold(got), wire.fold(sent))
-    elif "/dup_rid" in name or ("/n2_stream" in name and dialect == "sglang"):
+    elif "/dup_rid" in name or "/request_id" in name or ("/n2_stream" in name and dialect == "sglang"):
         assert [wire.fold(got, index) for index in (0, 1)] == [wire.fold(sent, index) for index in (0, 1)]
         assert len({doc["id"] for doc in wire.documents(got) or [json.loads(got)]}) == 1
     else:

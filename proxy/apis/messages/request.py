@@ -49,7 +49,7 @@ def read(body: JsonObject, out: Translation, target: Target, counting: bool) -> 
         out.constrain(output_format, "output_format.")
 
     thinking = wants_thinking(body)
-    if _continue_prefill(out, target) and thinking is None:
+    if _continue_prefill(out) and thinking is None:
         thinking = False  # the answer has begun, so the output cannot start in reasoning
     if thinking is not None:
         budget = (body.get("thinking") or {}).get("budget_tokens")
@@ -92,7 +92,7 @@ def _read_tool_choice(body: JsonObject, out: Translation) -> None:
         out.chat["parallel_tool_calls"] = False
 
 
-def _continue_prefill(out: Translation, target: Target) -> bool:
+def _continue_prefill(out: Translation) -> bool:
     """A last message from the assistant is the start of the answer."""
     last = out.messages[-1]
     if last["role"] != "assistant" or "tool_calls" in last:
@@ -100,8 +100,5 @@ def _continue_prefill(out: Translation, target: Target) -> bool:
     if not last["content"] and len(out.messages) > 1:
         out.messages.pop()
         return False
-    out.chat["continue_final_message"] = True
-    # A strict engine loses the field above, and then needs a new turn to write in.
-    if target.dialect.accepted is None:
-        out.chat["add_generation_prompt"] = False
+    out.chat["continue_final_message"], out.chat["add_generation_prompt"] = True, False
     return True

@@ -13,11 +13,13 @@ import structlog
 
 from proxy.catalog.dialects import SGLANG, SGLANG_WITHOUT_TRANSFER, Dialect
 from proxy.catalog.model_files import find_model_folder, read_object
+from proxy.catalog.request_fields import by_route
 from proxy.catalog.target import ALL_MEDIA, Target
 from proxy.config import Config
 from proxy.engines.discovery import discover
 from proxy.engines.grpc.channel import Channel, Identity, Metadata, unsupported
 from proxy.engines.grpc.sampling import usable_defaults
+from proxy.engines.grpc.services.base import Service
 from proxy.engines.grpc.stubs import common_pb2
 from proxy.prompts import files
 from proxy.prompts.base import Prompter
@@ -99,7 +101,7 @@ class ModelLoader:
         }
         target = replace(
             target,
-            dialect=_token_dialect(target.dialect),
+            dialect=_token_dialect(target.dialect, identity.service),
             eos_ids=tuple(dict.fromkeys(eos_ids)),
             unreadable_media=set(ALL_MEDIA - {"image"} if prompter.takes_images else ALL_MEDIA),
             reasons={**target.reasons, **reasons},
@@ -161,7 +163,7 @@ async def _describe(config: Config, identity: Identity, tokenizer_folder: Path) 
     return await discover(replace(config, engine="auto", engine_parsers="off", model_dir=folder), fetch)
 
 
-def _token_dialect(dialect: Dialect) -> Dialect:
+def _token_dialect(dialect: Dialect, service: Service) -> Dialect:
     """Rewritten requests are read by this package, which has no call parser and takes any spelling."""
     return replace(
         dialect,
@@ -182,6 +184,16 @@ def _token_dialect(dialect: Dialect) -> Dialect:
         reads_include_reasoning=False,
         tools_need_parser=True,
         accepted=None,
+        acts_on=by_route(
+            f"truncate_prompt_tokens {' '.join(service.carries)}",
+            chat="add_generation_prompt documents",
+            completion="echo add_special_tokens",
+        ),
+        keeps_stop_field=None,
+        streams_stop_starts=False,
+        cannot_continue=frozenset(),
+        owns_harmony=False,
+        traces_for_id=False,
         prefills_after_generation_prompt=False,
     )
 

@@ -3,21 +3,31 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from proxy.config import Config
 from proxy.engines.grpc.images import load_images
 from proxy.engines.grpc.model import Model
-from proxy.engines.grpc.sampling import Sampling, check_token_ids, read_bootstrap, read_guide, read_sampling
-from proxy.engines.grpc.services.base import Job
+from proxy.engines.grpc.sampling import (
+    Sampling,
+    check_token_ids,
+    is_paired,
+    kept_tokens,
+    read_guide,
+    read_sampling,
+)
+from proxy.engines.grpc.services.base import Job, Service
 from proxy.prompts.base import Prompt
 from proxy.request.stops import read_stops
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import new_engine_id
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.wire.errors import ApiError, bad_field
-from proxy.wire.fields import optional
+from proxy.wire.fields import optional, put
 from proxy.wire.jsonio import JsonObject
 
 T = TypeVar("T")
@@ -30,15 +40,6 @@ _LONG, _HUGE = 64 << 10, 1 << 20
 _LONG_POOL, _HUGE_POOL = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
 _NOT_ALWAYS_TEXT = ("image_url", "reasoning_content", "reasoning")  # templates drop old reasoning
 
-# What a gRPC service has no field for, though the engine's HTTP server acts on it.
-_DROPPED = (
-    *("best_of", "use_beam_search", "length_penalty", "bad_words", "allowed_token_ids", "prompt_logprobs"),
-    *("truncate_prompt_tokens", "cache_salt", "priority", "custom_params"),
-    *("custom_logit_processor", "thinking_token_budget", "stop_regex", "chat_template"),
-)
-# Without one of these, another model would answer, or another worker would wait for ever.
-_REFUSED = ("lora_path", "lora_request", "kv_transfer_params", "disaggregated_params")
-_BOOTSTRAP = ("bootstrap_host", "bootstrap_port", "bootstrap_room")
 _USE_HTTP = "cannot be carried to this gRPC engine: use its HTTP server"
 
 
@@ -83,12 +84,15 @@ async def _images(model: Model, draft: Draft, config: Config) -> list[bytes]:
 
 def _plan(model: Model, draft: Draft, chat: bool, images: Sequence[bytes]) -> Plan:
     body, turn, service = draft.body, draft.turn, model.identity.service
-    refuse_uncarried(model, body)
+    refuse_other_model(model, body)
     sampling = read_sampling(body, chat, model.sampling_defaults, model.vocabulary_size)
     guide, stops = read_guide(body), read_stops(body)
     prompts = [_render(model, draft, images)] if chat else _completion_prompts(model, body, sampling)
-    bootstrap = read_bootstrap(body)
-    if bootstrap and len(prompts) * sampling.n > 1:
+    if kept := kept_tokens(body, model.context_length - (sampling.max_tokens or 1)):
+        if images:
+            raise bad_field("truncate_prompt_tokens", "cannot be used with images for a gRPC engine")
+        prompts = [replace(prompt, ids=prompt.ids[-kept:]) for prompt in prompts]
+    if is_paired(body) and len(prompts) * sampling.n > 1:
         raise bad_field("bootstrap_room", "serves one choice of one prompt")
     stop_ids = _stop_ids(model, body, sampling, prompts[0])
     # One message for a whole reply saves both sides much CPU. SGLang's would not say which choice it is.
@@ -111,17 +115,14 @@ def _plan(model: Model, draft: Draft, chat: bool, images: Sequence[bytes]) -> Pl
             reasons_first=reasons_first,
             room=_room(model, prompt, "messages" if chat else "prompt"),
             vocabulary_size=model.vocabulary_size,
-            bootstrap=bootstrap,
         )
-        request = service.generate_request(job).SerializeToString()
+        _carry(service, body, message := service.generate_request(job))
+        request = message.SerializeToString()
         shown_ids = prompt.ids if "token_ids" in draft.nvext_fields else None
         calls.append(
             GenerateCall(job.id, request, len(prompt.ids), shown_ids, _text_of(model, prompt) if echo else "")
         )
 
-    draft.dropped += [key for key in _DROPPED if body.get(key)]
-    if sampling.seed is not None and not service.takes_seed:
-        draft.dropped.append("seed")
     return Plan(
         calls,
         sampling,
@@ -222,13 +223,15 @@ def _strings(source: Any) -> Iterator[str]:
             pending += [item for key, item in value.items() if key not in _NOT_ALWAYS_TEXT]
 
 
-def refuse_uncarried(model: Model, body: JsonObject) -> None:
-    """Raises ApiError for a request whose answer would be wrong without the field."""
-    service = model.identity.service
-    for key in _REFUSED if service.takes_bootstrap else (*_REFUSED, *_BOOTSTRAP):
-        if body.get(key) not in (None, "", {}):
-            raise bad_field(key, _USE_HTTP)
-    refuse_other_model(model, body)
+def _carry(service: Service, body: JsonObject, request: Message) -> None:
+    for name, path in service.carries.items():
+        if body.get(name) is not None:
+            fields: JsonObject = {}
+            put(fields, path, body[name])
+            try:
+                json_format.ParseDict(fields, request)
+            except (json_format.ParseError, TypeError, ValueError):
+                raise bad_field(name, "has the wrong type") from None
 
 
 def refuse_other_model(model: Model, body: JsonObject) -> None:

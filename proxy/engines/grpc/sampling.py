@@ -17,6 +17,7 @@ _COMPLETION_TOKENS = 16  # the Completions API's default
 
 GuideFormat = Literal["regex", "json_schema", "grammar", "structural_tag"]
 
+PAIRING_FIELDS = ("bootstrap_host", "bootstrap_port", "bootstrap_room")
 _LARGEST = {"bootstrap_port": 65535, "bootstrap_room": 2**31 - 1}  # over HTTP a room has 63 bits
 
 
@@ -156,20 +157,21 @@ def _guide(kind: GuideFormat, source: Any, param: str) -> Guide:
     return Guide(kind, source)
 
 
-class Bootstrap(NamedTuple):
-    host: str
-    port: int  # 0 is the engine's default
-    room: int
-
-
-def read_bootstrap(body: JsonObject) -> Bootstrap | None:
-    """Raises ApiError."""
-    if all(body.get(key) is None for key in ("bootstrap_host", *_LARGEST)):
-        return None
+def is_paired(body: JsonObject) -> bool:
+    """Whether it is one half of a request for prefill and decode workers. Raises ApiError."""
+    if all(body.get(key) is None for key in PAIRING_FIELDS):
+        return False
     host = required(body, "bootstrap_host", str)
     if not host.isascii():
         raise bad_field("bootstrap_host", "must be a host name or an address")
     for key, largest in _LARGEST.items():
         if not 0 <= (optional(body, key, int) or 0) <= largest:
             raise bad_field(key, f"must be from 0 to {largest} for a gRPC engine")
-    return Bootstrap(host, body.get("bootstrap_port") or 0, required(body, "bootstrap_room", int))
+    required(body, "bootstrap_room", int)
+    return True
+
+
+def kept_tokens(body: JsonObject, room: int) -> int | None:
+    """How many of a prompt's last tokens to keep. With -1, it is as many as there is room for."""
+    kept = _integer(body, "truncate_prompt_tokens", -1)
+    return max(room, 1) if kept == -1 else kept or None

@@ -15,6 +15,7 @@ END_OF_TURN, EOS = ADDED["<|im_end|>"], ADDED["[EOS]"]
 VOCABULARY = 320  # padded, as embedding tables are
 CONTEXT = 1 << 20
 TEMPLATE = (
+    "{% for tool in tools or [] %}{{ tool.function.name }} {% endfor %}"
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
     "<|im_start|>assistant{{ '\n' }}"
 )

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import io
 import itertools
+import json
 import zipfile
 from dataclasses import dataclass
 
@@ -217,6 +218,7 @@ class Trtllm(Engine, trtllm_service_pb2_grpc.TrtllmServiceServicer):
     options = (("grpc.max_receive_message_length", 1 << 20),)  # really 32 MiB
     GetTokenizer = trtllm_service_pb2_grpc.TrtllmServiceServicer.GetTokenizer  # unimplemented
     max_input_len = 1024
+    has_backend = True  # guided_decoding_backend
 
     def read(self, request):
         guided = request.guided_decoding
@@ -232,6 +234,15 @@ class Trtllm(Engine, trtllm_service_pb2_grpc.TrtllmServiceServicer):
             request.output_config.logprobs if request.output_config.HasField("logprobs") else None,
             (kind.removeprefix("ebnf_"), guided.guide) if guided.guide else None,
         )
+
+    async def Generate(self, request, context):
+        if "const_string" in request.guided_decoding.guide and request.max_tokens < 8:  # discovery's probe
+            dictated = json.loads(request.guided_decoding.guide)["format"]["value"]
+            ids = encode(dictated if self.has_backend else "The sea is wet.")[: request.max_tokens]
+            yield self.pb.GenerateResponse(complete={"output_token_ids": ids, "finish_reason": "length"})
+            return
+        async for message in super().Generate(request, context):
+            yield message
 
     def order(self, messages):
         completes = []

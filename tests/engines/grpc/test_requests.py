@@ -97,7 +97,7 @@ async def test_sglang_is_told_when_reasoning_comes_before_the_constraint(engine,
     assert [asked.raw.require_reasoning for asked in engine.asked] == [True, False, False]
 
 
-async def test_logit_bias_and_seed(engine, proxy, logs):
+async def test_logit_bias_and_seed(engine, proxy):
     await ask(proxy, logit_bias={"65": -100}, seed=2**40 + 7)
     (asked,) = engine.asked
     if engine.name == "trtllm":
@@ -107,7 +107,6 @@ async def test_logit_bias_and_seed(engine, proxy, logs):
         assert (dict(asked.sampling.logit_bias), asked.sampling.seed) == ({65: -100}, 7)
     else:
         assert dict(asked.sampling.logit_bias) == {"65": -100}
-        assert any("seed" in line.get("dropped_fields", ()) for line in logs)
 
 
 async def test_ids_reach_the_engine_and_none_is_a_prefix_of_another(engine, proxy):

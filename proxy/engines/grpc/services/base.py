@@ -1,18 +1,19 @@
 """What the three services have in common. Where two of them agree, that is the default."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from operator import attrgetter
 from types import ModuleType
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from google.protobuf.message import Message
 
 from proxy.catalog.dialects import Dialect
-from proxy.engines.grpc.sampling import Bootstrap, Guide, Sampling
+from proxy.engines.grpc.sampling import Guide, Sampling
 from proxy.prompts.base import ImageForm, Prompt
+from proxy.wire.fields import FieldPath
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,6 @@ class Job:
     reasons_first: bool  # the guide is for what follows the reasoning
     room: int  # for output, in the context
     vocabulary_size: int  # the model's, which may be padded beyond the tokenizer's
-    bootstrap: Bootstrap | None = None
 
 
 class Logprob(NamedTuple):
@@ -56,8 +56,8 @@ class Service(ABC):
     stubs: ModuleType
     http_dialect: Dialect
     image_form: ImageForm = "tensors"
-    takes_seed = True
-    takes_bootstrap = False
+    # The fields of one engine that its service has a place for, and that place in GenerateRequest.
+    carries: ClassVar[Mapping[str, FieldPath]] = {}
     # Which values of `model` select a LoRA adapter on the engine's HTTP server.
     adapter_names: Literal["after_colon", "any_other"] | None = None
     health_check_generates = False

@@ -1,7 +1,9 @@
 """SGLang 0.5's scheduler service."""
 
+from typing import ClassVar
+
 from proxy.catalog import dialects
-from proxy.engines.grpc.sampling import Bootstrap
+from proxy.engines.grpc.sampling import PAIRING_FIELDS
 from proxy.engines.grpc.services.base import Job, ModelInfo, Service
 from proxy.engines.grpc.stubs import sglang_pb2 as pb
 from proxy.prompts.base import ImageTensors, Tensor
@@ -10,8 +12,7 @@ from proxy.prompts.base import ImageTensors, Tensor
 class Sglang(Service):
     stubs = pb
     http_dialect = dialects.SGLANG
-    takes_seed = False
-    takes_bootstrap = True
+    carries: ClassVar = {key: ("disaggregated_params", key) for key in PAIRING_FIELDS}
     adapter_names = "after_colon"
     health_check_generates = True
 
@@ -39,7 +40,6 @@ class Sglang(Service):
             top_logprobs_num=sampling.top_logprobs,
             stream=job.stream,
             require_reasoning=job.reasons_first,
-            disaggregated_params=_pairing(job.bootstrap) if job.bootstrap else None,
         )
 
     def model_info(self, reply: bytes) -> ModelInfo:
@@ -52,12 +52,6 @@ class Sglang(Service):
             eos_ids=tuple(info.eos_token_ids),
             sampling_defaults=info.default_sampling_params_json,
         )
-
-
-def _pairing(given: Bootstrap) -> pb.DisaggregatedParams:
-    return pb.DisaggregatedParams(
-        bootstrap_host=given.host, bootstrap_port=given.port, bootstrap_room=given.room
-    )
 
 
 def _images(tensors: ImageTensors) -> pb.MultimodalInputs:

@@ -1,7 +1,7 @@
 """TensorRT-LLM's service."""
 
 from operator import attrgetter
-from typing import Any
+from typing import Any, ClassVar
 
 from proxy.catalog import dialects
 from proxy.engines.grpc.services.base import Job, Logprob, ModelInfo, Service
@@ -19,6 +19,8 @@ class Trtllm(Service):
     stubs = pb
     http_dialect = dialects.TRTLLM
     image_form = "files"
+    # It has `cache_salt_id` too, but its servicer never reads that.
+    carries: ClassVar = {"bad_words": ("bad",), "top_p_min": ("sampling_config", "top_p_min")}
     index_of = attrgetter("sequence_index")
     output_ids = attrgetter("output_token_ids")
 
