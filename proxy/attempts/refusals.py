@@ -15,7 +15,6 @@ from proxy.catalog.target import ALL_MEDIA, Target
 from proxy.request.changes import ENGINES_CHOICE, Changes
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import read_limit
-from proxy.rewrites.guided_calls import SENT
 from proxy.rewrites.optional_fields import KWARGS, STRICT, optional_fields
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED, read_sizes
 from proxy.wire.errors import ApiError
@@ -169,7 +168,7 @@ def refused_field(refusal: Refusal) -> str | None:
     is_refusal = error.status in _BAD_REQUEST or (error.status == 500 and _UNKNOWN.search(error.message))
     if not (error.from_engine and is_refusal) or error.code == CONTEXT_LENGTH_EXCEEDED:
         return None
-    if draft.guidance in SENT and names_grammar(error):
+    if draft.sends_grammar and names_grammar(error):
         return None
     words = _WORD.findall(f"{error.param or ''} {error.message}")
     if "chat_template" in words and "chat_template" not in draft.body:
@@ -216,7 +215,7 @@ def ask_without_stream(refusal: Refusal) -> Changes | None:
 
 def leave_grammar_out(refusal: Refusal) -> Changes | None:
     error, status, draft = refusal
-    if draft.guidance not in SENT or not error.from_engine or error.code == CONTEXT_LENGTH_EXCEEDED:
+    if not draft.sends_grammar or not error.from_engine or error.code == CONTEXT_LENGTH_EXCEEDED:
         return None
     if names_grammar(error):
         # Without a stream, a server error may have come at any point of the generation.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from proxy.catalog.family import Family
+from proxy.catalog.family import Family, Span
 from proxy.formats.harmony import Harmony
 from proxy.formats.shape import CallShape, Spellings
 from proxy.formats.shapes.json import JsonCalls, NamedJsonCalls
@@ -29,6 +29,7 @@ from proxy.guidance.tags import (
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
+Start = Literal["open", "may_open", "none"]  # the state of reasoning where a grammar starts
 _JsonShape = NamedJsonCalls | JsonCalls
 
 _REGEX_SYNTAX = re.compile(r"[][\\.|(){}*+?^$]")
@@ -41,7 +42,7 @@ class Calls(NamedTuple):
     tools: Mapping[str, JsonObject]  # each one's arguments
     forced: bool  # the answer is calls and nothing else
     many: bool
-    reasoning: Literal["open", "may_open", "none"]  # where the grammar starts
+    reasoning: Start
     answer: JsonObject | None = None  # the schema of the answer that may come in place of calls
     xgrammar: Version | None = None  # the engine's, if it is known
 
@@ -79,6 +80,25 @@ def reply_format(family: Family, calls: Calls) -> Format:
     return _after_reasoning(family, answer, calls)
 
 
+def can_reason_first(family: Family) -> bool:
+    """Whether a grammar can say where the family's reasoning ends."""
+    return isinstance(family.channels, Harmony | Xtml) or bool(family.reasoning and not family.channels)
+
+
+def answer_format(family: Family, answer: Format, reasoning: Start) -> Format:
+    """A reply whose answer has this format, and may follow reasoning."""
+    marks = family.channels
+    if isinstance(marks, Harmony):
+        return after_optional(_analysis(marks), _final(marks, answer))
+    if isinstance(marks, Xtml):
+        opens, closes, ends = _element_marks(marks)
+        answer = sequence(opens, answer, closes, ends)
+    assert family.reasoning
+    # Where newlines are no framing, they would be the start of the answer. JSON does not mind that.
+    breaks = _BREAKS if family.padded or answer["type"] == "json_schema" else ""
+    return after_optional(sequence(_thought(family, family.reasoning, reasoning), breaks), answer)
+
+
 def _styled(family: Family, shape: StyledShape, calls: Calls) -> Format:
     if calls.forced or calls.answer is not None:
         made = tagged_calls.only_calls(shape, calls.tools, calls.many)
@@ -106,12 +126,14 @@ def _calls_or_answer(family: Family, made: Format, calls: Calls) -> Format:
 
 def _in_elements(marks: Xtml, made: Format, answer: Format | None) -> Format:
     """The prompt may have opened the response, and the model closes it before its calls."""
-    opens, closes, ends = (
-        regex(f"({_escape(marker + name + marks.sep)})?")
-        for marker, name in ((marks.open, "response"), (marks.close, "response"), (marks.close, "message"))
-    )
+    opens, closes, ends = _element_marks(marks)
     rest = sequence(closes, made)
     return sequence(opens, rest if answer is None else either(rest, sequence(answer, closes)), ends)
+
+
+def _element_marks(marks: Xtml) -> list[Format]:
+    edges = ((marks.open, "response"), (marks.close, "response"), (marks.close, "message"))
+    return [regex(f"({_escape(marker + name + marks.sep)})?") for marker, name in edges]
 
 
 def _shapes(family: Family) -> list[_JsonShape]:
@@ -130,8 +152,13 @@ def _after_reasoning(family: Family, answer: Format, calls: Calls) -> Format:
     if span is None or calls.reasoning == "none" or (enders and is_free):
         return answer
     # Optional even when it is open: an engine may have changed the template's default.
-    thought = tag("" if calls.reasoning == "open" else span.open, any_text(enders), span.close)
+    thought = _thought(family, span, calls.reasoning)
     return after_optional(sequence(thought, "" if is_free else _BREAKS), answer)
+
+
+def _thought(family: Family, span: Span, start: Start) -> Format:
+    enders = family.markup.ends_reasoning if family.markup else ()
+    return tag("" if start == "open" else span.open, any_text(enders), span.close)
 
 
 def _units(shape: _JsonShape, calls: Calls) -> list[Format]:
@@ -201,14 +228,22 @@ def _harmony(marks: Harmony, calls: Calls) -> Format:
         tag(recipient + name, sequence(header, marks.message, json_value(schema), terminator))
         for name, schema in calls.tools.items()
     ]
-    analysis = tag(f"{marks.channel}analysis{marks.message}", any_text(), marks.end)
+    analysis = _analysis(marks)
     call = sequence(regex(f"{start}({channel}commentary)?"), either(*tags))
     if calls.forced:
         return after_optional(analysis, call)
     if calls.answer is not None:
-        final = f"({start}{channel}final( ?{_escape(marks.constrain)}json)?{_escape(marks.message)})?"
-        return after_optional(analysis, either(call, sequence(regex(final), json_value(calls.answer))))
+        return after_optional(analysis, either(call, _final(marks, json_value(calls.answer))))
     return after_optional(analysis, triggered([recipient], tags, many=False))
+
+
+def _analysis(marks: Harmony) -> Format:
+    return tag(f"{marks.channel}analysis{marks.message}", any_text(), marks.end)
+
+
+def _final(marks: Harmony, answer: Format) -> Format:
+    header = f"({_escape(marks.start + marks.role)})?{_escape(marks.channel)}final"
+    return sequence(regex(f"({header}( ?{_escape(marks.constrain)}json)?{_escape(marks.message)})?"), answer)
 
 
 def _first(spellings: Spellings) -> str:

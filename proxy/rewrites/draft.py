@@ -59,6 +59,11 @@ class Draft:
         return asked and not self.changes.without_stream
 
     @property
+    def sends_grammar(self) -> bool:
+        """Whether the engine gets a grammar of the proxy's, which the request can do without."""
+        return self.guidance in ("guided", "partial") or "reasoning_first" in self.rewrites
+
+    @property
     def fixers_read_calls(self) -> bool:
         """Whether a call that arrives as text becomes a call."""
         off = self.options.disable_fixer

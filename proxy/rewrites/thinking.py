@@ -8,7 +8,10 @@ from typing import Any
 from proxy.catalog.detection import matching
 from proxy.catalog.dialects import TRTLLM
 from proxy.catalog.family import COMMON_SWITCHES, EFFORT, EFFORT_ALIASES, EFFORTS, Family, Switch, Thinking
+from proxy.guidance import grammar, tags
+from proxy.rewrites import constraints
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.guided_calls import grammar_start
 from proxy.rewrites.optional_fields import KWARGS, READ_KWARGS, leave_out
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import assign, optional, put, remove
@@ -102,7 +105,7 @@ def _send_switch(draft: Draft) -> bool:
     switch, changed = family.switch, False
     if not asked and family.reasons(False):  # it cannot stop, so the nearest is its lowest effort
         least = family.efforts_for(draft.target.model or "").get("none")
-        changed = least is not None and put(body, (EFFORT,), least)
+        changed = least is not None and not draft.turn.continues and put(body, (EFFORT,), least)
         # The prompt would open reasoning all the same, while an engine's parser would stand down.
         if family.starts_in_reasoning(False):
             return _remove_kwargs(body, list(COMMON_SWITCHES)) or changed
@@ -214,6 +217,52 @@ def _effort_needs_kwarg(draft: Draft) -> bool:
         return False
     is_read = family.switch.name == EFFORT or bool(family.efforts_for(draft.target.model or ""))
     return is_read or dialect.template_kwargs is None or EFFORT in dialect.template_kwargs
+
+
+def reasoning_first(draft: Draft) -> bool:
+    """A constraint binds from the first token, so it becomes a grammar that lets the model reason first."""
+    body, turn = draft.body, draft.turn
+    found = constraints.find_constraint(body)
+    if (
+        found is None
+        or not must_leave_room(draft)
+        or (answer := _answer_format(body, found, turn.family)) is None
+    ):
+        return False
+    if turn.constraint == "json":
+        turn.answer_format = body.get("response_format")
+    constraints.remove_constraint(body)
+    whole = grammar.answer_format(turn.family, answer, grammar_start(draft))
+    body["response_format"] = {"type": "structural_tag", "format": whole}
+    return True
+
+
+def must_leave_room(draft: Draft) -> bool:
+    """Whether a constraint would cut off reasoning that is due, and a grammar can prevent that."""
+    turn, target = draft.turn, draft.target
+    if draft.changes.without_grammar or not target.dialect.takes_structural_tag:
+        return False
+    start = grammar_start(draft)
+    # A model that opens its own reasoning answers as well without, unless it was asked to or always does.
+    is_wanted = start == "may_open" and bool(turn.thinking or turn.family.channels)
+    is_due = start == "open" or (is_wanted and not target.splits_reasoning)
+    return is_due and grammar.can_reason_first(turn.family)
+
+
+def _answer_format(body: JsonObject, found: constraints.Constraint, family: Family) -> tags.Format | None:
+    """None for a constraint that the engine must judge, or that describes the reasoning too."""
+    if found.kind in ("json_schema", "json_object"):
+        schema = constraints.read_answer_schema(body)
+        return None if schema is None else tags.json_value(schema)
+    source = found.source if found.kind == "grammar" else found.pattern
+    if type(source) is not str:
+        return None
+    markers = [*(family.reasoning or ()), *(family.markup.ends_reasoning if family.markup else ())]
+    markers += family.channels.closers if family.channels else ()
+    spelled = source.replace("\\", "")
+    if any(marker in spelled for marker in markers):
+        return None
+    return {"type": "grammar", "grammar": source} if found.kind == "grammar" else tags.regex(source)
 
 
 def include_reasoning(draft: Draft) -> bool:

@@ -52,8 +52,9 @@ def read(body: JsonObject, out: Translation, target: Target, counting: bool) -> 
     if _continue_prefill(out) and thinking is None:
         thinking = False  # the answer has begun, so the output cannot start in reasoning
     if thinking is not None:
-        budget = (body.get("thinking") or {}).get("budget_tokens")
-        out.chat["thinking"] = {"type": "enabled" if thinking else "disabled", "budget_tokens": budget}
+        given = body.get("thinking") or {}
+        kind = "adaptive" if given.get("type") == "adaptive" else "enabled" if thinking else "disabled"
+        out.chat["thinking"] = {"type": kind, "budget_tokens": given.get("budget_tokens")}
     # On Chat an effort turns reasoning on, which here is for `thinking` alone to do.
     effort = optional(config, "effort", str, "output_config.")
     if effort and (thinking or target.family.reasons(thinking)):
