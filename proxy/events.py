@@ -3,7 +3,7 @@
 Events are values: never change one, make another. (They are not frozen, since that triples their cost.)
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 # A call's own markup ended it, the end of the turn did, it was broken off, or its last value never closed.
@@ -18,7 +18,12 @@ _ENDINGS: dict[str | None, Ending] = {
     None: "broken",
     "abort": "broken",
     "error": "broken",
+    "server_interrupted": "broken",  # SGLang's abort for Kimi K3
+    "timeout": "broken",  # TensorRT-LLM's, as is the next
+    "cancelled": "broken",
 }
+# What the caller demanded of a turn: a call, a strict tool's schema, or a strict schema for the answer.
+Guarantee = Literal["tool_choice", "strict_tool", "answer_schema"]
 
 
 @dataclass(slots=True)
@@ -87,6 +92,7 @@ class Finish:
 
     reason: str | None
     stop: str | None = None  # the caller's stop string that ended it
+    unmet: Guarantee | None = field(default=None, compare=False)  # a server makes an error of it
 
     @property
     def why(self) -> Ending:

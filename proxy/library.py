@@ -145,4 +145,4 @@ def _read_turn(
         turn = prepare_chat(copy, Target(GENERIC, family), options, None).turn
     except ApiError as error:
         raise ValueError(error.message) from None
-    return replace(turn, stops=None)  # whatever wrote the text has applied them
+    return replace(turn, stops=None, strict_tools=())  # they bind whatever wrote the text

@@ -28,8 +28,6 @@ Head = Text | Reasoning | CallStart  # the event that begins a block
 # What a prefill worker tells its router, at the top of a reply or on its choice.
 _HANDOVER_KEYS = frozenset({"kv_transfer_params", "ec_transfer_params", "disaggregated_params"})
 _BACKSLASH = ord("\\")
-_ABORTED = ("abort", "error")
-_EARLY_ENDS = ("length", "content_filter", None, *_ABORTED)
 
 
 @dataclass(slots=True)
@@ -38,9 +36,12 @@ class _QueuedCall:
     unsent: list[Event]
     json: JsonScanner = field(default_factory=JsonScanner)
     ended: bool = False
+    in_doubt: bool = False
 
 
 class InOrder:
+    """Puts interleaved output in a row. Only a call that a client may run is followed by its CallEnd."""
+
     def __init__(self) -> None:
         self._row: deque[_QueuedCall | Event] = deque()
         self._calls: dict[int, _QueuedCall] = {}  # those in the row
@@ -71,7 +72,7 @@ class InOrder:
             self._row.append(self._calls[event.index])
         elif type(event) is CallEnd:
             if call := self._calls.get(event.index):
-                call.ended = True
+                call.ended, call.in_doubt = True, event.doubt is not None
         else:
             if type(event) is Finish:
                 for call in self._calls.values():
@@ -88,7 +89,7 @@ class InOrder:
                 # Calls that the engine parsed end only at Finish, so the next block shows their end.
                 if not (head.ended or (head.json.complete and len(row) > 1)):
                     return
-                if head.json.complete:
+                if head.json.complete and not head.in_doubt:
                     out.append(CallEnd(head.index))
                 if self._calls.get(head.index) is head:
                     del self._calls[head.index]
@@ -134,7 +135,8 @@ class BlockEncoder(ABC):
         self._finish_reason: str | None = None
         self._ended_early = False
         self._handover: JsonObject = {}
-        self.error: ApiError | None = None  # set by `end` if the engine aborted the reply
+        self._has_broken_call = False
+        self.error: ApiError | None = None  # set by `end`, if the API has no other way to say it
 
     @abstractmethod
     def _start(self) -> bytes: ...
@@ -158,7 +160,7 @@ class BlockEncoder(ABC):
             return b""
         out = [self._start_once()]
         for part in frame.parts:
-            out += map(self._event, self._order.feed(self._read(part)))
+            out += map(self._event, self._in_this_api(self._order.feed(self._read(part))))
         return b"".join(out)
 
     def shortcut(self, sample: Frame) -> Shortcut | None:
@@ -187,17 +189,23 @@ class BlockEncoder(ABC):
 
     def end(self, error: ApiError | None) -> bytes:
         out = [self._start_once(), *map(self._event, self._order.feed([Finish(None)]))]
-        if error is None and self._finish_reason in _ABORTED:
-            error = self.error = engine_errors.broken_reply()
+        if error is None:
+            error = self.error = self._failure()
         return b"".join(out) + self._stop(error)
 
     def whole(self, frame: Frame) -> bytes:
         if not frame.parts:
             raise engine_errors.broken_reply("has no choices")
         self.frame(frame)
-        if self._finish_reason in _ABORTED:
-            raise engine_errors.broken_reply()
+        if error := self._failure():
+            raise error
         return jsonio.dumps(self._body() | self._handover)
+
+    def _in_this_api(self, events: list[Event]) -> list[Event]:
+        return events
+
+    def _failure(self) -> ApiError | None:
+        return None
 
     def _keep_handover(self, source: JsonObject) -> None:
         if not _HANDOVER_KEYS.isdisjoint(source):
@@ -227,7 +235,8 @@ class BlockEncoder(ABC):
             self._finish_reason, self._stop_string = reason, last.stop
             self._keep_handover(part.choice)
             # A whole reply is complete even if it gives no reason.
-            self._ended_early = reason in _EARLY_ENDS and not (reason is None and part.sent)
+            is_early = last.why in ("limit", "loop", "broken") or reason == "content_filter"
+            self._ended_early = is_early and not (reason is None and part.sent)
         return events if self._shows_reasoning else [e for e in events if type(e) is not Reasoning]
 
     def _event(self, event: Event) -> bytes:
@@ -237,10 +246,12 @@ class BlockEncoder(ABC):
             return self._switch(Text(event.text) if isinstance(event, CallArgs) else event)
         if isinstance(event, CallStart):
             return self._switch(event)
-        return self._close(cut=self._ended_early and type(event) is not CallEnd)
+        if type(event) is CallEnd:
+            return self._close(cut=False)
+        return self._close(cut=self._ended_early or self._fills_with is CallArgs)
 
     def _switch(self, head: Head) -> bytes:
-        out = self._close(cut=self._ended_early and self._fills_with is CallArgs)
+        out = self._close(cut=self._fills_with is CallArgs)
         block = self._block = self._new_block(head)
         if isinstance(head, CallStart):
             self._fills_with, self._call_index = CallArgs, head.index
@@ -250,7 +261,10 @@ class BlockEncoder(ABC):
 
     def _close(self, cut: bool) -> bytes:
         block, self._block = self._block, None
-        return block.close(cut) if block else b""
+        if block is None:
+            return b""
+        self._has_broken_call |= cut and self._fills_with is CallArgs
+        return block.close(cut)
 
 
 def new_id(prefix: str) -> str:

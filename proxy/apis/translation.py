@@ -187,6 +187,7 @@ class Translation:
         if chat.get("model") is None and target.model:
             chat["model"] = target.model
         draft = prepare_chat(chat, target, config, header_id, changes)
+        draft.turn.ruled_out = self.withdrawn
         draft.dropped = list(dict.fromkeys(self._left_out + draft.dropped))
         return draft
 

@@ -4,9 +4,11 @@ from collections import defaultdict, deque
 
 from proxy.apis.base import Api
 from proxy.catalog.family import THINK_TAGS
-from proxy.events import Event, Finish, Lane, Text
+from proxy.events import CallStart, Event, Finish, Guarantee, Lane, Text
+from proxy.fixers.call_gate import release, unmet_guarantee
 from proxy.fixers.call_list import canonical
 from proxy.fixers.fixer import Context, Fixer
+from proxy.formats.names import new_call_id
 from proxy.relay.reply import Reply
 from proxy.request.changes import SecondTry, SoFar, WantedCall
 from proxy.request.options import Fault
@@ -14,7 +16,7 @@ from proxy.request.record import Record
 from proxy.request.written import Call, Written
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import read_limit
-from proxy.rewrites.second_try import LONGEST_PINNED, has_call_grammar
+from proxy.rewrites.second_try import LONGEST_PINNED, can_forbid_ending, has_call_grammar
 
 _MOST_CHARS_IN_A_TOKEN = 8  # on average; it bounds the count where an event carries many tokens
 
@@ -48,6 +50,7 @@ class Recovery:
         self._calls: list[Call] = []  # of the attempt that the client's calls come from
         self._asked_again: list[Call] = []
         self._reason = "stop"  # the client's, if nothing better comes
+        self._unmet: Guarantee | None = None  # likewise
         self._owed: list[Event] = []  # by the attempt that was withheld, before anything more
         self.watch(draft, reply)
 
@@ -57,7 +60,7 @@ class Recovery:
         self._second_try = draft.changes.second_try
         self._first_output: list[Event] | None = None  # of a second try
         self._earlier_events = self._record.token_events
-        self._written = Written(self._options.max_held_chars, "loop" in self._options.recover)
+        self._written = Written(self._options.max_held_chars, self._options.recover)
         draft.turn.written, reply.last_stage = self._written, self._stage
         if self._second_try:
             self.output.begin_second_try()
@@ -70,10 +73,16 @@ class Recovery:
         record.attempts[-1].outcome = self.fault or record.attempts[-1].outcome
 
     def plan_answer(self) -> SecondTry | None:
-        if self._second_try or not self._written.reasoned or self._written.answered or self._calls:
+        if self._second_try or self._written.answered or self._calls:
             return None
+        if not (self._written.reasoned or can_forbid_ending(self._target)):
+            return None  # it would stop at the same place again
         tags = self._turn.family.reasoning or THINK_TAGS
-        if self._turn.reasoning_inline and not self._written.reasoning.endswith(tags.close):
+        if (
+            self._turn.reasoning_inline
+            and self._written.reasoned
+            and not self._written.reasoning.endswith(tags.close)
+        ):
             self._owed = [Text(tags.close)]
         return self._plan(())
 
@@ -81,14 +90,21 @@ class Recovery:
         if self._second_try and self._second_try.calls:
             return None
         self._asked_again = self._calls_to_ask_for()
-        wanted = [WantedCall(c.name, None if self._is_faulty(c) else c.arguments) for c in self._asked_again]
+        wanted = [WantedCall(c.name or None, None if c.fault else c.arguments) for c in self._asked_again]
         return self._plan(tuple(wanted)) if wanted else None
 
     def conclude(self) -> bytes:
         """Ends the client's reply with the best that the attempts gave."""
-        calls = [event for call in self._calls if not call.sent for event in call.events()]
-        self._record.finish_reasons.append(self._reason)
-        return self.output.conclude([*self._owed, *calls, Finish(self._reason)])
+        events, index = list(self._owed), 0
+        is_mended = bool(self._asked_again) and not any(call.fault for call in self._calls)
+        for call in self._calls:
+            if not call.sent:
+                events += release(call, index, self._turn)
+            index += not call.is_text
+        reason = "tool_calls" if index and (is_mended or self._reason == "stop") else self._reason
+        unmet = unmet_guarantee(self._calls, self._turn) if Finish(reason).why == "model" else None
+        self._record.finish_reasons.append(reason)
+        return self.output.conclude(events, Finish(reason, unmet=unmet or (None if index else self._unmet)))
 
     def pass_on(self, event: Event, out: list[Event]) -> None:
         """For a muted attempt's output. One that is to give the answer now has the reply to end."""
@@ -97,9 +113,9 @@ class Recovery:
             out += [*self._owed, event]
 
     def finish(self, finish: Finish, calls: list[Call], out: list[Event]) -> None:
-        self._written.end()
+        self._written.check_for_loop()
         if self._second_try and self._second_try.calls:
-            self._take_calls(calls if finish.why == "model" else [])
+            self._take_calls([call for call in calls if not call.is_text and finish.why == "model"])
             return
         if finish.why == "broken" and out is self._first_output:
             out.clear()  # none of it has gone out, so the first attempt stands
@@ -107,7 +123,7 @@ class Recovery:
         is_empty = not (self._written.answered or calls)
         if self._second_try and self._record.unrepaired.pop("empty_turn", 0) and is_empty:
             self._record.unrepaired["empty_turn"] = 1  # once, for the turn that the client gets
-        if self.output.state == "muted" and not (calls and finish.why == "model"):
+        if self.output.state == "muted" and not any(call.fault and not call.sent for call in calls):
             self.fault = "empty_turn"
             self._reason = "length" if finish.reason == "length" else self._reason
             return
@@ -115,8 +131,8 @@ class Recovery:
             self._owed = []
         self._calls, self.fault = calls, self._fault(finish, calls)
         if self.fault and finish.reason:
-            self.output.state = "withheld"
-            self._reason = "length" if self.fault == "loop" else finish.reason
+            self.output.state, self._unmet = "withheld", finish.unmet
+            self._reason = "length" if self._written.loop else finish.reason
         else:
             out.append(finish)
 
@@ -124,13 +140,15 @@ class Recovery:
         return _LastStage(context, self)
 
     def _fault(self, finish: Finish, calls: list[Call]) -> Fault | None:
-        written = self._written
+        written, recover = self._written, self._options.recover
         if written.loop and finish.why in ("model", "limit", "loop") and finish.reason != "tool_calls":
-            return "loop"
+            return "loop" if "loop" in recover else "reasoning_loop"
         if calls:
-            return None if calls[-1].sent else "invalid_call"
-        is_empty = finish.why == "model" and (written.reasoned or self._second_try) and not written.answered
-        return "empty_turn" if is_empty and "empty_turn" in self._options.recover else None
+            return next((call.fault for call in calls if call.fault), None)
+        # A model that continues the caller's message may have nothing to add.
+        is_due = written.reasoned or self._turn.continues != "content"
+        is_empty = finish.why == "model" and is_due and not written.answered
+        return "empty_turn" if is_empty and "empty_turn" in recover else None
 
     def _plan(self, calls: tuple[WantedCall, ...]) -> SecondTry | None:
         """All attempts share the request's token limit."""
@@ -147,50 +165,64 @@ class Recovery:
             self._so_far = None
         return SecondTry(self._so_far, calls, None if self._limit is None else self._limit - spent)
 
-    def _is_faulty(self, call: Call) -> bool:
-        return not call.sent and call.verdict == "invalid"
-
     def _calls_to_ask_for(self) -> list[Call]:
         """Each faulty call, behind the calls before it, which show which one is meant."""
-        calls = [call for call in self._calls if call.is_kept and call.name in self._turn.tools]
+        tools = self._turn.tools
+        calls = [
+            c for c in self._calls if c.fault or (c.is_kept and c.name in tools and c.verdict != "invalid")
+        ]
         if not has_call_grammar(self._turn.family, self._target):
             # A named `tool_choice` gives one call, and the model takes that for the tool's first.
-            firsts = {call.name: call for call in reversed(calls)}
-            return [call for call in calls if self._is_faulty(call) and firsts[call.name] is call][:1]
-        last = {call.name: call.start.index for call in calls if self._is_faulty(call)}
+            firsts = {call.name: call for call in reversed(self._calls)}
+            return [call for call in calls if call.fault and firsts[call.name] is call][:1]
+        last = {call.name: place for place, call in enumerate(calls) if call.fault}
         end = max(last.values(), default=-1)
         return [
             call
-            for call in calls
-            if call.start.index <= last.get(call.name, -1)
-            or (call.start.index < end and call.size <= LONGEST_PINNED)
+            for place, call in enumerate(calls)
+            if place <= last.get(call.name, -1) or (place < end and call.size <= LONGEST_PINNED)
         ]
 
     def _take_calls(self, offered: list[Call]) -> None:
         """Puts the valid calls of a second try in place of the faulty ones."""
-        faulty = [call for call in self._asked_again if self._is_faulty(call)]
-        if [call.name for call in offered] == [call.name for call in self._asked_again]:
-            offered = [
-                new for new, old in zip(offered, self._asked_again, strict=True) if self._is_faulty(old)
-            ]
-        by_name: dict[str, deque[Call]] = defaultdict(deque)
+        asked = self._asked_again
+        faulty = [call for call in asked if call.fault]
+        if len(offered) == len(asked) and all(
+            old.name in (new.name, "") for new, old in zip(offered, asked, strict=True)
+        ):
+            offered = [new for new, old in zip(offered, asked, strict=True) if old.fault]
+        by_name: dict[str, deque[Call]] = defaultdict(deque, {"": deque(offered)})
         for call in offered:
             by_name[call.name].append(call)
         # A copy of a call that the turn already has would be run twice.
-        made = {_identity(call) for call in self._calls if not self._is_faulty(call)}
-        mended = 0
+        made = {_identity(call) for call in self._calls if not call.fault}
+        ids = {call.start.id for call in self._calls}
         for call in faulty:
             candidates = by_name[call.name]
             while candidates and _identity(candidates[0]) in made:
                 candidates.popleft()
-            if candidates and (new := candidates.popleft()).verdict in ("valid", "unchecked") and new.is_kept:
-                call.pieces, call.verdict = new.pieces, new.verdict
+            new = candidates.popleft() if candidates else None
+            if new and new.verdict in ("valid", "unchecked") and new.is_kept and not new.doubt:
+                self._replace(call, new, ids)
                 made.add(_identity(call))
-                mended += 1
-        self.fault = "invalid_call" if mended < len(faulty) else None
-        checks = self._record.call_checks
-        checks.update(valid=mended, invalid=-mended)
-        self._record.call_checks = +checks
+        self.fault = next((call.fault for call in faulty if call.fault), None)
+        self._record.call_checks = +self._record.call_checks
+
+    def _replace(self, call: Call, new: Call, ids: set[str]) -> None:
+        record, turn = self._record, self._turn
+        record.call_checks[new.verdict or "unchecked"] += 1
+        if call.is_text:
+            number = turn.prior_calls + len(ids) - 1
+            while (call_id := new_call_id(turn.family.call_ids, new.name, number)) in ids:
+                number += 1
+            ids.add(call_id)
+            call.start = CallStart(-1, call_id, new.name)
+            for kind in ("markup", "empty_turn"):
+                record.unrepaired.pop(kind, None)
+        else:
+            record.call_checks[call.verdict or "unchecked"] -= 1
+        call.pieces, call.verdict, call.ended = new.pieces, new.verdict, True
+        call.is_text, call.doubt, call.fault = False, None, None
 
 
 class _LastStage(Fixer):

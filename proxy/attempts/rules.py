@@ -51,7 +51,10 @@ RULES = (
     _refused("stream_cut", refusals.ask_without_stream),
     _refused(GRAMMAR_REFUSED, refusals.leave_grammar_out),
     _faulty("empty_turn", Recovery.plan_answer),
+    _faulty("reasoning_loop", Recovery.plan_answer),
     _faulty("loop", Recovery.plan_answer),
+    _faulty("doubtful_call", Recovery.plan_calls),
+    _faulty("strict_call", Recovery.plan_calls),
     _faulty("invalid_call", Recovery.plan_calls),
 )
 

@@ -157,8 +157,11 @@ class Config(Options):
     ] = Options.guided_calls
     recover: Annotated[
         tuple[Fault, ...],
-        About(_REPAIRS, "A fault of a turn that no repair can mend, for which the engine is asked again."),
-    ] = ()
+        About(
+            _REPAIRS,
+            "A fault that no repair can mend, for which the engine is asked again. none turns all off.",
+        ),
+    ] = Options.recover
     hosted_tools: Annotated[
         HostedTools,
         About(

@@ -81,7 +81,9 @@ class Setting:
     def parse(self, texts: Sequence[str]) -> Any:
         """The value of one source's texts: all of them for a list, else the last. Raises ValueError."""
         if self.is_list:
-            items = (item.strip() for text in texts for item in text.split(","))
+            items = [item.strip() for text in texts for item in text.split(",")]
+            if self.default and [item.lower() for item in items] in (["none"], ["off"], ["[]"]):
+                return ()  # an empty variable counts as unset, so it cannot say this
             return tuple(dict.fromkeys(self._parse_one(item) for item in items if item))
         return self._parse_one(texts[-1].strip())
 

@@ -10,6 +10,7 @@ from proxy.catalog import dialects
 from proxy.catalog.dialects import Dialect
 from proxy.catalog.family import Family
 from proxy.catalog.model_files import ModelFiles, find_model_folder, read_model_files
+from proxy.catalog.profiles import GENERIC
 from proxy.catalog.target import ALL_MEDIA, Target
 from proxy.config import Config
 from proxy.engines.profile_choice import EngineRender, Evidence, Fetch, choose_profile
@@ -17,6 +18,7 @@ from proxy.wire.jsonio import JsonObject
 
 _MOST_LEARNED = 8  # models; a gateway may list hundreds, and the rest go by their names
 _PARSER_KEYS = ("reasoning_parser", "tool_call_parser")
+_REPORTED = "reported by the engine"
 _PROBE_TOKENS = 16  # enough to get past a reasoning opener or a Harmony header
 _PROBE_TOOL = {"type": "function", "function": {"name": "ping", "parameters": {"type": "object"}}}
 
@@ -108,6 +110,7 @@ class _Discovery:
         self.reasons["profile"] = choice.reason
         self.warnings += choice.warnings
         splits_reasoning, parses_calls = await self._choose_parsers(dialect, choice.family, model, info)
+        is_unknown = self.config.profile == "auto" and choice.family.name == GENERIC.name
         context = listed.card.get("max_model_len")
         return Target(
             dialect=dialect,
@@ -115,6 +118,7 @@ class _Discovery:
             model=model,
             splits_reasoning=splits_reasoning,
             parses_calls=parses_calls,
+            lacks_call_reader=is_unknown and not parses_calls and self.reasons["parsers"] == _REPORTED,
             eos_ids=files.eos_ids,
             model_dir=files.folder,
             context_length=context if type(context) is int and context > 0 else None,
@@ -162,7 +166,7 @@ class _Discovery:
                 self.warnings.append(f"--engine-parsers is {chosen}, but the engine reports the opposite.")
             return on, on
         if reported := reported or _reported_parsers(await self._first_answer(dialect.launch_info_paths)):
-            self.reasons["parsers"] = "reported by the engine"
+            self.reasons["parsers"] = _REPORTED
             return reported
         if not family.has_markers:
             self.reasons["parsers"] = "calls are left to the engine, since the profile has no markup"

@@ -1,9 +1,10 @@
 """The answer as a whole: where a stop string ends it, what it holds, and whether it is what was asked for."""
 
-from proxy.events import Event, Finish, Lane, Reasoning, Text
+from proxy.events import CallDoubt, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.constrained_answer import breaks_pattern
 from proxy.fixers.fixer import Context, Fixer, narrowed
 from proxy.request.stops import StopMatcher
+from proxy.request.turn import Turn
 from proxy.schemas.validation import is_json, judge_value
 
 _MOST_KEPT_CHARS = 1 << 20
@@ -46,18 +47,25 @@ class WrittenText(Fixer):
     """Notes the reasoning and the answer for a second try. It changes nothing."""
 
     name = "written_text"
+    _has_doubt = False  # a second try goes on from before the broken call
 
     def feed(self, event: Event, out: list[Event]) -> None:
         out.append(event)
-        if (type(event) is Text or type(event) is Reasoning) and (written := self._context.turn.written):
+        written = self._context.turn.written
+        assert written
+        if type(event) is Reasoning or (type(event) is Text and not self._has_doubt):
             written.add(event)
+        elif type(event) is CallDoubt:
+            self._has_doubt = True
+        elif type(event) is Finish:
+            written.ending = event.why
 
     def lane(self, lane: Lane) -> Lane | None:
         return lane
 
 
 class AnswerCheck(Fixer):
-    """Counts a finished turn that is empty. It changes nothing."""
+    """Counts a finished turn that is empty, and notes on its Finish that a strict schema is unmet."""
 
     name = "answer_check"
     _has_text = False
@@ -70,6 +78,8 @@ class AnswerCheck(Fixer):
         elif type(event) is Finish:
             if not self._has_call and event.why == "model" and (kind := self._fault()):
                 self._context.leave_unrepaired(kind)
+                if self._context.turn.answer_is_strict and self._context.turn.constraint:
+                    out[-1] = Finish(event.reason, unmet="answer_schema")
         elif type(event) is not Reasoning:
             self._has_call = True
 
@@ -78,7 +88,7 @@ class AnswerCheck(Fixer):
 
     def _fault(self) -> str | None:
         # A model that continues the last message may have nothing to add.
-        return None if self._has_text or self._context.turn.continues == "content" else "empty_turn"
+        return None if self._has_text or _continues_caller(self._context.turn) else "empty_turn"
 
 
 class ConstraintCheck(AnswerCheck):
@@ -110,8 +120,12 @@ class ConstraintCheck(AnswerCheck):
         return judge_value(answer, turn.answer_schema) == "invalid"
 
 
+def _continues_caller(turn: Turn) -> bool:
+    return turn.continues == "content" and not turn.resumes
+
+
 def answer_check(context: Context) -> AnswerCheck:
     turn = context.turn
     # Of a continued message only the end is seen here.
-    is_checkable = turn.constraint in ("json", "regex") and turn.continues != "content"
+    is_checkable = turn.constraint in ("json", "regex") and not _continues_caller(turn)
     return ConstraintCheck(context) if is_checkable else AnswerCheck(context)

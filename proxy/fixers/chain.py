@@ -27,8 +27,9 @@ def build_chain(
     call_checks: Counter[str] | None = None,
     unrepaired: Counter[str] | None = None,
     last_stage: Callable[[Context], Fixer] | None = None,
+    doubts: Counter[str] | None = None,
 ) -> "Chain":
-    return Chain(Context(turn, config, repairs, count(-1, -1), unrepaired, call_checks), last_stage)
+    return Chain(Context(turn, config, repairs, count(-1, -1), unrepaired, call_checks, doubts), last_stage)
 
 
 class Chain:
@@ -59,12 +60,15 @@ class Chain:
         self.ended = type(events[-1]) is Finish
         if self._engine_calls is None:
             for event in events:
-                if type(event) in _CALL_STARTS or (type(event) is Finish and event.reason == "tool_calls"):
+                if type(event) in _CALL_STARTS or (type(event) is Finish and self._expects_call(event)):
                     break
             else:
                 return _run(self._last_stage, events)
             self._build_call_fixers()
         return _run(self._call_fixers, events)
+
+    def _expects_call(self, finish: Finish) -> bool:
+        return finish.reason == "tool_calls" or self._context.turn.forces_call
 
     def _build_call_fixers(self) -> None:
         self._call_fixers = order.build(self._table.calls, self._context)

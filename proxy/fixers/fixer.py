@@ -25,11 +25,16 @@ class Context:
     parsed_indexes: Iterator[int]
     unrepaired: Counter[str] | None = None  # what is still wrong, by kind; None if nobody counts it
     call_checks: Counter[str] | None = None  # the calls, by how each fits its schema; likewise
-    calls: list[Call] = field(default_factory=list)  # by the client's index
+    doubts: Counter[str] | None = None  # the calls in doubt, by kind; likewise
+    calls: list[Call] = field(default_factory=list)  # in the order in which they were written
 
     def leave_unrepaired(self, kind: str) -> None:
         if self.unrepaired is not None:
             self.unrepaired[kind] += 1
+
+    def count_doubt(self, kind: str) -> None:
+        if self.doubts is not None:
+            self.doubts[kind] += 1
 
     def buffer(self) -> Held:
         return Held(self.config.max_held_chars)

@@ -7,12 +7,20 @@ client   "a <"   " b"     both frames, as they came, once the chain has let go o
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from proxy.events import Event
 from proxy.request.record import Repairs
-from proxy.wire.frames import Frame, as_delta
+from proxy.wire.frames import Frame, Part, as_delta
 
-_MOST_FRAMES = 256
+_MOST_FRAMES = 4096  # a call that waits until it is whole may come a character at a time
+
+
+@dataclass(slots=True)
+class _Unparsed(Frame):
+    """Events of a call that waits, which came in the fast lane."""
+
+    instead: bytes  # what is left of them if the chain's output goes out in their place
 
 
 class Backlog:
@@ -44,6 +52,11 @@ class Backlog:
                 part.fixed = part.sent
         return frames
 
+    def add_unparsed(self, index: int, piece: Event, raw: bytes, instead: bytes) -> None:
+        """`piece` is all their text, of which the chain has let nothing go."""
+        self.frames.append(_Unparsed(raw, None, [Part(index, {}, {}, [piece], [])], instead))
+        self._held_chars += _chars([piece])
+
     def would_hold(self, piece: Event, fixed: list[Event]) -> bool:
         """Whether a frame with this one piece would wait, or have others to let go."""
         return bool(self.frames) or (self._enabled and not self._repairs and as_delta(fixed) != [piece])
@@ -52,7 +65,7 @@ class Backlog:
         """From here on, frames carry what the chain made of them."""
         self._enabled = False
         frames, self.frames = self.frames, []
-        return frames
+        return [Frame(each.instead, None, []) if type(each) is _Unparsed else each for each in frames]
 
     def _caught_up(self) -> bool:
         sent: dict[int, list[Event]] = defaultdict(list)

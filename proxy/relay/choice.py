@@ -7,8 +7,9 @@ import structlog
 from proxy.apis.base import Encoder
 from proxy.events import CallArgs, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.chain import Chain
+from proxy.relay.backlog import Backlog
 from proxy.relay.envelope import Envelope, Piece, find, lone_piece
-from proxy.relay.fast_lane import FastLane, Shortcuts
+from proxy.relay.fast_lane import BacklogLane, FastLane, Shortcuts
 from proxy.request.record import Record
 from proxy.wire.frames import Frame
 
@@ -21,7 +22,9 @@ _RETRY_EVERY = 32
 
 class Choice:
     __slots__ = (
+        "_backlog",
         "_chain",
+        "_index",
         "_record",
         "_shortcuts",
         "_unused",
@@ -32,7 +35,11 @@ class Choice:
         "lane",
     )
 
-    def __init__(self, chain: Chain | None, record: Record, verbatim: bool = False) -> None:
+    def __init__(
+        self, index: int, chain: Chain | None, record: Record, backlog: Backlog, verbatim: bool
+    ) -> None:
+        self._index = index
+        self._backlog = backlog
         self._chain = chain  # None relays events as they came
         self._record = record
         self._verbatim = verbatim  # even call fragments and repeated finishes pass
@@ -60,10 +67,18 @@ class Choice:
 
     def catch_up(self) -> None:
         """Shows the chain the text that went by in the fast lane."""
-        if self.lane and self.lane.skipped:
-            self._record.token_events += self.lane.skipped
+        lane = self.lane
+        if lane and lane.skipped:
+            self._record.token_events += lane.skipped
             self._unused = 0
-            self._feed([self.lane.take_skipped()])
+            self._feed([piece := lane.take_skipped()])
+            if type(lane) is BacklogLane:
+                self._backlog.add_unparsed(self._index, piece, b"".join(lane.events), b"".join(lane.outputs))
+                lane.events, lane.outputs = [], []
+
+    @property
+    def withholds(self) -> bool:
+        return self._chain is not None and self._chain.withholds
 
     def close_lane(self) -> None:
         self.catch_up()
@@ -74,7 +89,7 @@ class Choice:
         self._unused = 0
         out = self._shortcuts.write(event, piece, fixed) if self._shortcuts else None
         # Markup mostly comes to nothing, and more follows. A held call's arguments do too, but in a lane.
-        if out is not None and (fixed or (self._chain and self._chain.withholds)):
+        if out is not None and (fixed or self.withholds):
             self._renew_lane(piece)
         else:
             self.lane = None
@@ -93,6 +108,11 @@ class Choice:
     def _renew_lane(self, piece: Piece) -> None:
         self.lane = None
         if self.finished or not self._shortcuts or not (promise := self._promise(piece)):
+            return
+        if self._backlog.frames:  # nothing may overtake them
+            silent = self._shortcuts.get(None) if promise.withheld_chars else None
+            if callable(silent) and self._shortcuts.get(CallArgs, promise.call_index) == "as_it_came":
+                self.lane = BacklogLane(self._shortcuts.envelope, promise, silent)
             return
         if promise.withheld_chars:
             shortcut = self._shortcuts.get(None)

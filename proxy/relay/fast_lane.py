@@ -113,6 +113,24 @@ class FastLane:
         return with_text(self._like, text)
 
 
+class BacklogLane(FastLane):
+    """For a call that the engine parsed and that waits. Its events are kept, to go out as they came."""
+
+    __slots__ = ("events", "outputs")
+
+    def __init__(self, envelope: Envelope, promise: Lane, silent: Shortcut) -> None:
+        super().__init__(envelope, promise, silent, silent)
+        self.events: list[bytes] = []
+        self.outputs: list[bytes] = []
+
+    def relay(self, event: bytes) -> bytes | None:
+        if (out := FastLane.relay(self, event)) is None:
+            return None
+        self.events.append(event)
+        self.outputs.append(out)
+        return b""
+
+
 @lru_cache(maxsize=256)
 def _text_tests(stops: str, passes_escapes: bool, holds: str) -> tuple[_Test, _Match]:
     """Both pass the inside of a JSON string whose value has none of `stops`.

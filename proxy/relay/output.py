@@ -5,12 +5,12 @@ from typing import Any, Literal
 import orjson
 
 from proxy.apis.base import Encoder, Shortcut, fill_in
-from proxy.apis.blocks import unescaped
-from proxy.events import CallArgs, Event, Reasoning, Text
+from proxy.apis.blocks import BlockEncoder, unescaped
+from proxy.events import CallArgs, Event, Finish, Reasoning, Text
 from proxy.fixers.fixer import joined
 from proxy.relay.fast_lane import nothing
 from proxy.request.record import Record
-from proxy.wire import jsonio, sse
+from proxy.wire import engine_errors, jsonio, sse
 from proxy.wire.errors import ApiError
 from proxy.wire.frames import Frame, Part
 from proxy.wire.jsonio import JsonObject
@@ -42,6 +42,8 @@ class Output:
         "_native",
         "_record",
         "encoder",
+        "engine",
+        "failure",
         "hides_usage",
         "state",
         "wants_usage",
@@ -52,6 +54,10 @@ class Output:
         self.state: State = "open"
         self.wants_usage = False  # a stream's client asked for it
         self.hides_usage = False  # only the proxy asked for it in each chunk
+        self.failure: ApiError | None = (
+            None  # that the reply ends with, although the engine's stream is sound
+        )
+        self.engine = ""  # its dialect's name
         self._record = record
         self._native = native  # the encoder passes on the engine's bytes, so those must be edited
         self._header: JsonObject | None = None
@@ -75,6 +81,15 @@ class Output:
         if self._earlier_usage is not None:
             usage, self._earlier_usage = _total(self._earlier_usage, usage or {}), None
         self._record.usage = usage
+
+    def checked(self, finish: Finish) -> Finish:
+        """The Finish that the client gets. One that is no success makes the reply end with an error."""
+        if finish.unmet:
+            self.failure = self.failure or engine_errors.unmet(finish.unmet, self.engine)
+            return Finish("error")
+        if finish.why == "broken" and finish.reason:
+            self.failure = self.failure or engine_errors.broken_reply(f"was broken off ({finish.reason})")
+        return finish
 
     def frame(self, frame: Frame) -> bytes:
         if self._header is None and frame.parts and frame.doc:
@@ -103,30 +118,38 @@ class Output:
         shortcut = self.encoder.shortcut(sample)
         return fill_in(sample.raw) if shortcut == "as_it_came" else shortcut
 
+    @property
+    def error(self) -> ApiError | None:
+        """Once it has ended: the error of its own, or the encoder's."""
+        return self.failure or (self.encoder.error if isinstance(self.encoder, BlockEncoder) else None)
+
     def keep_alive(self) -> bytes:
         return self.encoder.keep_alive()
 
     def end(self, error: ApiError | None) -> bytes:
-        """Raises ApiError as `whole` does, if the reply is folded."""
+        """If the reply is folded, it raises its error."""
         if self.state != "open":
             return b""
         if self._is_later:
             self.settle_usage()
-        if self._fold:
-            return b"" if error else self.encoder.whole(self._fold.whole(self._record.usage))
-        return self.encoder.end(error)
+        error = error or self.failure
+        if self._fold is None:
+            return self.encoder.end(error)
+        if error:
+            raise error
+        return self.encoder.whole(self._fold.whole(self._record.usage))
 
     def whole(self, frame: Frame) -> bytes:
-        if self.state == "open" and not self._is_later:
+        if self.state == "open" and not (self._is_later or self.failure):
             return self.encoder.whole(frame)
         self.fold()
         return self.frame(frame) + self.end(None)
 
-    def conclude(self, events: list[Event]) -> bytes:
-        """Ends a reply that no attempt has ended. The last event is its Finish."""
+    def conclude(self, events: list[Event], finish: Finish) -> bytes:
+        """Ends a reply that no attempt has ended. Raises as `end` does."""
         self.state, self._is_later = "open", False
         usage = self._record.usage = _total(self._record.usage or {}, {})
-        out = self.frame(made_frame(self._header or {}, events))
+        out = self.frame(made_frame(self._header or {}, [*events, self.checked(finish)]))
         if self.wants_usage:
             out += self.frame(usage_frame(self._header or {}, usage))
         return out + self.end(None)

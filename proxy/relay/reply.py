@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from proxy.apis.base import Api
-from proxy.apis.blocks import BlockEncoder
 from proxy.events import Event, Finish
 from proxy.fixers.chain import build_chain
 from proxy.fixers.fixer import Context, Fixer
@@ -44,6 +43,7 @@ class Reply:
         self.output = output
         self.last_stage: Callable[[Context], Fixer] | None = None  # the recovery's; set before any data
         self._turn = turn = draft.turn
+        turn.holds_calls, output.engine = True, draft.target.dialect.name
         self._expected_choices = draft.choices
         output.hides_usage = turn.stops is not None and turn.stops.hides_usage
         self._config = config
@@ -109,8 +109,9 @@ class Reply:
         for part in frame.parts:
             # A choice without a finish_reason must be flushed too.
             part.fixed = part.fixed + self._choices[part.index].fix([Finish(None)])
+        out = self.output.whole(frame)
         self.ended = True
-        return self.output.whole(frame)
+        return out
 
     def whole_as_stream(self, body: bytes) -> bytes:
         """For an engine that ignored `stream`. Raises as `whole` does."""
@@ -127,6 +128,8 @@ class Reply:
             return b""
         if self._has_lanes and (out := self._in_known_envelope(event)) is not None:
             return out
+        if self._has_lanes and self._backlog.frames:
+            self._close_lanes()  # so that what they hold keeps its place
         if event == sse.DONE or (data := sse.payload(event)) == b"[DONE]":
             return self._done(event)
         doc = _read_object(data)
@@ -176,7 +179,7 @@ class Reply:
     def _pass_on(self, frame: Frame) -> bytes:
         ready = self._backlog.admit(frame)
         out = self.output.frame(ready[0]) if len(ready) == 1 else self._send(ready)
-        if self._ending or self._backlog.frames:  # nothing may overtake held frames
+        if self._ending or (self._backlog.frames and not self._only_choice_withholds()):
             if self._has_lanes:
                 self._close_lanes()
             return out
@@ -186,6 +189,9 @@ class Reply:
             choice.update_lane(frame, self.output, self.api.native)
             self.lane = choice.lane
         return out
+
+    def _only_choice_withholds(self) -> bool:
+        return len(self._choices) == 1 and next(iter(self._choices.values())).withholds
 
     def _fix(self, frame: Frame) -> None:
         record, doc = self._record, frame.doc or {}
@@ -214,6 +220,8 @@ class Reply:
     def _note_finish(self, choice: Choice, fixed: list[Event], frame: Frame) -> None:
         if fixed and type(last := fixed[-1]) is Finish and last.reason:
             self._record.finish_reasons.append(last.reason)
+            if last.unmet or last.why == "broken":
+                fixed[-1] = self.output.checked(last)
         if self._turn.stops is None:
             return
         self._has_early_end |= choice.ended_early
@@ -272,8 +280,10 @@ class Reply:
                 (None, None) if self._turn.mends_calls else (record.call_checks, record.unrepaired)
             )
             last_stage = None if self._choices else self.last_stage
-            chain = build_chain(self._turn, self._config, record.repairs, checks, faults, last_stage)
-        choice = self._choices[index] = Choice(chain, record, verbatim)
+            chain = build_chain(
+                self._turn, self._config, record.repairs, checks, faults, last_stage, record.doubts
+            )
+        choice = self._choices[index] = Choice(index, chain, record, self._backlog, verbatim)
         return choice
 
     def _send(self, ready: list[Frame]) -> bytes:
@@ -293,12 +303,12 @@ class Reply:
         for index, choice in self._choices.items():
             if not choice.finished:
                 ready.append(self._flush(index, choice))
-        out, encoder = self._send(ready), self.output.encoder
+        out = self._send(ready)
         try:
             out += self.output.end(error)
         except ApiError as failure:
             error = failure.with_traceback(None)  # which would make a reference cycle
-        self.error = error or (encoder.error if isinstance(encoder, BlockEncoder) else None)
+        self.error = error or self.output.error
         return out
 
     def _flush(self, index: int, choice: Choice, reason: str | None = None) -> Frame:

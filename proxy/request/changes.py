@@ -18,7 +18,7 @@ class SoFar(NamedTuple):
 
 
 class WantedCall(NamedTuple):
-    name: str
+    name: str | None  # None: any of the tools
     valid_arguments: str | None  # of a call that is written again only to lead up to a faulty one
 
 

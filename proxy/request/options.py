@@ -7,7 +7,8 @@ from typing import Literal, get_args
 from proxy.request.repairs import ANY_FIXER, KINDS, NO_SWITCH
 from proxy.wire.operator_input import chosen
 
-Fault = Literal["invalid_call", "empty_turn", "loop"]
+# `invalid_call` takes in the two before it, and `loop` the one before it.
+Fault = Literal["doubtful_call", "strict_call", "invalid_call", "empty_turn", "reasoning_loop", "loop"]
 GuidedCalls = Literal["strict", "always", "off"]
 HarmonyPreamble = Literal["plain", "marked"]
 HostedTools = Literal["drop", "refuse"]
@@ -85,8 +86,9 @@ class Options:
     unknown_tools: UnknownTools = "auto"
     harmony_preamble: HarmonyPreamble = "plain"
     guided_calls: GuidedCalls = "strict"
-    recover: tuple[Fault, ...] = ()
-    hosted_tools: HostedTools = "drop"
+    # A grammar makes a call valid, not right. For these, the model need invent nothing, or the caller asked.
+    recover: tuple[Fault, ...] = ("doubtful_call", "strict_call", "empty_turn", "reasoning_loop")
+    hosted_tools: HostedTools = "refuse"
     messages_reasoning: MessagesReasoning = "asked"
     enable_message_hash: bool = False
     worker_id: int | None = None

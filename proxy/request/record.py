@@ -50,6 +50,8 @@ class Record:
     engine_id: str | None = None
     response_id: str | None = None
     traceparent: str | None = None
+    model: str | None = None  # as the engine lists it, so fit for a metric label
+    client: str | None = None  # its kind, one of a few fixed names
     stream: bool = False
     buffered_bytes: int = 0  # of its body, while that is in memory
 
@@ -64,6 +66,7 @@ class Record:
     repairs: Repairs = field(default_factory=_new_counter)
     guidance: str | None = None  # what became of the grammar for its calls, if one was due
     call_checks: Counter[str] = field(default_factory=_new_counter)  # by how each call fits its schema
+    doubts: Counter[str] = field(default_factory=_new_counter)  # the calls in doubt, by kind
 
     token_events: int = 0  # the engine's events that carried output
     usage: JsonObject | None = None

@@ -1,6 +1,6 @@
 """What the fixers know about the request whose reply they repair."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -32,6 +32,8 @@ class Turn:
     tool_choice: Literal["auto", "none", "required", "named"] = "auto"
     named_tool: str | None = None
     parallel_calls: bool = True
+    strict_tools: Collection[str] = ()
+    ruled_out: Collection[str] = ()  # tools that the request has, and withholds from this turn
     prior_calls: int = 0  # in the whole history; Kimi's ids count on from here
     after_results: bool = False  # the last message is a tool's
 
@@ -49,6 +51,8 @@ class Turn:
     # Where the last message stops, when the model is to continue it.
     continues: Literal["reasoning", "content"] | None = None
     answer_schema: JsonObject | None = None  # of a JSON constraint that has one
+    answer_is_strict: bool = False
+    holds_calls: bool = False  # a short call waits until it is whole
     resumes: bool = False  # that message is the proxy's, and holds what an earlier attempt wrote
     mends_calls: bool = False  # it is a second try, of which only the calls are used
     written: Written | None = None  # where the fixers note this attempt's text, if a second try may follow

@@ -1,23 +1,34 @@
 """What the model has written in one attempt: its calls, and the text that a second try goes on from."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from proxy.events import CallArgs, CallEnd, CallStart, Event, Reasoning, Text
+from proxy.events import CallArgs, CallEnd, CallStart, Ending, Event, Reasoning, Text
 from proxy.formats.repetition import LoopWatch, without_loop
+from proxy.request.options import Fault
 from proxy.schemas.validation import Verdict
+
+_CHANNELS = (Reasoning, Text, CallArgs)
 
 
 @dataclass(slots=True)
 class Call:
-    """One entry of a choice's list of calls, as it stands after every repair."""
+    """One entry of a choice's list of calls, as it stands after every repair.
+
+    An entry with `is_text` stands for a call that was meant or demanded, and not made. Its pieces are the
+    text that came in its place, and its name is empty if any tool may be meant.
+    """
 
     start: CallStart
     pieces: list[str] = field(default_factory=list)
+    is_text: bool = False
     size: int = 0  # in characters, also of pieces that were too many to keep
     is_kept: bool = True  # `pieces` has all of it
     ended: bool = False
     sent: bool = False
     verdict: Verdict | None = None  # None: not judged since its last piece
+    doubt: str | None = None
+    fault: Fault | None = None  # for which it waits for a second try
 
     @property
     def name(self) -> str:
@@ -27,22 +38,39 @@ class Call:
     def arguments(self) -> str:
         return "".join(self.pieces)
 
-    def events(self) -> list[Event]:
-        index = self.start.index
-        events: list[Event] = [self.start, CallArgs(index, self.arguments)] if self.pieces else [self.start]
-        return [*events, CallEnd(index)] if self.ended else events
+    def events(self, index: int) -> list[Event]:
+        if self.is_text:
+            return [Text(self.arguments)] if self.pieces else []
+        events: list[Event] = [CallStart(index, self.start.id, self.name)]
+        if self.pieces:
+            events.append(CallArgs(index, self.arguments))
+        return [*events, CallEnd(index, doubt=self.doubt)] if self.ended else events
 
 
 class Written:
     """The reasoning and the answer, before any is hidden or inlined."""
 
-    __slots__ = ("_channel", "_pieces", "_room", "_watch", "answered", "chars", "loop", "reasoned")
+    __slots__ = (
+        "_channel",
+        "_pieces",
+        "_room",
+        "_watch",
+        "_watched",
+        "answered",
+        "chars",
+        "ending",
+        "loop",
+        "reasoned",
+    )
 
-    def __init__(self, most_chars: int, watches_loops: bool) -> None:
+    def __init__(self, most_chars: int, recover: Collection[Fault]) -> None:
         self._pieces: dict[type, list[str]] = {Reasoning: [], Text: []}
         self._room = most_chars
-        self._watch = LoopWatch() if watches_loops else None
-        self._channel: type = Reasoning  # of the latest piece
+        # Repetition in the answer or in arguments may have been asked for.
+        self._watched = _CHANNELS if "loop" in recover else _CHANNELS[: "reasoning_loop" in recover]
+        self._watch: LoopWatch | None = None
+        self._channel: type | None = None  # of the latest piece
+        self.ending: Ending | None = None  # before a cut call makes the limit of it
         self.chars = 0
         self.reasoned = False
         self.answered = False  # with more than whitespace
@@ -72,14 +100,13 @@ class Written:
                 self.reasoned = True
             elif not self.answered:
                 self.answered = not text.isspace()
-        if self._watch is None:
-            return
         if channel is not self._channel:
-            self._watch, self._channel, self.loop = LoopWatch(), channel, None
-        if self._watch.add(text):
+            self._channel, self.loop = channel, None
+            self._watch = LoopWatch() if channel in self._watched else None
+        if self._watch and self._watch.add(text):
             self.loop = self._watch.check()
 
-    def end(self) -> None:
+    def check_for_loop(self) -> None:
         if self._watch:
             self.loop = self._watch.check()
 

@@ -39,6 +39,8 @@ def prepare_chat(
         history = read_history(messages)
     draft = Draft(body, target, _read_turn(body, target, history), history, config, changes)
     draft.message_hashes, draft.reply_forms = hashes, forms
+    if forms:
+        draft.turn.ruled_out = forms.ruled_out
     _read_request(draft, header_id)
     return _rewrite(draft, order.for_chat(draft))
 
@@ -58,11 +60,13 @@ def prepare_completion(
 
 def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
     offered = optional(body, "tools", list)
-    tools = read_tools(offered, "tools") if offered else {}
+    strict: set[str] = set()
+    tools = read_tools(offered, "tools", strict) if offered else {}
     for param, declared in history.declared_tools:
-        tools |= read_tools(declared, param)
+        tools |= read_tools(declared, param, strict)
     separate = optional(body, "separate_reasoning", bool) is not False
     turn = Turn(target.family, tools)  # keywords would cost twice as much
+    turn.strict_tools = strict
     turn.parallel_calls = optional(body, "parallel_tool_calls", bool) is not False
     turn.prior_calls = len(history.calls)
     turn.after_results = bool(body["messages"]) and body["messages"][-1]["role"] == "tool"
@@ -80,6 +84,8 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
     turn.constraint, turn.regex = read_constraint(body)
     if turn.constraint == "json":
         turn.answer_schema = read_answer_schema(body)
+        wrapper = (body.get("response_format") or {}).get("json_schema")
+        turn.answer_is_strict = type(wrapper) is dict and wrapper.get("strict") is True
     return turn
 
 

@@ -18,7 +18,7 @@ def guided_calls(draft: Draft) -> bool:
         return False
     offered = _offered(draft)
     names = [turn.named_tool] if turn.named_tool is not None else list(turn.tools)
-    due = _due(draft, names, offered)
+    due = _due(draft, names)
     answer = _answer_beside_calls(draft)
     if not due and answer is None:
         return False
@@ -57,7 +57,7 @@ def guided_calls(draft: Draft) -> bool:
 
 def wants_grammar(draft: Draft) -> bool:
     """Whether a tool is due a grammar. It can be asked before the rewrites."""
-    return _may_guide(draft) and bool(_due(draft, list(draft.turn.tools), _offered(draft)))
+    return _may_guide(draft) and bool(_due(draft, list(draft.turn.tools)))
 
 
 def _may_guide(draft: Draft) -> bool:
@@ -66,13 +66,10 @@ def _may_guide(draft: Draft) -> bool:
     return draft.turn.allows_calls and not (is_off or draft.turn.mends_calls)
 
 
-def _due(draft: Draft, names: list[str], offered: list[Any]) -> list[str]:
+def _due(draft: Draft, names: list[str]) -> list[str]:
     if draft.options.guided_calls == "always":
         return names
-    strict = {
-        tool["function"]["name"] for tool in offered if (tool.get("function") or {}).get("strict") is True
-    }
-    return [name for name in names if name in strict]
+    return [name for name in names if name in draft.turn.strict_tools]
 
 
 def _answer_beside_calls(draft: Draft) -> JsonObject | None:

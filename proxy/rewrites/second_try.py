@@ -35,13 +35,20 @@ def has_call_grammar(family: Family, target: Target) -> bool:
     return target.dialect.takes_structural_tag and grammar.covers(family, target.dialect.xgrammar)
 
 
+def can_forbid_ending(target: Target) -> bool:
+    """Whether the engine is known to take `min_tokens`."""
+    return target.dialect.owned_by is not None
+
+
 def _ask_for_answer(draft: Draft, so_far: SoFar | None) -> None:
     """The turn goes on behind its reasoning, or else starts again with reasoning off."""
     constrained = draft.turn.constraint is not None or draft.turn.forces_call or wants_grammar(draft)
-    if so_far and _may_continue(draft, constrained):
+    if so_far and so_far.reasoning and _may_continue(draft, constrained):
         _continue(draft, so_far)
-    else:
+    elif so_far is None or so_far.reasoning or draft.turn.starts_in_reasoning:
         switch_off(draft)
+    if can_forbid_ending(draft.target) and not constrained:
+        draft.body["min_tokens"] = 1  # a model that ended its turn there would end it there again
 
 
 def _ask_for_calls(draft: Draft, so_far: SoFar | None, calls: Sequence[WantedCall]) -> None:
@@ -52,8 +59,9 @@ def _ask_for_calls(draft: Draft, so_far: SoFar | None, calls: Sequence[WantedCal
     if body.get("stream"):
         body["stream_options"] = {"include_usage": True}
     if not has_call_grammar(turn.family, draft.target):
-        turn.tool_choice, turn.named_tool = "named", calls[0].name
-        body["tool_choice"] = {"type": "function", "function": {"name": calls[0].name}}
+        name = turn.named_tool = calls[0].name
+        turn.tool_choice = "named" if name else "required"
+        body["tool_choice"] = {"type": "function", "function": {"name": name}} if name else "required"
         return
     if so_far and any(so_far) and _may_continue(draft, constrained=True):
         _continue(draft, so_far)
@@ -69,19 +77,21 @@ def _row_of(draft: Draft, calls: Sequence[WantedCall]) -> tags.Format:
     parts: list[tags.Format | str] = []
     for call in calls:
         reasoning = "none" if parts else grammar_start(draft)
-        one = grammar.Calls({call.name: _schema(draft, call)}, True, False, reasoning, xgrammar=xgrammar)
+        names = [call.name] if call.name else draft.turn.tools
+        schemas = {name: _schema(draft.turn.tools[name], call.valid_arguments) for name in names}
+        one = grammar.Calls(schemas, True, False, reasoning, xgrammar=xgrammar)
         parts += [separator if parts else "", grammar.reply_format(family, one)]
     return tags.sequence(*parts)
 
 
-def _schema(draft: Draft, call: WantedCall) -> JsonObject:
+def _schema(schema: JsonObject, valid_arguments: str | None) -> JsonObject:
     fitted = None
-    if call.valid_arguments is not None and len(call.valid_arguments) <= LONGEST_PINNED:
-        values = jsonio.loads_text(call.valid_arguments)
+    if valid_arguments is not None and len(valid_arguments) <= LONGEST_PINNED:
+        values = jsonio.loads_text(valid_arguments)
         properties = {key: {"const": value} for key, value in values.items()}
         closed = {"required": list(values), "additionalProperties": False}
         fitted = fit({"type": "object", "properties": properties, **closed})
-    fitted = fitted or fit(draft.turn.tools[call.name])
+    fitted = fitted or fit(schema)
     return fitted.schema if fitted else ANY_OBJECT
 
 

@@ -17,6 +17,7 @@ class ReplyForms(NamedTuple):
 
     legacy: bool  # as `function_call`
     custom_tools: frozenset[str]
+    ruled_out: frozenset[str]  # by `allowed_tools`
 
 
 def has_other_forms(body: JsonObject) -> bool:
@@ -37,12 +38,12 @@ def to_function_tools(body: JsonObject) -> ReplyForms:
     _convert_history(body["messages"])
     legacy = _convert_functions(body)
     custom_tools = _convert_custom_tools(body)
-    choice = body.get("tool_choice")
+    choice, ruled_out = body.get("tool_choice"), frozenset[str]()
     if type(choice) is dict and choice.get("type") == "custom":
         body["tool_choice"] = {"type": "function", "function": {"name": _name(choice, "tool_choice.")}}
     elif type(choice) is dict and choice.get("type") == "allowed_tools":
-        _narrow_tools(body, required(choice, "allowed_tools", dict, "tool_choice."))
-    return ReplyForms(legacy, custom_tools)
+        ruled_out = _narrow_tools(body, required(choice, "allowed_tools", dict, "tool_choice."))
+    return ReplyForms(legacy, custom_tools, ruled_out)
 
 
 def input_schema(grammar: JsonObject, path: str) -> JsonObject:
@@ -135,7 +136,8 @@ def _convert_custom_tools(body: JsonObject) -> frozenset[str]:
     return frozenset(names)
 
 
-def _narrow_tools(body: JsonObject, allowed: JsonObject) -> None:
+def _narrow_tools(body: JsonObject, allowed: JsonObject) -> frozenset[str]:
+    """Gives the names of the tools that it removes."""
     parent = "tool_choice.allowed_tools."
     if allowed.get("mode") not in ("auto", "required"):
         raise bad_field(f"{parent}mode", 'must be "auto" or "required"')
@@ -149,6 +151,7 @@ def _narrow_tools(body: JsonObject, allowed: JsonObject) -> None:
         body |= {"tools": kept, "tool_choice": allowed["mode"]}
     else:
         del body["tool_choice"]
+    return frozenset(_name(tool, path) for tool, path in offered if tool.get("type") == "function") - names
 
 
 def _name(holder: JsonObject, path: str) -> str:

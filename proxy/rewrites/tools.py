@@ -14,14 +14,18 @@ from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import assign, optional, remove, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
+_NO_CALL_READER = (
+    "Nothing could read this model's tool calls: tokenmend does not know its format, and the engine has no"
+    " tool parser. Start tokenmend with --profile or --profile-file, or the engine with its tool parser."
+)
 _K3_NEEDS_PARSER = (
     "Without its tool parser, this engine can only tell Kimi K3 not to call tools."
     " Start vLLM with --enable-auto-tool-choice --tool-call-parser kimi_k3."
 )
 
 
-def read_tools(tools: list[Any], param: str) -> dict[str, JsonObject]:
-    """Each function's parameter schema, by name."""
+def read_tools(tools: list[Any], param: str, strict: set[str]) -> dict[str, JsonObject]:
+    """Each function's parameter schema, by name. Those that are strict are added to `strict`."""
     schemas = {}
     for index, tool in enumerate(tools):
         if type(tool) is not dict:
@@ -37,6 +41,8 @@ def read_tools(tools: list[Any], param: str) -> dict[str, JsonObject]:
         if schema is not None and type(schema) not in (dict, bool):
             raise wrong_type(f"{param}[{index}].function.parameters", dict)
         schemas[name] = schema if type(schema) is dict else {}
+        if function.get("strict") is True:
+            strict.add(name)
     return schemas
 
 
@@ -90,6 +96,8 @@ def tool_choice(draft: Draft) -> bool:
     if lacks_parser and dialect.renders_prompt and turn.family.prompt == "kimi-k3":
         raise ApiError(400, _K3_NEEDS_PARSER, param="tools", code="engine_needs_tool_parser")
     if turn.tool_choice == "auto":
+        if draft.target.lacks_call_reader:
+            raise ApiError(400, _NO_CALL_READER, param="tools", code="model_not_recognized")
         # With no markup to parse, the engine's refusal is more use than calls that never come.
         return lacks_parser and turn.family.has_markers and assign(draft.body, "tool_choice", "none")
     if not lacks_parser and dialect.takes_required:

@@ -57,6 +57,9 @@ class ClientRequest:
     prompt_tokens: int | None = None  # the answer to a request that only counts
     unknown_fields: list[str] = field(default_factory=list)  # to remember, if leaving them out helps
 
+    def drop_body(self) -> None:
+        self.body = b""
+
 
 class ApiHandler:
     def __init__(self, config: Config, engine_client: EngineClient) -> None:
@@ -78,7 +81,7 @@ class ApiHandler:
         while outcome := await try_once(asked, cause, changes):
             if outcome.refusal:
                 await self._learn_from(asked, outcome.refusal)
-            if (following := next_attempt(outcome, made)) is None:
+            if not asked.body or (following := next_attempt(outcome, made)) is None:
                 break
             (cause, changes), made = following, made + 1
             if cause == GRAMMAR_REFUSED and outcome.refusal and refusals.names_grammar(outcome.refusal.error):
@@ -92,7 +95,6 @@ class ApiHandler:
             raise outcome.refusal.error
         if asked.recovery and asked.recovery.output.state != "open":
             await self._conclude(asked, asked.sink, asked.recovery)
-            return asked.sink.writer.response
         return respond(asked.sink)
 
     async def _attempt(self, asked: ClientRequest, cause: str, changes: Changes) -> Outcome | None:
@@ -140,9 +142,12 @@ class ApiHandler:
     def _let_go(self, asked: ClientRequest, sent: EngineRequest) -> None:
         """So that a stream does not keep its prompt."""
         sent.let_go()
-        if asked.recovery is None:
-            asked.body = b""
-            self._engine_client.bodies.release_prompt(asked.record)
+        bodies = self._engine_client.bodies
+        bodies.release_prompt(asked.record)
+        if asked.recovery and asked.body:
+            bodies.keep_spare(asked.record, len(asked.body), asked.drop_body)
+        else:
+            asked.drop_body()
 
     async def _count(self, asked: ClientRequest, cause: str, changes: Changes) -> Outcome | None:
         draft, body, _ = await self._take_in(asked, changes)
@@ -176,7 +181,12 @@ class ApiHandler:
     async def _conclude(self, asked: ClientRequest, sink: RepairedSink, recovery: Recovery) -> None:
         """Gives the client the best of the attempts whose endings were withheld."""
         record = asked.record
-        if recovery.output.wants_usage and record.usage and "prompt_tokens" not in record.usage:
+        if (
+            asked.body
+            and recovery.output.wants_usage
+            and record.usage
+            and "prompt_tokens" not in record.usage
+        ):
             # The engine was stopped before it gave its usage.
             apart = replace(asked, record=Record(record.api, record.path, ""), trace=None, recovery=None)
             try:
@@ -187,7 +197,7 @@ class ApiHandler:
                 self._engine_client.bodies.release(apart.record)
             if apart.prompt_tokens is not None:
                 record.usage["prompt_tokens"] = apart.prompt_tokens
-        sink.conclude(recovery.conclude())
+        sink.conclude(recovery.conclude)
 
     async def _take_in(self, asked: ClientRequest, changes: Changes) -> tuple[Draft, bytes, Reply]:
         raw, record = asked.body, asked.record

@@ -115,6 +115,9 @@ class Bodies:
     def __init__(self, config: Config) -> None:
         self._buffered = 0
         self._schemas = ToolSchemas()
+        # Bodies that are kept only for a second try, by the id of their record: each size, and what frees it.
+        self._spares: OrderedDict[int, tuple[int, Callable[[], None]]] = OrderedDict()
+        self._spare_bytes = 0
         self._parser = ThreadPoolExecutor(1, "parser")  # one, so that only one large body is parsed at a time
         self.configure(config)
 
@@ -157,6 +160,7 @@ class Bodies:
                 raise self._full()
             return parse()
 
+        self._drop_spares(room=_PARSING_COPIES * len(body))
         return await self.in_turn(parse_if_it_fits)
 
     def count_taken(self, record: Record, size: int, tools: Mapping[str, JsonObject]) -> None:
@@ -179,7 +183,16 @@ class Bodies:
     def release_prompt(self, record: Record) -> None:
         self._count(record, record.echoed_bytes - record.buffered_bytes)
 
+    def keep_spare(self, record: Record, size: int, drop: Callable[[], None]) -> None:
+        """It may use the room that no other request needs, and is dropped as soon as one does."""
+        if id(record) not in self._spares:
+            self._spares[id(record)] = size, drop
+            self._spare_bytes += size
+            self._drop_spares()
+
     def release(self, record: Record) -> None:
+        if self._spares and (spare := self._spares.pop(id(record), None)):
+            self._spare_bytes -= spare[0]
         self._buffered -= record.buffered_bytes
         record.buffered_bytes = 0
         self._schemas.release(record)
@@ -196,7 +209,16 @@ class Bodies:
         record.buffered_bytes += size
         self._buffered += size
 
+    def _drop_spares(self, room: int = 0) -> None:
+        most = self._config.max_buffered_bytes - self._buffered - self._schemas.size - room
+        while self._spares and self._spare_bytes > most:
+            size, drop = self._spares.popitem(last=False)[1]
+            self._spare_bytes -= size
+            drop()
+
     def _is_beyond(self, record: Record, most_bytes: int) -> bool:
+        if self._spares:
+            self._drop_spares()
         return self._buffered + self._schemas.size > most_bytes and self._held_by_others(record) > 0
 
     def _held_by_others(self, record: Record) -> int:

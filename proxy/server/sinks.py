@@ -146,9 +146,13 @@ class RepairedSink(_ReadingSink):
             log.exception("relay_failed", request_id=self.record.request_id)
             super().finish(ApiError(500, "The proxy failed while relaying the reply."))
 
-    def conclude(self, ending: bytes) -> None:
+    def conclude(self, ending: Callable[[], bytes]) -> None:
         """Ends the client's reply, which no attempt has ended."""
-        self._write(ending, last=True)
+        try:
+            self._write(ending(), last=True)
+        except ApiError as error:
+            self._error = error.with_traceback(None)
+        self._error = self._error or self._reply.output.error
         self.record.answered = self.complete
 
     def _rest(self, error: ApiError | None) -> bytes:

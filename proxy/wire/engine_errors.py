@@ -19,6 +19,16 @@ _OVERLONG = re.compile(
 # Pydantic's messages go on to quote the request.
 _QUOTED_INPUT = re.compile(r""",? ?(['"]input['"]:|input_value=).*""", re.DOTALL)
 _LONGEST_MESSAGE = 2000
+_UNMET = {
+    "tool_choice": "The model did not make the call that `tool_choice` demands.",
+    "strict_tool": "The model's arguments do not fit the schema of a strict tool.",
+    "answer_schema": "The model's answer does not fit the strict schema.",
+}
+_GRAMMAR_OPTIONS = {
+    "sglang": "its `--grammar-backend`",
+    "vllm": "its `--structured-outputs-config`",
+    "trtllm": "that `guided_decoding_backend` is set",
+}
 
 _CONTEXT = re.compile(
     r"(?:(?:context|allowed|model) (?:length|size)|max_(?:seq|input|model)_len|max_(?:num|total)_tokens)"
@@ -38,6 +48,16 @@ def unreachable() -> ApiError:
 
 def broken_reply(problem: str = "ended before it was complete") -> ApiError:
     return ApiError(502, f"The engine's reply {problem}.", code="engine_reply_broken")
+
+
+def unmet(guarantee: str, engine: str) -> ApiError:
+    advice = _GRAMMAR_OPTIONS.get(engine, "that it enforces `response_format`")
+    message = f"{_UNMET[guarantee]} If this happens often, the engine may ignore constraints: check {advice}."
+    return ApiError(502, message, code=f"{guarantee}_unmet")
+
+
+def broken_call() -> ApiError:
+    return ApiError(502, "The model wrote a tool call that cannot be read.", code="tool_call_unreadable")
 
 
 def went_idle(timeout_secs: float) -> ApiError:

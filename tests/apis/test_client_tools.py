@@ -90,11 +90,11 @@ def test_anthropic_tools_have_their_schemas():
     ],
 )
 def test_hosted_tools_are_refused_only_when_no_other_is_left(api, ask, hosted):
-    assert not prepare(api, ask | {"tools": [hosted]}).turn.tools
-    assert prepare(api, ask | {"tools": [hosted, *ask["tools"]]}, hosted_tools="refuse").turn.tools
-    assert not prepare(api, ask | {"tools": []}, hosted_tools="refuse").turn.tools
+    assert not prepare(api, ask | {"tools": [hosted]}, hosted_tools="drop").turn.tools
+    assert prepare(api, ask | {"tools": [hosted, *ask["tools"]]}).turn.tools
+    assert not prepare(api, ask | {"tools": []}).turn.tools
     with pytest.raises(ApiError, match="vendor"):
-        prepare(api, ask | {"tools": [hosted]}, hosted_tools="refuse")
+        prepare(api, ask | {"tools": [hosted]})
 
 
 @pytest.fixture

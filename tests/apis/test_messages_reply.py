@@ -41,15 +41,17 @@ def test_ids_fit_the_pattern_and_never_repeat():
 
 
 @pytest.mark.parametrize("arguments", ["[1]", "ls -l", '"text"'])
-def test_arguments_that_are_no_object_are_kept_as_text(arguments):
-    for message in both_ways(call(0, arguments, "write")):
-        assert message.content[0].input == {"raw_arguments": arguments}
+def test_arguments_that_are_no_object_are_an_error(arguments):
+    with pytest.raises(ApiError, match="cannot be read"):
+        messages.whole(wire.completion(call(0, arguments, "write")))
+    seen = messages.read(messages.stream(said(call(0, arguments, "write"))))
+    assert (seen.blocks, seen.end) == ([("text", f"write {arguments}")], "failed")
 
 
 @pytest.mark.parametrize("arguments", ['{"text": "a', '{"size": NaN}', "{} []"])
-def test_a_whole_reply_keeps_broken_arguments(arguments):
+def test_a_broken_call_at_the_limit_is_text(arguments):
     message = messages.whole(wire.completion(call(0, arguments, "write"), "length"))
-    assert message["content"][0]["input"] == {"raw_arguments": arguments}
+    assert message["content"] == [{"type": "text", "text": f"write {arguments}"}]
     assert message["stop_reason"] == "max_tokens"
 
 

@@ -94,7 +94,7 @@ def test_the_billing_line_is_dropped(system, expected):
     ],
 )
 def test_options(fields, expected):
-    assert sent(fields) == ASK | expected
+    assert sent(fields, hosted_tools="drop") == ASK | expected
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,9 @@ def test_tool_choice(choice, expected):
 
 
 def test_a_server_tool_is_left_out_and_noted():
-    assert prepare(messages, ASK | {"tools": [SEARCH]}).dropped == ["tools.web_search_20250305"]
+    assert prepare(messages, ASK | {"tools": [SEARCH]}, hosted_tools="drop").dropped == [
+        "tools.web_search_20250305"
+    ]
 
 
 def test_a_prefill_is_continued_outside_reasoning():

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from proxy.fixers.call_gate import LONGEST_WAITING
 from tests.apis.reading import call, events_of, responses, said
 from tests.support import wire
 
@@ -17,13 +18,17 @@ def final(events, **options):
 @settings(max_examples=60)
 @given(st.text(st.sampled_from('ab "\\\n\t/é潮🌊\x01u'), max_size=20), st.booleans(), st.integers(1, 5))
 def test_a_custom_tools_input_streams_as_plain_text(text, ascii_only, step):
-    arguments = json.dumps({"input": text}, ensure_ascii=ascii_only)
+    start, arguments = (
+        '{"input": "' + "x" * LONGEST_WAITING,
+        json.dumps(text, ensure_ascii=ascii_only)[1:] + "}",
+    )
     pieces = [call(0, arguments[at : at + step]) for at in range(0, len(arguments) - 2, step)]
     ending = call(0, arguments[len(pieces) * step :])
-    events = events_of(responses.stream(said(call(0, "", "patch"), *pieces, ending)))
+    events = events_of(responses.stream(said(call(0, start, "patch"), *pieces, ending)))
     deltas = [event["delta"] for event in events if event["type"] == "response.custom_tool_call_input.delta"]
-    assert "".join(deltas) == text
     assert len(deltas) >= len(text) // step
+    text = "x" * LONGEST_WAITING + text
+    assert "".join(deltas) == text
     (item,) = events[-1]["response"]["output"]
     assert (item["type"], item["name"], item["input"]) == ("custom_tool_call", "patch", text)
 
@@ -57,7 +62,10 @@ def test_a_namespace_is_given_back():
 
 
 def test_a_hosted_tools_key_is_not_repeated():
-    tools = [{"type": "mcp", "server_label": "sea", "authorization": "secret"}]
+    tools = [
+        {"type": "mcp", "server_label": "sea", "authorization": "secret"},
+        {"type": "custom", "name": "f"},
+    ]
     assert b"secret" not in responses.stream(said("One"), request={"tools": tools})
 
 

@@ -17,7 +17,7 @@ IMAGE = {"type": "input_image", "image_url": PICTURE["image_url"]["url"], "detai
 
 
 def sent(fields):
-    return prepare(responses, ASK | fields).body
+    return prepare(responses, ASK | fields, hosted_tools="drop").body
 
 
 def test_a_conversation():

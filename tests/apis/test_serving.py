@@ -101,7 +101,7 @@ async def test_a_long_prompt_is_a_400_that_agents_know(claude, gpt, engine, stre
 
 
 async def test_the_log_line(api, start_proxy, engine, logs):
-    proxy = await start_proxy(enable_message_hash=True)
+    proxy = await start_proxy(enable_message_hash=True, hosted_tools="drop")
     request = {**api.ask, "request_id": "r1", "tools": [{"type": "web_search", "name": "search"}]}
     async with proxy.post(api.path, json=request) as response:
         assert (await response.json())["id"] == response.headers["x-request-id"] == "r1"

@@ -26,6 +26,7 @@ def _begin(
     translation = Translation(body, request.OWN_FIELDS)
     fill = partial(request.read, body, translation, target, counting)
     draft = translation.prepare(fill, target, config, header_id, changes)
+    draft.turn.answer_is_strict = True  # this API has no other kind of schema
     thinking = request.wants_thinking(body)
     shown = config.messages_reasoning == "always" if thinking is None else thinking
     return draft, partial(MessagesEncoder, draft, shows_reasoning=shown)

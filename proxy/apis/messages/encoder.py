@@ -1,14 +1,14 @@
 """Repaired events as a Messages reply, and errors in its shape."""
 
 import re
+from typing import cast
 
 from proxy.apis.base import PLACEHOLDER, Shortcut, fill_in
 from proxy.apis.blocks import Block, BlockEncoder, Head, escaped, named_event, new_id
-from proxy.events import CallStart, Reasoning
-from proxy.formats.json_scanner import JsonScanner
+from proxy.events import CallArgs, CallEnd, CallStart, Event, Reasoning, Text
 from proxy.request.record import Record
 from proxy.rewrites.draft import Draft
-from proxy.wire import jsonio, sse
+from proxy.wire import engine_errors, jsonio, sse
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED, read_sizes
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
@@ -95,47 +95,26 @@ class _Thinking(_Text):
 
 
 class _ToolUse(_Text):
-    """`input` has to be an object, so arguments stream only once they have begun as one."""
-
     kind, delta_kind, delta_key = "tool_use", "input_json_delta", "partial_json"
 
     def __init__(self, index: int, streamed: bool, call: CallStart) -> None:
-        super().__init__(index, streamed=False)
-        self._streamed = streamed
+        super().__init__(index, streamed)
+        self._has_begun = False
         # Kimi's ids do not fit. The call_ids rewrite gives history the family's form, whatever the id.
         self._id = call.id if _TOOL_USE_ID.fullmatch(call.id) else new_id("toolu")
         self._name = call.name
 
     def write(self, text: str) -> bytes:
-        if not self.shortcut and not self._kept:
+        if not self._has_begun:
             text = text.lstrip()  # the SDK cannot parse a blank start
-            if not text:
-                return b""
-            if self._streamed and text[0] == "{":
-                self.shortcut = self._deltas()
-        return super().write(text)
-
-    def close(self, cut: bool) -> bytes:
-        if not self._streamed or not self._kept:
-            return super().close(cut)
-        return self._deltas()(escaped(jsonio.dumps_text(self._input()))) + super().close(cut)
+            self._has_begun = bool(text)
+        return super().write(text) if text else b""
 
     def whole(self) -> JsonObject:
-        return self._empty() | {"input": self._input()}
+        return self._empty() | {"input": jsonio.loads_text("".join(self._kept))}
 
     def _empty(self) -> JsonObject:
         return {"type": self.kind, "id": self._id, "name": self._name, "input": {}}
-
-    def _input(self) -> object:
-        """What is no JSON object is kept as text, where no tool will take it for its arguments."""
-        text, scanner = "".join(self._kept), JsonScanner()
-        scanner.scan(text)  # the parser below would let NaN through
-        try:
-            if scanner.complete and text[0] == "{":
-                return jsonio.loads_text(text)
-        except ValueError:
-            pass
-        return {"raw_arguments": text} if text else {}
 
 
 class MessagesEncoder(BlockEncoder):
@@ -156,6 +135,26 @@ class MessagesEncoder(BlockEncoder):
         else:
             self._blocks.append(_Thinking(*place) if isinstance(head, Reasoning) else _Text(*place))
         return self._blocks[-1]
+
+    def _in_this_api(self, events: list[Event]) -> list[Event]:
+        """Clients complete or strip an input that they cannot read, so a broken call goes out as text."""
+        out: list[Event] = []
+        start = None  # in `out`, of the call that has not ended
+        for event in events:
+            if start is not None and type(event) is not CallArgs:
+                arguments = "".join(each.text for each in out[start:] if type(each) is CallArgs)
+                if type(event) is not CallEnd or not arguments.lstrip().startswith("{"):
+                    out[start:] = [Text(f"{cast(CallStart, out[start]).name} {arguments}")]
+                    self._has_broken_call = True
+                start = None
+            if type(event) is CallStart:
+                start = len(out)
+            out.append(event)
+        return out
+
+    def _failure(self) -> ApiError | None:
+        is_explained = self._finish_reason in _EARLY_STOPS
+        return engine_errors.broken_call() if self._has_broken_call and not is_explained else None
 
     def _ping(self) -> bytes:
         return named_event("ping")

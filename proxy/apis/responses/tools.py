@@ -171,7 +171,8 @@ class Toolbox:
     def _allow(self, choice: JsonObject) -> None:
         allowed = objects(required(choice, "tools", list, "tool_choice."), "tool_choice.tools")
         names = {name for tool, path in allowed for name in self._names(tool, path)}
-        self._out.tools = [tool for tool in self._out.tools if tool["function"]["name"] in names]
+        self._out.withdrawn |= {tool["function"]["name"] for tool in self._out.tools} - names
+        self._out.drop_withdrawn_tools()
         self._out.choose("required" if choice.get("mode") == "required" else "auto")
 
     def _names(self, tool: JsonObject, path: str) -> list[str]:
