@@ -72,6 +72,7 @@ class Dialect:
     # What such probes have proved.
     ignores_constraints: bool = False
     discards_calls: bool = False
+    defers_grammar: bool = False  # a reasoning parser holds it back, although the engine sends token ids
     traces_for_id: bool = False  # no field takes a request's id, so the id of a trace stands for it
     # It renders the history without a continued message, and then appends that message's text.
     prefills_after_generation_prompt: bool = False

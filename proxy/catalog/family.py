@@ -38,6 +38,7 @@ HISTORY_SHAPES = (
     "list-result",
     "undescribed-tool",
     "null-required",
+    "continued-reasoning",
 )
 
 EVERY_MODEL = ""  # as a pattern for model names

@@ -1,6 +1,6 @@
-"""Tiny generations that show a launch option to be missing, where the engine would hide that behind a 200.
+"""Tiny generations that show a launch option which no route reports, and which a 200 would hide.
 
-Only proof counts. An engine that fails, takes too long or answers oddly is taken to have the option.
+Only proof counts. An engine that fails, takes too long or answers oddly is taken to be set up rightly.
 """
 
 import asyncio
@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from proxy.catalog.dialects import HARMONY_CALL_TOKEN, NEEDS_BACKEND, NEEDS_HARMONY_PARSER
+from proxy.catalog.dialects import HARMONY_CALL_TOKEN, NEEDS_BACKEND, NEEDS_HARMONY_PARSER, VLLM
 from proxy.catalog.target import Target
 from proxy.engines.transport import EngineRequest, Headers, Transport, collect
 from proxy.request.options import REWRITE_NAMES, Options
@@ -50,19 +50,24 @@ async def with_missing_options(target: Target, transport: Transport, authorizati
                 (*target.warnings, NEEDS_HARMONY_PARSER),
             )
             return replace(target, dialect=dialect, parses_calls=False, warnings=warnings)
+        is_vllms_grpc = dialect.name == VLLM.name and not dialect.renders_prompt
+        if is_vllms_grpc and target.family.reasoning and await _ignores_constraints(ask, target):
+            return replace(target, dialect=replace(dialect, defers_grammar=True))
     except (ApiError, TimeoutError, ValueError, LookupError, TypeError, AttributeError):
         pass
     return target
 
 
 async def _ignores_constraints(ask: Ask, target: Target) -> bool:
-    """A structural tag binds from the first token, also behind the engine's reasoning parser."""
+    """At the start of the reasoning. TensorRT-LLM's reasoning parser holds no structural tag back."""
     dictated = _DICTATED
     if target.family.prompt == "harmony":  # its header comes first, and the engine does not show that
         dictated = "<|channel|>analysis<|message|>" + dictated
     limit = _DICTATED_TOKENS * (1 if dictated == _DICTATED else 2)
     tag = {"type": "structural_tag", "format": {"type": "const_string", "value": dictated}}
     fields = {"max_tokens": limit, "response_format": tag, "skip_special_tokens": False}
+    if target.family.reasoning and not target.dialect.renders_prompt:
+        fields["chat_template_kwargs"] = target.family.switch.kwargs(True)
     reply = await ask("Describe the sea.", fields)
     choice = reply["choices"][0]
     if (choice["finish_reason"], reply["usage"]["completion_tokens"]) != ("length", limit):

@@ -55,6 +55,8 @@ def history_keys(render: Render, family: Family, shows_calls: bool, source: str)
     found = set(histories.faults(shows_calls))
     if family.call_ids == "mistral":  # an engine may use Mistral's own encoder instead
         found.update(family.mishandles)
+    if family.reasoning and not histories.continues_reasoning():
+        found.add("continued-reasoning")
     if "late-system" in found:
         found.discard("loop-system")  # which it implies
     keys: JsonObject = {}
@@ -77,6 +79,14 @@ class _Histories:
 
     def reads_result_names(self) -> bool:
         return self._text(ASKED, _CALLED, _NAMELESS) != self._text(ASKED, _CALLED, _RETURNED)
+
+    def continues_reasoning(self) -> bool:
+        """Whether a last message has its reasoning before its text, which is where a second try goes on."""
+        for history in ((ASKED,), (ASKED, _CALLED, _RETURNED)):
+            text = self._text(*history, _ANSWERED | _THINKS, options={OPENS_REPLY: False})
+            if THOUGHT not in text.rpartition(ANSWER)[0]:
+                return False
+        return True
 
     def keep_kwarg(self, source: str) -> dict[str, bool]:
         """The kwarg that keeps the reasoning of earlier turns, and only that, with the value that does."""

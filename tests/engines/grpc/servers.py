@@ -44,6 +44,7 @@ class Engine:
     """`then` is a coroutine function that gets the call's context once the script has run out."""
 
     options = ()
+    obeys_probe = True  # it has a grammar backend, and no reasoning parser holds that back
 
     def __init__(self, folder):
         self.folder, self.model, self.context_length = folder, "m", CONTEXT
@@ -74,6 +75,13 @@ class Engine:
     async def Generate(self, request, context):
         await self._check_key(context)
         asked = self.read(request)
+        if (
+            asked.guide and "const_string" in asked.guide[1] and (asked.max_tokens or 8) < 8
+        ):  # discovery's probe
+            dictated = json.loads(asked.guide[1])["format"]["value"]
+            ids = encode(dictated if self.obeys_probe else "The sea is wet.")[: asked.max_tokens]
+            yield self.pb.GenerateResponse(complete=self.complete(asked, 0, ids, ids, "length"))
+            return
         asked.metadata = dict(context.invocation_metadata())
         self.asked.append(asked)
         self.running += 1
@@ -218,7 +226,6 @@ class Trtllm(Engine, trtllm_service_pb2_grpc.TrtllmServiceServicer):
     options = (("grpc.max_receive_message_length", 1 << 20),)  # really 32 MiB
     GetTokenizer = trtllm_service_pb2_grpc.TrtllmServiceServicer.GetTokenizer  # unimplemented
     max_input_len = 1024
-    has_backend = True  # guided_decoding_backend
 
     def read(self, request):
         guided = request.guided_decoding
@@ -234,15 +241,6 @@ class Trtllm(Engine, trtllm_service_pb2_grpc.TrtllmServiceServicer):
             request.output_config.logprobs if request.output_config.HasField("logprobs") else None,
             (kind.removeprefix("ebnf_"), guided.guide) if guided.guide else None,
         )
-
-    async def Generate(self, request, context):
-        if "const_string" in request.guided_decoding.guide and request.max_tokens < 8:  # discovery's probe
-            dictated = json.loads(request.guided_decoding.guide)["format"]["value"]
-            ids = encode(dictated if self.has_backend else "The sea is wet.")[: request.max_tokens]
-            yield self.pb.GenerateResponse(complete={"output_token_ids": ids, "finish_reason": "length"})
-            return
-        async for message in super().Generate(request, context):
-            yield message
 
     def order(self, messages):
         completes = []

@@ -71,7 +71,7 @@ async def test_tools_that_the_template_never_prints_must_be_named_in_the_message
 
 @only(Trtllm)
 async def test_constraints_are_refused_without_a_grammar_backend(engine, start_proxy):
-    engine.has_backend = False
+    engine.obeys_probe = False
     status, error = await refusal(await start_proxy(), regex="a")
     assert status == 400 and "guided_decoding_backend" in error["message"]
 
