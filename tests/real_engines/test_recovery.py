@@ -11,13 +11,12 @@ from tests.command import eventually, serving, status_of
 from tests.real_engines.asking import ask, both_ways, saying
 
 PORT = {"type": "object", "properties": {"port": {"enum": ["Leith"]}}, "required": ["port"]}
-TOOLS = [{"type": "function", "function": {"name": "tides", "parameters": PORT}}]
 
 
 def _recovering(folder, *flags):
     """A client, and a way to wait for the attempts of its latest request."""
     capture = folder / "capture.jsonl"
-    flags = (*flags, "--recover", "invalid_call,empty_turn,loop", "--capture-file", str(capture))
+    flags = (*flags, "--capture-file", str(capture))
     with serving(folder / "log", *flags) as served:
         eventually(lambda: status_of(f"{served.url}/health") == 200)
         read = 0
@@ -55,12 +54,17 @@ def engine_usage(attempt):
 
 
 @both_ways
-def test_recovery_of_an_invalid_call(recovering_qwen, stream):
+@pytest.mark.parametrize(
+    ("arguments", "strict", "fault"),
+    [('{"port" "Leith"}', False, "doubtful_call"), ("{}", True, "strict_call")],
+)
+def test_recovery_of_a_call(recovering_qwen, stream, arguments, strict, fault):
     client, attempts = recovering_qwen
-    text = 'Looking.\n<tool_call>\n{"name": "tides", "arguments": {}}\n</tool_call>'
-    reply = ask(client, stream, tools=TOOLS, **saying(text))
+    text = f'Looking.\n<tool_call>\n{{"name": "tides", "arguments": {arguments}}}\n</tool_call>'
+    tools = [{"type": "function", "function": {"name": "tides", "parameters": PORT, "strict": strict}}]
+    reply = ask(client, stream, tools=tools, **saying(text))
     first, second = made = attempts()
-    assert outcomes(made) == [("first", "invalid_call"), ("invalid_call", "ok")], second["from_engine"]
+    assert outcomes(made) == [("first", fault), (fault, "ok")], second["from_engine"]
     message = reply.choices[0].message
     assert message.content.strip() == "Looking."
     assert [json.loads(call.function.arguments)["port"] for call in message.tool_calls] == ["Leith"]
@@ -85,7 +89,7 @@ def test_recovery_of_a_loop_in_reasoning(recovering_kimi):
     client, attempts = recovering_kimi
     vocabulary = json.loads(Path(os.environ["MODEL_DIR"], "tokenizer.json").read_text())["model"]["vocab"]
     reply = ask(client, True, max_tokens=600, logit_bias={vocabulary["Ġbetween"]: 100})
-    assert outcomes(attempts()) == [("first", "loop"), ("loop", "ok")]
+    assert outcomes(attempts()) == [("first", "reasoning_loop"), ("reasoning_loop", "ok")]
     message = reply.choices[0].message
     assert message.content.split()
     assert len(message.reasoning_content.split() + message.content.split()) == 600
