@@ -44,15 +44,20 @@ class StopStrings(Fixer):
 
 
 class WrittenText(Fixer):
-    """Notes the reasoning and the answer for a second try. It changes nothing."""
+    """Notes the reasoning and the answer for a second try and for the store. It changes nothing."""
 
     name = "written_text"
     _has_doubt = False  # a second try goes on from before the broken call
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        assert context.turn.written
+        self._written = context.turn.written
+        self._written.calls = context.calls
+
     def feed(self, event: Event, out: list[Event]) -> None:
         out.append(event)
-        written = self._context.turn.written
-        assert written
+        written = self._written
         if type(event) is Reasoning or (type(event) is Text and not self._has_doubt):
             written.add(event)
         elif type(event) is CallDoubt:

@@ -4,8 +4,10 @@ Changes go into a fresh draft of the client's bytes before the rewrites run, so 
 read, and the engine's dialect, always match what is sent.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from proxy.request.recall import Recall
 
 ENGINES_CHOICE = 0  # in place of a token limit: Chat's default is the rest of the context
 
@@ -39,6 +41,7 @@ class Changes:
     without_grammar: bool = False
     without_stream: bool = False
     second_try: SecondTry | None = None
+    recall: Recall | None = field(default=None, compare=False)  # the same for every attempt
 
 
 NO_CHANGES = Changes()

@@ -57,6 +57,7 @@ class Written:
         "_watch",
         "_watched",
         "answered",
+        "calls",
         "chars",
         "ending",
         "loop",
@@ -71,6 +72,7 @@ class Written:
         self._watch: LoopWatch | None = None
         self._channel: type | None = None  # of the latest piece
         self.ending: Ending | None = None  # before a cut call makes the limit of it
+        self.calls: list[Call] = []  # the chain's own list
         self.chars = 0
         self.reasoned = False
         self.answered = False  # with more than whitespace

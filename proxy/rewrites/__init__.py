@@ -15,6 +15,7 @@ from proxy.rewrites.history import History, hash_message, read_history
 from proxy.rewrites.optional_fields import field_names, is_switch_refused
 from proxy.rewrites.prefill import read_continuation
 from proxy.rewrites.second_try import ask_again
+from proxy.rewrites.stored_reasoning import restore_reasoning
 from proxy.rewrites.thinking import read_switch
 from proxy.rewrites.tool_forms import has_other_forms, refuse_hosted_tools, to_function_tools
 from proxy.rewrites.tools import read_tool_choice, read_tools
@@ -41,6 +42,8 @@ def prepare_chat(
     draft.message_hashes, draft.reply_forms = hashes, forms
     if forms:
         draft.turn.ruled_out = forms.ruled_out
+    if changes.recall:
+        restore_reasoning(draft, changes.recall)
     _read_request(draft, header_id)
     return _rewrite(draft, order.for_chat(draft))
 

@@ -1,6 +1,7 @@
 """A response that callbacks write to, with no task between them and the client's socket."""
 
 import asyncio
+from collections.abc import Callable
 from http import HTTPStatus
 
 from aiohttp import HttpVersion11, web
@@ -35,7 +36,17 @@ _WRITTEN = {reusable: _Written(reusable) for reusable in (True, False)}
 
 
 class ResponseWriter:
-    __slots__ = ("_chunked", "_head", "_head_only", "_reusable", "_socket", "ended", "opened", "silent_ticks")
+    __slots__ = (
+        "_chunked",
+        "_head",
+        "_head_only",
+        "_reusable",
+        "_socket",
+        "before_end",
+        "ended",
+        "opened",
+        "silent_ticks",
+    )
 
     def __init__(self, request: web.BaseRequest, closing: bool) -> None:
         """`closing` closes the connection after this response."""
@@ -47,6 +58,8 @@ class ResponseWriter:
         self._reusable = self._chunked and request.keep_alive and not closing
         self._head_only = request.method == "HEAD"
         self._head = b""
+        # Called before the last bytes go out. They wait for the future that it may give.
+        self.before_end: Callable[[], asyncio.Future[object] | None] | None = None
         self.opened = False
         self.ended = False
         self.silent_ticks = 0
@@ -84,10 +97,10 @@ class ResponseWriter:
         if self._chunked:
             data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + (b"0\r\n\r\n" if last else b"")
         head, self._head = self._head, b""
-        if len(data) > LARGE_BYTES:  # joining would copy it
-            self._socket.writelines((head, data))
+        if last and self.before_end and (awaited := self.before_end()):
+            awaited.add_done_callback(lambda _: self._put(head, data))
         else:
-            self._socket.write(head + data)
+            self._put(head, data)
 
     def write(self, data: bytes) -> None:
         """A quicker `send`, for data that is not empty and not the first or the last."""
@@ -100,6 +113,14 @@ class ResponseWriter:
     def cut(self) -> None:
         """Ends the response so that the client can tell that it is incomplete."""
         self._reusable = False
+
+    def _put(self, head: bytes, data: bytes) -> None:
+        if self._socket.is_closing():
+            return
+        if len(data) > LARGE_BYTES:  # joining would copy it
+            self._socket.writelines((head, data))
+        else:
+            self._socket.write(head + data)
 
 
 class TracedWriter(ResponseWriter):

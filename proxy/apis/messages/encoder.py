@@ -101,7 +101,7 @@ class _ToolUse(_Text):
         super().__init__(index, streamed)
         self._has_begun = False
         # Kimi's ids do not fit. The call_ids rewrite gives history the family's form, whatever the id.
-        self._id = call.id if _TOOL_USE_ID.fullmatch(call.id) else new_id("toolu")
+        self.id = call.id if _TOOL_USE_ID.fullmatch(call.id) else new_id("toolu")
         self._name = call.name
 
     def write(self, text: str) -> bytes:
@@ -114,7 +114,7 @@ class _ToolUse(_Text):
         return self._empty() | {"input": jsonio.loads_text("".join(self._kept))}
 
     def _empty(self) -> JsonObject:
-        return {"type": self.kind, "id": self._id, "name": self._name, "input": {}}
+        return {"type": self.kind, "id": self.id, "name": self._name, "input": {}}
 
 
 class MessagesEncoder(BlockEncoder):
@@ -123,6 +123,7 @@ class MessagesEncoder(BlockEncoder):
         self._id = record.response_id = draft.response_id or new_id("msg")
         self._model = draft.body.get("model") or ""
         self._streamed = draft.stream
+        self._recall = draft.changes.recall
         self._blocks: list[_Text] = []
 
     def _start(self) -> bytes:
@@ -131,7 +132,9 @@ class MessagesEncoder(BlockEncoder):
     def _new_block(self, head: Head) -> Block:
         place = len(self._blocks), self._streamed
         if isinstance(head, CallStart):
-            self._blocks.append(_ToolUse(*place, head))
+            self._blocks.append(call := _ToolUse(*place, head))
+            if self._recall:
+                self._recall.call_ids[head.id] = call.id
         else:
             self._blocks.append(_Thinking(*place) if isinstance(head, Reasoning) else _Text(*place))
         return self._blocks[-1]
