@@ -7,7 +7,7 @@ BFCL := build/eval/bfcl
 WITH_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 
 .PHONY: help install demo run test test-downloads test-engines test-clients test-deploy test-router soak bench eval
-.PHONY: protos lock lint format docs
+.PHONY: test-cluster protos lock lint format docs
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -34,6 +34,9 @@ test-clients: $(TOOLS) ## Run coding agents and agent frameworks through the pro
 
 test-deploy: $(TOOLS) ## Test the charts against a real Kubernetes API server (Linux)
 	$(WITH_VENV) tests/deploy/run.sh $(ARGS)
+
+test-cluster: $(TOOLS) ## Test the chart on a real kubelet, in QEMU (Debian 12, root)
+	$(WITH_VENV) tests/cluster/run.sh $(ARGS)
 
 test-router: $(TOOLS) ## Run proxies behind the real smg router: a drain, and prefill with decode (Linux)
 	$(WITH_VENV) tests/isolated.sh pytest -q -s tests/load/test_router.py tests/load/test_prefill_decode.py

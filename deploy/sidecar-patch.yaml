@@ -1,7 +1,7 @@
 # Adds tokenmend to a Deployment that runs an engine. Written by `python -m deploy.generate`: edit a copy.
 #
 #   1. Set the image. None is published: build the Dockerfile.
-#   2. Set TOKENMEND_UPSTREAM to the engine's port, which must not be 8000 or 9090.
+#   2. Replace 30000, in both places, with the engine's port, which must not be 8000 or 9090.
 #   3. Replace `name: engine` with the name of your engine's container.
 #   4. kubectl patch deployment NAME --patch-file FILE
 #   5. Once it has rolled out, set the Service's targetPort to 8000.
@@ -11,7 +11,7 @@ spec:
       terminationGracePeriodSeconds: 340
       initContainers:
       - name: tokenmend
-        image: registry.example.com/tokenmend:0.1.0
+        image: registry.example.com/tokenmend:0.2.0
         imagePullPolicy: IfNotPresent
         restartPolicy: Always
         args:
@@ -37,6 +37,7 @@ spec:
             scheme: HTTP
           failureThreshold: 6
           periodSeconds: 10
+          terminationGracePeriodSeconds: 5
           timeoutSeconds: 10
         readinessProbe:
           httpGet:
@@ -53,6 +54,7 @@ spec:
             scheme: HTTP
           failureThreshold: 120
           periodSeconds: 1
+          terminationGracePeriodSeconds: 5
           timeoutSeconds: 2
         lifecycle:
           preStop:
@@ -92,4 +94,4 @@ spec:
               command:
               - bash
               - -c
-              - while ((SECONDS < 312)) && (true <>/dev/tcp/127.0.0.1/8000) 2>/dev/null; do sleep 1; done
+              - while ((SECONDS < 312)) && (true <>/dev/tcp/127.0.0.1/8000) 2>/dev/null; do sleep 1; done; if [[ /proc/1/ns/mnt -ef /proc/self/ns/mnt ]] && ! (true <>/dev/tcp/127.0.0.1/30000) 2>/dev/null; then kill -INT 1; fi

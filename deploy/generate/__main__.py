@@ -1,36 +1,55 @@
 import json
+import re
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+import yaml
+
 from deploy.generate import CHART, DEPLOY, LIBRARY, dashboard, patch, schemas
+from proxy import __version__
 from proxy.config import Config
 from proxy.config.schema import settings_of
+from proxy.config.sources import known_names
 
 
-def _restart_list() -> str:
-    keys = " ".join(each.key for each in settings_of(Config).values() if each.about.needs_restart)
+def _lists() -> str:
+    settings = settings_of(Config)
+    lists = {
+        "needRestart": [each.key for each in settings.values() if each.about.needs_restart],
+        "names": {settings[name].key: sorted(choices) for name, choices in known_names().items()},
+    }
     return (
-        "{{/* The settings that a running proxy cannot change. Written by `python -m deploy.generate`. */}}\n"
-        f'{{{{- define "tokenmend-sidecar._needRestart" -}}}}\n{keys}\n{{{{- end }}}}\n'
+        "{{/* What the proxy knows of its settings. Written by `python -m deploy.generate`. */}}\n"
+        + "".join(
+            f'{{{{- define "tokenmend-sidecar._{name}" -}}}}\n{yaml.safe_dump(value)}{{{{- end }}}}\n'
+            for name, value in lists.items()
+        )
     )
 
 
-def files() -> dict[Path, str]:
+def _with_version(chart: Path) -> str:
+    return re.sub(r"(?m)^( *(appV|v)ersion: ).*", rf"\g<1>{__version__}", chart.read_text())
+
+
+def files() -> Iterator[tuple[Path, str]]:
+    """The patch comes last, since it is rendered from the others."""
     documents = {
         LIBRARY / "values.schema.json": schemas.library(),
         CHART / "values.schema.json": schemas.chart(),
         CHART / "files/dashboard.json": dashboard.document(),
     }
     texts = {path: json.dumps(document, indent=2) + "\n" for path, document in documents.items()}
-    texts[LIBRARY / "templates/_restart.tpl"] = _restart_list()
+    texts[LIBRARY / "templates/_generated.tpl"] = _lists()
+    texts |= {chart: _with_version(chart) for chart in DEPLOY.glob("**/Chart.yaml")}
+    yield from texts.items()
     if shutil.which("helm"):
-        texts[DEPLOY / "sidecar-patch.yaml"] = patch.render()
+        yield DEPLOY / "sidecar-patch.yaml", patch.render()
     else:
         print("helm is not on the path, so sidecar-patch.yaml stays as it is", file=sys.stderr)
-    return texts
 
 
 if __name__ == "__main__":
-    for path, text in files().items():
+    for path, text in files():
         path.write_text(text)

@@ -6,7 +6,7 @@ import yaml
 
 from deploy.generate import CHART
 from proxy.config import Config
-from proxy.config.schema import Setting, settings_of
+from proxy.config.schema import Setting, route_path, settings_of
 
 Schema = dict[str, Any]
 
@@ -26,10 +26,11 @@ _PULL_POLICY: Schema = {"enum": ["Always", "IfNotPresent", "Never"]}
 
 def library() -> Schema:
     secret = _all_of(secretName=_TEXT, key=_matching(r"[-._a-zA-Z0-9]+"))
-    probe = _some_of(
-        initialDelaySeconds=_at_least(0),
+    timings = {
+        "initialDelaySeconds": _at_least(0),
         **dict.fromkeys(("periodSeconds", "timeoutSeconds", "failureThreshold"), _at_least(1)),
-    )
+    }
+    restarting = _some_of(**timings, terminationGracePeriodSeconds=_at_least(1))
     settings = {
         setting.key: _setting(setting)
         for setting in settings_of(Config).values()
@@ -60,7 +61,8 @@ def library() -> Schema:
         "profiles": {**_LABELS, "propertyNames": _matching(r"[a-zA-Z0-9][-._a-zA-Z0-9]*\.toml")},
         "resources": _resources(),
         "securityContext": _OBJECT,
-        **dict.fromkeys(("startupProbe", "livenessProbe", "readinessProbe"), probe),
+        **dict.fromkeys(("startupProbe", "livenessProbe"), restarting),
+        "readinessProbe": _some_of(**timings),
         **dict.fromkeys(("env", "volumeMounts"), _OBJECTS),
         # Helm adds the first, and a parent chart's `condition` reads the second.
         "global": _OBJECT,
@@ -97,9 +99,16 @@ def chart() -> Schema:
         ),
         progressDeadlineSeconds=_at_least(1),
         fullnameOverride=_matching("([a-z]([-a-z0-9]{0,53}[a-z0-9])?)?"),
-        service=_all_of(
-            type={"enum": ["ClusterIP", "NodePort", "LoadBalancer"]}, port=_PORT, annotations=_LABELS
-        ),
+        nameOverride=_matching("([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?"),
+        minReadySeconds=_at_least(0),
+        service=_some_of(
+            type={"enum": ["ClusterIP", "NodePort", "LoadBalancer"]},
+            port=_PORT,
+            nodePort=_PORT | {"type": ["integer", "null"]},
+            labels=_LABELS,
+            annotations=_LABELS,
+        )
+        | {"required": ["type", "port"]},
         podDisruptionBudget=_all_of(enabled=_SWITCH, maxUnavailable=_COUNT_OR_PERCENT),
         serviceMonitor=_all_of(enabled=_SWITCH, interval=_matching("([0-9]+(ms|s|m|h))+"), labels=_LABELS),
         prometheusRule=_all_of(enabled=_SWITCH, labels=_LABELS, disabledAlerts=alerts),
@@ -108,7 +117,7 @@ def chart() -> Schema:
             ("serviceAccountName", "runtimeClassName", "priorityClassName", "schedulerName"), _TEXT
         ),
         **dict.fromkeys(("hostNetwork", "hostIPC"), _SWITCH),
-        **dict.fromkeys(("podLabels", "podAnnotations", "nodeSelector"), _LABELS),
+        **dict.fromkeys(("commonLabels", "podLabels", "podAnnotations", "nodeSelector"), _LABELS),
         **dict.fromkeys(("podSecurityContext", "affinity", "global"), _OBJECT),
         **dict.fromkeys(("imagePullSecrets", "initContainers", "extraContainers", "volumes"), _OBJECTS),
         **dict.fromkeys(("tolerations", "topologySpreadConstraints", "resourceClaims"), _OBJECTS),
@@ -118,10 +127,8 @@ def chart() -> Schema:
 def _setting(setting: Setting) -> Schema:
     """null unsets what an earlier values file set."""
     if setting.is_list:
-        return {
-            "type": ["array", "null"],
-            "items": {"enum": [*setting.choices]} if setting.choices else _TEXT,
-        }
+        text = _matching(r"[^\s?#*:]*[^\s?#*:/]/*") if setting.about.check is route_path else _TEXT
+        return {"type": ["array", "null"], "items": {"enum": [*setting.choices]} if setting.choices else text}
     if setting.choices:
         # YAML reads a bare on or off as a boolean, and the proxy accepts that.
         switches = [word == "on" for word in ("on", "off") if word in setting.choices]

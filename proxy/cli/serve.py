@@ -5,34 +5,42 @@ import gc
 import os
 import sys
 from importlib import import_module
-from pathlib import Path
 
 from proxy.catalog.model_files import read_model_files
 from proxy.cli.arguments import add_flags, read_flags
 from proxy.config import Config
-from proxy.config.sources import FILE_VARIABLE, with_known_profile
+from proxy.config.sources import FILE_VARIABLE, LAST_GOOD_VARIABLE, named_file, with_known_profile
 from proxy.wire.operator_input import SettingsError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --upstream URL [options]"
     add_flags(parser, Config)
+    kept = (
+        "Keep the settings and profile files that last applied here, and start on those if one has a mistake."
+    )
+    parser.add_argument("--last-good", metavar="FILE", help=kept)
 
 
 def run(arguments: argparse.Namespace) -> int:
     def read() -> Config:
         return with_known_profile(read_flags(arguments, Config))
 
-    config = read()
-    settings_file = arguments.config or os.environ.get(FILE_VARIABLE)
-    _check_model_dir(config)
+    settings_file = named_file("config", arguments.config or os.environ.get(FILE_VARIABLE))
+    last_good = named_file("last-good", arguments.last_good or os.environ.get(LAST_GOOD_VARIABLE))
+    if last_good is None:
+        read()
     import_server()  # late, so that --help and mistakes are answered at once
+    from proxy.server.reloading import Reloader
     from proxy.server.run import serve
     from proxy.telemetry import logs
 
+    reloader = Reloader(read, settings_file, last_good)
+    config = reloader.loaded.config
+    _check_model_dir(config)
     logs.configure(config)
     try:
-        return serve(config, read, Path(settings_file).expanduser() if settings_file else None)
+        return serve(reloader)
     except OSError as error:
         print(
             f"tokenmend: cannot listen on {config.listen}: {_reason(error)}; change --listen", file=sys.stderr

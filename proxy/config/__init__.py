@@ -240,6 +240,9 @@ class Config(Options):
     upstream_api_key_file: Annotated[
         Path | None, About(_ACCESS, "A file with the engine's key.", placeholder="FILE")
     ] = None
+    allow_anonymous: Annotated[
+        bool, About(_ACCESS, "Beyond loopback too, serve on the engine's key although clients need none.")
+    ] = False
     tls_cert: Annotated[
         Path | None, About(_ACCESS, "Serve HTTPS with this PEM certificate chain.", placeholder="FILE")
     ] = None

@@ -98,7 +98,7 @@ class Setting:
             return _switch(text)
         if self.kind in (int, float):
             return self._number(text)
-        return Path(text).expanduser() if self.kind is Path else text
+        return file_path(text) if self.kind is Path else text
 
     def _choice(self, text: str) -> str:
         # YAML reads a bare on or off as a boolean, so that is how they arrive from a manifest.
@@ -161,6 +161,15 @@ def _whole_number(text: str) -> int:
         if not (number := _finite_number(text)).is_integer():
             raise
         return int(number)
+
+
+def file_path(text: str) -> Path:
+    if "\0" in text:
+        raise ValueError("a path cannot hold a NUL character")
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{text!r} is in no known user's home folder; yours is written ~/") from None
 
 
 def engine_url(text: str) -> str:

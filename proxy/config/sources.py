@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from proxy.catalog.profiles import load_profiles
 from proxy.config import Config
-from proxy.config.schema import ENV_PREFIX, Setting, settings_of
+from proxy.config.schema import ENV_PREFIX, Setting, file_path, settings_of
 from proxy.request.options import FIXER_NAMES, REWRITE_NAMES
 from proxy.wire.operator_input import SettingsError, hint, nearest, one_of, read_toml
 
 FILE_VARIABLE = ENV_PREFIX + "CONFIG"
+LAST_GOOD_VARIABLE = ENV_PREFIX + "LAST_GOOD"  # no setting: it is needed when those cannot be read
 
 _SEE_HELP = "`tokenmend serve --help` lists the settings"
 # Kubernetes gives every pod these variables for each Service named tokenmend or tokenmend-something.
@@ -49,9 +50,9 @@ def load(
 ) -> _C:
     """`flags` has the texts that the command line gave for each setting's name. Raises SettingsError."""
     settings = settings_of(config_class)
-    file = file or environ.get(FILE_VARIABLE)
+    path = named_file("config", file or environ.get(FILE_VARIABLE))
     weakest_first = [
-        *(_from_file(settings, Path(file).expanduser()) if file else ()),
+        *(_from_file(settings, path) if path else ()),
         *_from_environment(settings, environ),
         *(_Given(settings[name], texts, settings[name].flag) for name, texts in flags.items()),
     ]
@@ -64,6 +65,13 @@ def load(
                 f" (or {setting.variable}, or {setting.key} in the --config file)"
             )
     return config_class(**values)
+
+
+def named_file(flag: str, text: str | None) -> Path | None:
+    try:
+        return file_path(text) if text else None
+    except ValueError as error:
+        raise SettingsError(f"--{flag}: {error}") from None
 
 
 def _value(given: _Given) -> Any:
@@ -81,13 +89,13 @@ def _value(given: _Given) -> Any:
 def _from_environment(settings: _Settings, environ: Mapping[str, str]) -> Iterator[_Given]:
     by_variable = {setting.variable: setting for setting in settings.values()}
     for variable, text in environ.items():
-        if not variable.startswith(ENV_PREFIX) or variable == FILE_VARIABLE:
+        if not variable.startswith(ENV_PREFIX) or variable in (FILE_VARIABLE, LAST_GOOD_VARIABLE):
             continue
         # A template renders an unset value as an empty one.
         if not text.strip() or _SERVICE_LINK.match(f"{variable}={text}"):
             continue
         if variable not in by_variable:
-            match = nearest(variable.removeprefix(ENV_PREFIX), [*settings, "config"])
+            match = nearest(variable.removeprefix(ENV_PREFIX), [*settings, "config", "last_good"])
             advice = hint(match and ENV_PREFIX + match.upper(), _SEE_HELP)
             raise SettingsError(f"unknown environment variable {variable}; {advice}")
         yield _Given(by_variable[variable], [text], variable)

@@ -8,15 +8,22 @@ from aiohttp import web
 from proxy.config import Config
 from proxy.config.credentials import admin_keys, client_keys, engine_key
 from proxy.server import paths
+from proxy.server.secrets import KeyMask
 from proxy.wire.errors import ApiError
 
 
 class Access:
     def __init__(self, config: Config) -> None:
-        self._digests = [_digest(key) for key in client_keys(config)]
-        self._admin_digests = [_digest(key) for key in admin_keys(config)]
-        self._admin_routes = set(map(paths.canonical, config.forward_route)) if self._admin_digests else set()
         self.engine_key = engine_key(config)
+        self.mask = KeyMask(self.engine_key) if self.engine_key else None
+        self._digests = set(map(_digest, client_keys(config)))
+        self._admin_digests = set(map(_digest, admin_keys(config)))
+        self._admin_routes = set(map(paths.canonical, config.forward_route)) if self._admin_digests else set()
+        self.digests = {
+            "api-key": self._digests,
+            "admin-api-key": self._admin_digests,
+            "upstream-api-key": {_digest(self.engine_key)} if self.engine_key else set(),
+        }
 
     def check(self, request: web.BaseRequest, path: str = "") -> None:
         """`path` is canonical."""
@@ -42,7 +49,7 @@ class Access:
         token = headers.get("Authorization", "").rpartition(" ")[2]
         return [key for key in (self.engine_key, token, headers.get("X-Api-Key")) if key]
 
-    def _knows(self, request: web.BaseRequest, known_digests: list[bytes]) -> bool:
+    def _knows(self, request: web.BaseRequest, known_digests: set[bytes]) -> bool:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         offered = [token.strip() if scheme.lower() == "bearer" else "", request.headers.get("X-Api-Key", "")]
         # Digests have one length, and every pair is compared: the time taken says nothing about any key.

@@ -72,7 +72,7 @@ class App:
         }
         engine_client = EngineClient(upstream, access, activity)
         api_handler = ApiHandler(config, engine_client)
-        forwarder = Forwarder(config, engine_client, access.engine_key)
+        forwarder = Forwarder(config, engine_client)
         router = Router(open_routes, access, activity, api_handler, forwarder, keep_trace, self._begin_spans)
         return router, scrape
 

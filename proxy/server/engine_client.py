@@ -17,6 +17,7 @@ from proxy.server.activity import Activity
 from proxy.server.connections import ClientConnection
 from proxy.server.exchange import Exchange
 from proxy.server.response_writer import ResponseWriter, TracedWriter
+from proxy.server.secrets import MaskedReply
 from proxy.server.sinks import RawSink
 from proxy.wire import large_json
 
@@ -26,6 +27,7 @@ class EngineClient:
         self.upstream = upstream
         self.read_body = activity.bodies.read
         self.bodies = activity.bodies
+        self.mask = access.mask
         self._access = access
         self._activity = activity
 
@@ -34,7 +36,7 @@ class EngineClient:
 
     def headers(self, request: web.BaseRequest, dropped: frozenset[str]) -> Headers:
         if self._access.engine_key:
-            dropped |= headers.KEYS
+            dropped |= headers.KEYS | {"accept-encoding"}  # or a refusal could quote the key unseen
         crossing = headers.crossing(request.headers.items(), dropped)
         passed_on = not self._access.engine_key and "Authorization" in request.headers
         if not passed_on and (authorization := self._access.for_engine(request)):
@@ -69,6 +71,8 @@ class EngineClient:
         attempt = Attempt(cause, record.elapsed())
         if record.spans:
             self._trace_attempt(record.spans, sent)
+        if self.mask:
+            exchange.masked = MaskedReply(self.mask)
         flow = self.upstream.transport.send(sent, exchange)
         record.attempts.append(attempt)
         self._activity.exchanges[exchange] = record.token_events

@@ -9,6 +9,7 @@ from proxy.capture.trace import Trace
 from proxy.engines.transport import Headers
 from proxy.relay.fast_lane import FastLane
 from proxy.server.bodies import Bodies
+from proxy.server.secrets import MaskedReply
 from proxy.server.sinks import RawSink
 from proxy.wire.errors import ApiError
 from proxy.wire.large_json import LARGE_BYTES
@@ -28,6 +29,7 @@ class Exchange:
         "_trace",
         "ended",
         "is_timed",
+        "masked",
         "on_began",
         "sink",
         "status",
@@ -40,6 +42,7 @@ class Exchange:
         self.status = 0  # the engine's; 0 until it sends a response
         self.is_timed = False  # by the idle timeout, even before its first output
         self.on_began: Callable[[], None] | None = None  # called once, soon after the reply has begun
+        self.masked: MaskedReply | None = None  # set if the engine has a key of its own
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._bodies = bodies
         self._trace = trace
@@ -55,6 +58,8 @@ class Exchange:
         self.status = status
         if self._trace:
             self._trace.engine_status = status
+        if self.masked and status >= 400:
+            headers = [(name, self.masked.mask.over_text(value)) for name, value in headers]
         self.sink.on_head(status, headers)
 
     def on_body(self, data: bytes) -> None:
@@ -63,6 +68,11 @@ class Exchange:
             if out:
                 self.writer.write(out)
             return
+        if self.masked:
+            data = self.masked.feed(self.status, data)
+        self._take(data)
+
+    def _take(self, data: bytes) -> None:
         if self.ended.done():
             return
         sink = self.sink
@@ -77,6 +87,11 @@ class Exchange:
             self._lane = sink.lane
 
     def on_end(self, error: ApiError | None) -> None:
+        if self.masked:
+            if rest := self.masked.rest():
+                self._take(rest)
+            if error:
+                self.masked.mask.over_error(error)
         if error is None and self.holds_large_reply and not (self._parsing or self.ended.done()):
             self._parsing = asyncio.create_task(self._parse_and_end())
         else:

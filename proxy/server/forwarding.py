@@ -14,6 +14,7 @@ from proxy.server import paths
 from proxy.server.bodies import json_response
 from proxy.server.engine_client import EngineClient
 from proxy.server.response_writer import ResponseWriter
+from proxy.server.secrets import without_secrets
 from proxy.server.sinks import RawSink
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
@@ -92,9 +93,8 @@ class StatefulSink(RawSink):
 
 
 class Forwarder:
-    def __init__(self, config: Config, engine_client: EngineClient, engine_key: str | None) -> None:
+    def __init__(self, config: Config, engine_client: EngineClient) -> None:
         self._engine_client = engine_client
-        self._engine_key = engine_key
         self._observes = config.observe
         self._named_routes = {paths.canonical(path) for path in config.forward_route}
 
@@ -103,8 +103,8 @@ class Forwarder:
             raise ApiError(403, _REFUSAL, code="route_not_forwarded")
         body = await self._engine_client.read_body(request, record)
         sent = self._engine_client.as_it_came(request, record, body)
-        if self._engine_key and record.path in paths.LAUNCH_INFO:
-            return await self._without_key(sent, record, self._engine_key)
+        if record.path in paths.LAUNCH_INFO:
+            return await self._launch_info(sent, record)
         asks_for_models = request.method == "GET" and f"{record.path}/".startswith(f"{_MODELS}/")
         if asks_for_models and "anthropic-version" in request.headers and not self._observes:
             return await self._anthropic_models(request, sent, record)
@@ -135,11 +135,12 @@ class Forwarder:
         record.status = 200
         return json_response(200, jsonio.dumps(answer))
 
-    async def _without_key(self, sent: EngineRequest, record: Record, key: str) -> web.Response:
-        """An engine may list its own key among its launch arguments, and clients were not given that key."""
+    async def _launch_info(self, sent: EngineRequest, record: Record) -> web.Response:
+        """An engine may list its keys among its launch arguments, and clients were not given those."""
         sent.headers = [header for header in sent.headers if header[0] != "accept-encoding"]
         record.status, body = await collect(self._engine_client.upstream.transport, sent)
-        return json_response(record.status, body.replace(key.encode(), b"<hidden>"))
+        body, mask = without_secrets(body), self._engine_client.mask
+        return json_response(record.status, mask.over(body) if mask else body)
 
 
 def _anthropic_model(card: JsonObject, target: Target) -> JsonObject:

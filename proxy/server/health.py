@@ -83,6 +83,8 @@ class Health:
         except ApiError as error:
             if error.status == 429 or (error.from_engine and _BUSY.search(error.message)):
                 return True
+            if self._access.mask:
+                self._access.mask.over_error(error)
             # The prompt is our own, so only a refusal of the key could quote a secret.
             cause = "The engine wants a valid API key." if error.status in (401, 403) else error.message
             log.warning("health_probe_failed", status=error.status, cause=cause)

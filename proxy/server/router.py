@@ -58,7 +58,9 @@ class Router:
         if route := self._open_routes.get(path):
             return await route(request)
 
-        api = APIS.get(path) if request.method == "POST" else None
+        # TensorRT-LLM's router sends its workers MessagePack, which is relayed as it came.
+        is_json = request.method == "POST" and "X-TRTLLM-Msgpack" not in request.headers
+        api = APIS.get(path) if is_json else None
         record = _new_record(request, path, api)
         trace = Trace(record, b"") if api and self._keep_trace else None
         self._activity.begin()
@@ -80,6 +82,8 @@ class Router:
             record.client_left = not record.answered
             raise
         except Exception as error:
+            if self._access.mask and isinstance(error, ApiError):
+                self._access.mask.over_error(error)
             return _refuse(request, error, record, api or CHAT, trace)
         finally:
             record.duration_secs = record.elapsed()

@@ -8,7 +8,6 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import structlog
@@ -36,16 +35,16 @@ _GC_THRESHOLD = 100_000
 _SWITCH_SECS = 0.0005
 
 
-def serve(config: Config, read_again: Callable[[], Config], settings_file: Path | None) -> int:
-    """Serves until it is told to stop. Raises OSError when it cannot listen, or SettingsError.
-
-    A reload takes its settings from `read_again`.
-    """
+def serve(reloader: Reloader) -> int:
+    """Serves until it is told to stop. Raises OSError when it cannot listen, or SettingsError."""
+    config = reloader.loaded.config
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # until there is a handler, it would kill
     credentials.engine_tls(config)  # mistakes show before anything is bound or forked
-    reloader = Reloader(config, read_again, settings_file)
     listeners = listen(config, config.workers)
     log.info("listening", url=listeners.url, version=__version__, workers=config.workers)
+    if reloader.is_failing:
+        log.warning("started_on_last_good")
+    reloader.save()
     tune_interpreter()
     if config.workers > 1:
         return _supervise(reloader, listeners)

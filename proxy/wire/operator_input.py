@@ -3,7 +3,9 @@
 import difflib
 import json
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +54,26 @@ def _letters(word: str) -> str:
     return word.lower().replace("_", "-").strip("-")
 
 
+_texts: ContextVar[dict[str, str]] = ContextVar("texts")
+
+
+@contextmanager
+def toml_texts(texts: dict[str, str]) -> Iterator[None]:
+    """Inside it, `read_toml` takes a file's text from `texts`, by its path, and adds those that it lacks."""
+    earlier = _texts.set(texts)
+    try:
+        yield
+    finally:
+        _texts.reset(earlier)
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's keys, less `version`."""
+    texts = _texts.get({})
     try:
-        document = tomllib.loads(_decode(path.read_bytes()))
+        if str(path) not in texts:
+            texts[str(path)] = _decode(path.read_bytes())
+        document = tomllib.loads(texts[str(path)])
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:

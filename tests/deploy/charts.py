@@ -40,7 +40,9 @@ EVERYTHING = {
     "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
     "initContainers": [{"name": "fetch", "image": "fetcher"}],
     "volumes": [{"name": "extra", "emptyDir": {}}],
-    "service": {"type": "NodePort", "port": 443, "annotations": {"a": "b"}},
+    "service": {"type": "NodePort", "port": 443, "annotations": {"a": "b"}, "labels": {"c": "d"}},
+    "commonLabels": {"owner": "7"},
+    "minReadySeconds": 30,
     "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
     "prometheusRule": {"enabled": True},
     "grafanaDashboard": {"enabled": True},
@@ -76,6 +78,11 @@ def render(values=None, *flags, example="sglang-http"):
 
 def pod_of(deployment):
     return deployment["spec"]["template"]["spec"]
+
+
+def settings_map(pod):
+    (name,) = (volume["configMap"]["name"] for volume in pod["volumes"] if "configMap" in volume)
+    return f"ConfigMap/{name}"
 
 
 def container(pod, name):

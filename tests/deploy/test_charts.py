@@ -6,11 +6,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-import yaml
 
 from deploy.generate import CHART, LIBRARY
 from deploy.generate.__main__ import files
-from proxy import __version__
 from proxy.config import Config
 from proxy.config.sources import load
 from tests.deploy.charts import (
@@ -25,6 +23,7 @@ from tests.deploy.charts import (
     pod_of,
     render,
     run,
+    settings_map,
 )
 
 
@@ -34,21 +33,17 @@ def pod_with(values=None, *flags, **options):
 
 def config_of(made):
     """What the proxy reads from its variables and its mounted settings file."""
-    variables = environment(container(pod_of(made["Deployment/demo"]), "tokenmend"))
+    pod = pod_of(made["Deployment/demo"])
+    variables = environment(container(pod, "tokenmend"))
     with tempfile.NamedTemporaryFile("w") as file:
         if path := variables.get("TOKENMEND_CONFIG"):
-            print(made["ConfigMap/demo-sidecar-profiles"]["data"][Path(path).name], file=file, flush=True)
+            print(made[settings_map(pod)]["data"][Path(path).name], file=file, flush=True)
         return load(Config, {}, variables, file.name)
 
 
 def test_generated_files_are_current():
-    stale = [path.name for path, text in files().items() if path.read_text() != text]
+    stale = [path.name for path, text in files() if path.read_text() != text]
     assert not stale, "run `python -m deploy.generate`, with helm on the path"
-
-
-@pytest.mark.parametrize("chart", [CHART, LIBRARY], ids=lambda path: path.name)
-def test_the_default_tag_is_the_package_version(chart):
-    assert yaml.safe_load((chart / "Chart.yaml").read_text())["appVersion"] == __version__
 
 
 def test_lint():
@@ -61,6 +56,7 @@ def test_an_example_points_the_proxy_at_its_engine(example):
     pod = pod_with(example=example)
     config, engine = config_of(render(example=example)), container(pod, "engine")
     name, scheme = example.split("-")
+    assert (config.recover, config.hosted_tools) == (Config.recover, Config.hosted_tools)
     assert (config.engine, config.upstream) == (name, f"{scheme}://127.0.0.1:30000")
     config_file = {"ENGINE_CONFIG": "/etc/engine/config.yaml"} if name == "trtllm" else {}
     assert environment(engine) == {"ENGINE_PORT": "30000", "MODEL_DIR": str(config.model_dir), **config_file}
@@ -74,7 +70,8 @@ def test_the_trtllm_example_can_constrain_and_has_engine_series():
         template["metadata"]["annotations"].items()
         >= {
             "a": "b",
-            "tokenmend/engine-config": "guided_decoding_backend: xgrammar\nreturn_perf_metrics: true",
+            "tokenmend/engine-config": "enable_chunked_prefill: true\n"
+            "guided_decoding_backend: xgrammar\nreturn_perf_metrics: true",
         }.items()
     )
     assert "--extra_llm_api_options=$(ENGINE_CONFIG)" in container(template["spec"], "engine")["args"]
@@ -94,6 +91,7 @@ def test_settings_of_every_type_reach_the_proxy_unchanged(live):
         "profile-file": ["/mine.toml"],
         "model-dir": "/model/kimi",
         "engine": None,
+        "recover": [],
     }
     sidecar = {"settings": settings, "profiles": {"acme.toml": PROFILE}, "drain": {"timeoutSeconds": 0}}
     made = render({"sidecar": sidecar | {"liveSettings": live}})
@@ -112,8 +110,7 @@ def test_settings_of_every_type_reach_the_proxy_unchanged(live):
             capture_file=Path('/tmp/a "b": c'),
             profile_file=(Path("/mine.toml"), Path("/etc/tokenmend/profiles/acme.toml")),
             model_dir=Path("/model/kimi"),
-            hosted_tools="refuse",
-            recover=("invalid_call", "empty_turn", "loop"),
+            recover=(),
         )
     )
 
@@ -153,6 +150,89 @@ def test_only_a_setting_that_needs_a_restart_changes_the_pod():
     assert pod_with(changed) == pod_with()
     assert config_of(render(changed)).disable_fixer == ("leaks",)
     assert pod_with({"sidecar": {"settings": {"workers": 2}}}) != pod_with()
+
+
+@pytest.mark.parametrize(
+    "assignment",
+    [
+        "sidecar.model.subPath=qwen",
+        "sidecar.image.tag=next",
+        "modelVolume.persistentVolumeClaim.readOnly=true",
+        "engine.extraArgs[0]=--model-path=/qwen",
+        "engine.config.a=1",
+        "podAnnotations.a=b",
+        "sidecar.settings.api-key-file=/keys",
+    ],
+)
+def test_a_pod_that_differs_has_settings_of_its_own(assignment):
+    made = render(None, f"--set={assignment}")
+    name = settings_map(pod_of(made["Deployment/demo"]))
+    assert (name in made, name == settings_map(pod_with())) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "sidecar",
+    [
+        {"settings": {"profile": "Kimi_K2.5", "disable-rewrite": ["call-ids, media"]}},
+        {"settings": {"profile": "$(FAMILY)", "capture-file": "$(FILE)"}},
+        {"settings": {"profile": "mine", "profile-file": ["/mine.toml"]}},
+        {
+            "settings": {"profile": "b"},
+            "profiles": {
+                "a.toml": "\ufeffname='a'\r\n",
+                "b.toml": '# name = "qwen3"\n  "name" = "b" # ours\nextends = "a"\n[calls]\nname = "X"',
+            },
+        },
+        {"settings": {"capture-file": "/data/c"}, "volumeMounts": [{"name": "d", "mountPath": "/data"}]},
+        {"upstreamApiKey": {"secretName": "keys"}, "settings": {"allow-anonymous": True}},
+        {"upstreamApiKey": {"secretName": "keys"}, "env": [{"name": "TOKENMEND_API_KEY", "value": "k"}]},
+    ],
+)
+def test_what_the_proxy_accepts_is_not_refused(sidecar):
+    assert container(pod_with({"sidecar": sidecar}), "tokenmend")
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("version = 1", "needs a name"),
+        ('name = "qwen3"', "needs a name"),
+        (PROFILE.replace("k2", "k22"), "k22"),
+    ],
+)
+def test_a_profile_with_a_wrong_name_is_refused(text, named):
+    with pytest.raises(Refused, match=named):
+        render({"sidecar": {"profiles": {"acme.toml": text}}})
+
+
+def test_an_old_cluster_needs_a_plain_container_and_gets_no_field_that_it_lacks():
+    with pytest.raises(Refused, match=r"native needs Kubernetes 1\.29"):
+        render(None, "--kube-version=v1.28.9-eks-1")
+    new = render(None, "--kube-version=v1.29.0-gke.1")["PodDisruptionBudget/demo"]["spec"]
+    old = render(None, "--kube-version=1.25", "--set=sidecar.native=false")["PodDisruptionBudget/demo"][
+        "spec"
+    ]
+    assert new == old | {"unhealthyPodEvictionPolicy": "AlwaysAllow"} != old
+
+
+def test_a_failed_probe_does_not_wait_for_a_drain():
+    sidecar = container(
+        pod_with(None, "--set=sidecar.startupProbe.terminationGracePeriodSeconds=9"), "tokenmend"
+    )
+    kinds = ("startup", "liveness", "readiness")
+    assert [sidecar[f"{kind}Probe"].get("terminationGracePeriodSeconds") for kind in kinds] == [9, 5, None]
+
+
+def test_the_usual_values_apply():
+    node = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}}
+    values = EVERYTHING | {"nameOverride": "kimi", "affinity": node | {"podAntiAffinity": {}}}
+    made = render(values, "--set=service.nodePort=30080")
+    deployment, service, test = made["Deployment/demo"], made["Service/demo"], made["Pod/demo-test"]["spec"]
+    for each in (*made.values(), deployment["spec"]["template"]):
+        assert each["metadata"]["labels"].items() >= {"owner": "7", "app.kubernetes.io/name": "kimi"}.items()
+    assert (service["metadata"]["labels"]["c"], service["spec"]["ports"][0]["nodePort"]) == ("d", 30080)
+    assert deployment["spec"]["minReadySeconds"] == 30
+    assert (test["nodeSelector"], test["affinity"]) == (EVERYTHING["nodeSelector"], node)
 
 
 def test_what_only_a_variable_can_say_stays_one():
@@ -214,6 +294,14 @@ def test_selectors_take_the_server_pods_alone():
         ("sidecar.enabled=false", "enabled"),
         ("sidecar.drain.timeout=1", "'timeout'"),
         ("sidecar.settings.profil=kimi-k2", "profil"),
+        ("sidecar.settings.profile=kimi-k25", r'"kimi-k25" is not a choice.* kimi-k2\.5'),
+        ("sidecar.settings.disable-fixer={leaks,coersion}", "coersion"),
+        ("sidecar.settings.disable-rewrite={callids}", "callids"),
+        ("sidecar.settings.forward-route={/v1/*}", "forward-route"),
+        ("sidecar.settings.capture-file=~capture.jsonl", "not under /tmp"),
+        ("sidecar.upstreamApiKey.secretName=keys", "anyone could use the engine's key"),
+        ("sidecar.env[0].name=TOKENMEND_UPSTREAM_API_KEY", "anyone could use the engine's key"),
+        ("service.nodePort=30080", "needs service.type"),
         ("sidecar.settings.log-level=verbose", "log-level"),
         ("sidecar.settings.workers=0", "workers"),
         ("sidecar.settings.workers=many", "workers"),
@@ -269,6 +357,22 @@ def test_another_chart_gets_the_same_container(own_chart):
     assert theirs["terminationGracePeriodSeconds"] == ours["terminationGracePeriodSeconds"]
     with pytest.raises(Refused, match="natve"):
         run("helm", "template", own_chart, "--set=tokenmend.natve=false")
+
+
+def test_another_charts_pods_have_settings_of_their_own(own_chart):
+    def name(*flags):
+        made = objects(run("helm", "template", "demo", own_chart, *flags))
+        mounted = settings_map(pod_of(made["Deployment/demo"]))
+        assert mounted in made
+        return mounted
+
+    assert name() == name("--set=tokenmend.settings.profile=qwen3") != name("--set=image=another")
+
+    # As 0.1.0 had it.
+    file = own_chart / "templates/deployment.yaml"
+    text = file.read_text().replace('"tokenmend-sidecar.pod" $pod', '"mine.pod" .')
+    file.write_text(text.replace('configMap" $pod', 'configMap" .Subcharts.tokenmend'))
+    assert name() == "ConfigMap/demo-tokenmend-profiles"
 
 
 def test_a_chart_that_includes_no_configmap_keeps_its_settings(own_chart):

@@ -17,6 +17,7 @@ from tests.deploy.charts import (
     pod_of,
     render,
     run,
+    settings_map,
 )
 from tests.deploy.cluster import api_server
 
@@ -68,18 +69,17 @@ def cluster(tmp_path_factory):
 def test_install_upgrade_roll_back_and_uninstall():
     notes = helm("install", "demo")
     assert "kubectl --namespace default port-forward service/demo 8000:8000" in notes
-    basic = {"Deployment/demo", "Service/demo", "PodDisruptionBudget/demo"}
-    assert names_in("demo") == basic
     first = pod_of(get("deployment/demo"))
+    basic = {"Deployment/demo", "Service/demo", "PodDisruptionBudget/demo", settings_map(first)}
+    assert names_in("demo") == basic
 
     notes = helm("upgrade", "demo", "--set=sidecar.native=false", values=EVERYTHING)
     assert "port-forward deployment/demo 8001" in notes
     monitoring = {"Service/demo-metrics", "ServiceMonitor/demo-metrics", "PrometheusRule/demo-alerts"}
-    assert names_in("demo") == basic | monitoring | {"ConfigMap/demo-grafana"}
     pod = pod_of(get("deployment/demo"))
+    assert names_in("demo") == basic | monitoring | {"ConfigMap/demo-grafana", settings_map(pod)}
     assert [each["name"] for each in pod["containers"]] == ["engine", "tokenmend"]
-    (profiles,) = (volume["configMap"]["name"] for volume in pod["volumes"] if "configMap" in volume)
-    assert get("configmap", profiles)["data"].items() >= EVERYTHING["sidecar"]["profiles"].items()
+    assert get(settings_map(pod))["data"].items() >= EVERYTHING["sidecar"]["profiles"].items()
 
     run("helm", "rollback", "demo")
     assert (names_in("demo"), pod_of(get("deployment/demo"))) == (basic, first)
@@ -98,7 +98,24 @@ def test_an_upgrade_of_a_setting_leaves_the_pod_template_alone():
         before["spec"],
         before["metadata"]["generation"],
     )
-    assert 'disable-fixer = ["coercion"]' in get("configmap/live-sidecar-profiles")["data"]["_settings.toml"]
+    assert 'disable-fixer = ["coercion"]' in get(settings_map(pod_of(after)))["data"]["_settings.toml"]
+
+
+def test_earlier_settings_stay_as_they_were_while_a_pod_mounts_them():
+    def swap_to(profile):
+        sidecar = {"model": {"subPath": profile}, "settings": {"profile": profile}}
+        helm("upgrade", "--install", "swap", values={"sidecar": sidecar})
+        return pod_of(get("deployment/swap"))
+
+    kimi = swap_to("kimi-k2.5")
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "kimi"}, "spec": kimi}
+    kubectl("create", "--filename=-", document=pod)
+    unused, _, last = map(swap_to, ("qwen3", "glm-5", "gemma4"))
+    assert 'profile = "kimi-k2.5"' in get(settings_map(kimi))["data"]["_settings.toml"]
+    assert 'profile = "gemma4"' in get(settings_map(last))["data"]["_settings.toml"]
+    assert settings_map(unused) not in names_in("swap")
+    run("helm", "uninstall", "swap")
+    assert names_in("swap") == set()
 
 
 @pytest.mark.parametrize("example", [path.stem for path in EXAMPLES])
@@ -110,7 +127,7 @@ def test_an_example_installs(example):
 @pytest.mark.parametrize("release", ["2.5-kimi", "k" * 53], ids=["digit and dot", "longest"])
 def test_any_release_name_installs(release):
     helm("install", release, values=EVERYTHING)
-    assert len(names_in(release)) == 7
+    assert len(names_in(release)) == 8
 
 
 def test_a_bare_pod_with_no_model_and_an_autoscaler_installs():

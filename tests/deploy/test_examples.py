@@ -2,7 +2,7 @@
 
 from smg.launch_router import parse_router_args
 
-from tests.deploy.charts import container, helm, objects, pod_of, run
+from tests.deploy.charts import container, helm, objects, pod_of, run, settings_map
 from tests.deploy.examples import FOLDER, leader_worker_set
 
 
@@ -22,7 +22,7 @@ def test_only_the_leader_has_the_sidecar(tmp_path):
     assert port_of(leader["spec"]) == service["spec"]["ports"][0]["targetPort"]
     assert leader["metadata"]["labels"].items() < service["spec"]["selector"].items()
     assert "tokenmend" not in str(worker)
-    assert "ConfigMap/big-tokenmend-profiles" in made
+    assert settings_map(leader["spec"]) in made
 
 
 def test_the_router_finds_the_sidecars_of_both_roles():

@@ -11,6 +11,7 @@ from proxy.telemetry.metrics import series
 from tests.deploy.charts import EVERYTHING, render, run
 
 OURS = 'namespace="default",job="demo-metrics"'
+RESTARTS = 'kube_pod_{}container_status_restarts_total{{container="{}",pod="{}"}}'
 # Each alert, with series that must fire it and series that must not. A value is one minute's.
 CASES = {
     "TokenmendNoEngine": ({"engine_up": "0x60"}, {"engine_up": "0x60", 'engine_up{instance="b"}': "1x60"}),
@@ -33,6 +34,15 @@ CASES = {
         for prompt in (80, 95)
     ),
     "TokenmendWorkerRestarted": ({"worker_restarts_total": "0x55 1x5"}, {"worker_restarts_total": "0 1x60"}),
+    "TokenmendRestarted": (
+        {'up{pod="a"}': "1x60", RESTARTS.format("init_", "tokenmend", "a"): "0x55 1x5"},
+        {
+            'up{pod="a"}': "1x60",
+            RESTARTS.format("", "engine", "a"): "0x55 1x5",
+            RESTARTS.format("init_", "tokenmend", "b"): "0x55 1x5",
+        },
+    ),
+    "TokenmendReloadFailed": ({"reload_failing": "1x60"}, {"reload_failing": "1x50 0x10"}),
     "TokenmendInvalidToolCalls": (
         {'tool_calls_total{schema="invalid"}': "0+2x60", 'tool_calls_total{schema="unchecked"}': "0+99x60"},
         {'tool_calls_total{schema="invalid"}': "0+2x60", 'tool_calls_total{schema="valid"}': "0+99x60"},
@@ -63,9 +73,8 @@ def scenario(alert, given, target, fires):
     inputs = []
     for selector, values in given.items():
         name, _, labels = selector.removesuffix("}").partition("{")
-        inputs.append(
-            {"series": f"{'tokenmend_' * (name != 'up')}{name}{{{target},{labels}}}", "values": values}
-        )
+        prefix = "" if name.startswith(("up", "kube_")) else "tokenmend_"
+        inputs.append({"series": f"{prefix}{name}{{{target},{labels}}}", "values": values})
     firing = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}})'
     expected = {"expr": firing, "eval_time": "60m", "exp_samples": [{"labels": "{}", "value": 1}] * fires}
     return {"name": alert, "interval": "1m", "input_series": inputs, "promql_expr_test": [expected]}
@@ -80,6 +89,8 @@ def test_each_alert_fires_for_its_own_fault_in_its_own_release(made, tmp_path):
             scenario(alert, health, OURS, fires=False),
             scenario(alert, fault, OURS.replace("default", "other"), fires=False),
         ]
+    plain = {'up{pod="a"}': "1x60", RESTARTS.format("", "tokenmend", "a"): "0x55 1x5"}
+    scenarios.append(scenario("TokenmendRestarted", plain, OURS, fires=True))
     rules = rule_file(tmp_path, rules_in(made))
     (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": [rules.name], "tests": scenarios}))
     assert "SUCCESS" in run("promtool", "check", "rules", rules)

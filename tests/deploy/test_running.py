@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import ssl
+import sys
 from pathlib import Path
 
 import aiohttp
@@ -17,6 +18,8 @@ from tests.deploy.kubelet import Container, exit_status, make_volumes, pre_stop
 from tests.support import wire
 
 CHAT = "http://127.0.0.1:8000/v1/chat/completions"
+# The engine's hook may signal PID 1, which must not be this machine's.
+OWN_PIDS = ("unshare", "--pid", "--fork", "--mount-proc")
 AUTHORITY = trustme.CA()
 CERTIFICATE = AUTHORITY.issue_cert("127.0.0.1")
 SOURCES = {
@@ -90,7 +93,7 @@ def delete_pod(sidecar, engine):
     stopped = asyncio.Event()
 
     async def stop_engine():
-        assert await exit_status(*pre_stop(container(sidecar.pod, "engine"))) == 0
+        assert await exit_status(*OWN_PIDS, *pre_stop(container(sidecar.pod, "engine"))) == 0
         await engine.stop()
         stopped.set()
 
@@ -197,5 +200,23 @@ async def test_another_program_as_pid_1_is_not_signalled(start):
     sidecar = await start(None, "--set=sidecar.drain.timeoutSeconds=0", init=pause)
     assert await sidecar.execute(*pre_stop(sidecar.spec)) == 0
     # The proxy never closes its port, so the engine's hook ends by its own limit.
-    assert await exit_status(*pre_stop(container(sidecar.pod, "engine"))) == 0
+    assert await exit_status(*OWN_PIDS, *pre_stop(container(sidecar.pod, "engine"))) == 0
     assert await sidecar.probe("readiness")
+
+
+@pytest.mark.parametrize(
+    ("has_loaded", "is_own", "is_interrupted"),
+    [(False, True, True), (True, True, False), (False, False, False)],
+)
+async def test_only_an_engine_that_loads_is_interrupted(engine, has_loaded, is_own, is_interrupted):
+    made = render(None, f"--set=sidecar.upstream=http://127.0.0.1:{engine.port}")
+    hook = pre_stop(container(pod_of(made["Deployment/demo"]), "engine"))
+    if not has_loaded:
+        await engine.stop()
+    first = "import os, signal, subprocess, sys; signal.signal(2, lambda *_: os._exit(7))"
+    first += "; subprocess.run(sys.argv[1:])"
+    another_container = [] if is_own else ["unshare", "--mount"]
+    assert (
+        await exit_status(*OWN_PIDS, sys.executable, "-c", first, *another_container, *hook)
+        == 7 * is_interrupted
+    )

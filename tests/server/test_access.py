@@ -1,10 +1,16 @@
 """Keys, TLS and the headers that cross."""
 
+import json
 import ssl
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import trustme
 
+from proxy.config import Config
+from proxy.server.reloading import load
+from proxy.server.secrets import without_secrets
 from proxy.wire.operator_input import SettingsError
 from tests.support import sockets, wire
 
@@ -66,10 +72,75 @@ async def test_the_engine_gets_its_own_key_and_never_the_clients(engine, start_p
     assert "client-key" not in str([asked.headers for asked in engine.asked])
 
 
-async def test_the_engines_key_is_hidden_in_its_launch_arguments(engine, start_proxy):
-    engine.routes["/server_info"] = {"api_key": "engine-key", "tp_size": 8}
-    proxy = await start_proxy(upstream_api_key="engine-key")
-    assert await (await proxy.get("/server_info")).json() == {"api_key": "<hidden>", "tp_size": 8}
+@pytest.mark.parametrize(
+    ("listen", "settings", "starts"),
+    [
+        *((listen, {}, False) for listen in ("0.0.0.0:1", "[::]:1", "10.1.2.3:1", "kimi.example:1")),
+        *((listen, {}, True) for listen in ("127.0.0.2:1", "[::1]:1", "localhost:1")),
+        ("0.0.0.0:1", {"admin_api_key": ("k",)}, False),
+        ("0.0.0.0:1", {"api_key": ("k",)}, True),
+        ("0.0.0.0:1", {"allow_anonymous": True}, True),
+    ],
+)
+def test_the_engines_key_is_not_lent_to_anyone_by_accident(listen, settings, starts):
+    with nullcontext() if starts else pytest.raises(SettingsError, match="--allow-anonymous"):
+        load(Config(upstream="http://engine", listen=listen, upstream_api_key="e", **settings))
+
+
+@pytest.mark.parametrize("observe", [False, True])
+@pytest.mark.parametrize("status", [401, 500, 200])
+@pytest.mark.parametrize("key", ["sk-0123456789abcdef", 'a/b"c\\0123456789', "0123"])
+async def test_no_error_quotes_the_engines_key(engine, start_proxy, logs, key, status, observe):
+    error = json.dumps({"error": {"message": f"Bad key {key}, or {key[-10:]}."}}).encode()
+
+    @engine.on_chat
+    async def answer(asked):
+        if status == 200:
+            asked.begin()
+            await asked.send(*wire.stream("Hi")[:2], b"data: " + error[:34], error[34:] + b"\n\n")
+        else:
+            asked.writer.write(b"HTTP/1.1 %d No\r\ntransfer-encoding: chunked\r\n\r\n" % status)
+            await asked.send(*(error[at : at + 5] for at in range(0, len(error), 5)))
+        asked.end()
+
+    engine.routes["/generate"] = answer
+    proxy = await start_proxy(upstream_api_key=key, observe=observe)
+    for path in ("/v1/chat/completions", "/generate", *(() if observe else ("/v1/messages",))):
+        async with proxy.post(path, json={**wire.ASK, "stream": True, "max_tokens": 9}) as response:
+            text = await response.text()
+        assert ("Bad key ***" in text, key[-10:] in text) == (True, False), text
+    await proxy.get("/health_generate")
+    assert key[-10:] not in str([line.get("cause") for line in logs])
+
+
+async def test_a_key_that_is_a_word_stays_in_the_models_text(engine, start_proxy):
+    engine.says('{"error": "EMPTY"}')
+    proxy = await start_proxy(upstream_api_key="EMPTY")
+    assert wire.fold((await proxy.chat(stream=True)).data).content == '{"error": "EMPTY"}'
+
+
+async def test_no_secret_is_relayed_from_the_launch_arguments(engine, start_proxy):
+    plain = {"max_total_tokens": 8, "eos_token": "</s>", "ssl_keyfile": "/k.pem", "api_key": None}
+    engine.routes["/server_info"] = plain | {
+        "admin_api_key": "hush",
+        "internal_states": [{"ssl_keyfile_password": "hush", "env": {"HF_TOKEN": "hush"}}],
+        "launch_command": "serve --admin-api-key hush --api-key=hush --tp 8",
+        "argv": ["--api-key", "hush", "--tp"],
+        "vllm_config": "model='m', hf_token='hush now', api_key=['a', 'hush'], seed=0",
+        "extra_config": '{"secret_key": "hush", "url": "redis://:hush@cache"}',
+        "elsewhere": "hush-engine",
+    }
+    proxy = await start_proxy(upstream_api_key="hush-engine")
+    shown = await (await proxy.get("/server_info")).json()
+    assert "hush" not in str(shown)
+    assert shown.items() >= plain.items()
+    assert shown["launch_command"] == "serve --admin-api-key <hidden> --api-key=<hidden> --tp 8"
+
+
+def test_a_real_engines_launch_arguments_lose_nothing_else():
+    recorded = Path(__file__).parents[1] / "captures/sglang-1.0.1/info_server_info.response.http"
+    body = recorded.read_bytes()
+    assert without_secrets(body := body[body.index(b"{") :]) == body
 
 
 async def test_x_api_key_reaches_the_engine_as_a_bearer_token(engine, proxy):

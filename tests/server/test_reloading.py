@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import socket
 import ssl
 
 import aiohttp
@@ -16,6 +17,8 @@ from proxy.config import Config
 from proxy.config.sources import load, with_known_profile
 from proxy.server.reloading import Reloader
 from proxy.telemetry.metrics.board import Board
+from proxy.telemetry.metrics.series import RELOAD_FAILING
+from proxy.wire.operator_input import SettingsError
 from tests import command
 from tests.conftest import Proxy
 from tests.support import sockets, wire
@@ -27,23 +30,30 @@ ACME = 'name = "acme"\nreasoning = ["<{0}>", "</{0}>"]\n'
 
 @pytest.fixture
 def reloader(tmp_path, logs):
-    """Has `write`, and `poll`, which gives the counts of reloads after the next two polls."""
-    file, board = tmp_path / "settings.toml", Board()
+    """Has `write`; `poll`, which gives the counts of reloads after the next two polls; and `restarted`."""
+    file = tmp_path / "settings.toml"
     (tmp_path / "acme.toml").write_text(ACME.format("a"))
     file.write_text('profile-file = "acme.toml"\nprofile = "acme"\n')
 
     def read():
         return with_known_profile(load(Config, {"upstream": ["http://engine"]}, {}, str(file)))
 
-    def poll():
-        for _ in range(2):
-            if made.is_due():
-                made.reload(board.sheet(0), lambda loaded: None)
-        return {key[1]: count for key, count in board.totals().items()}
+    def start():
+        def poll():
+            for _ in range(2):
+                if made.is_due():
+                    made.reload(board.sheet(0), lambda loaded: None)
+            totals = board.totals()
+            assert totals.pop(RELOAD_FAILING, 0) == made.is_failing
+            return {key[1]: count for key, count in totals.items()}
 
-    made = Reloader(read(), read, file)
-    made.poll, made.write = poll, lambda name, text: (tmp_path / name).write_text(text)
-    return made
+        made, board = Reloader(read, file, tmp_path / "last-good"), Board()
+        made.poll, made.write = poll, lambda name, text: (tmp_path / name).write_text(text)
+        made.restarted = start
+        made.save()
+        return made
+
+    return start()
 
 
 def test_a_change_counts_once_it_has_stood_for_a_poll(reloader):
@@ -76,6 +86,71 @@ def test_a_setting_that_needs_a_restart_says_so_and_the_others_apply(reloader, l
     reloader.poll()
     assert (reloader.loaded.config.workers, reloader.loaded.config.observe) == (1, True)
     assert (logs[-1]["event"], logs[-1]["settings"]) == ("restart_needed", ["workers"])
+
+
+@pytest.mark.parametrize("setting", ["api-key", "admin-api-key", "upstream-api-key"])
+def test_a_key_can_be_rotated_and_the_last_cannot_be_removed(reloader, logs, setting):
+    reloader.write("keys", "old")
+    reloader.write("settings.toml", f'{setting}-file = "keys"')
+    reloader.poll()
+    reloader.write("keys", "new")
+    reloader.poll()
+    assert logs[-1]["changed"] == [setting]
+
+    rotated = reloader.loaded.access.digests
+    reloader.write("settings.toml", "")
+    assert reloader.poll() == {"applied": 2, "failed": 1}
+    assert logs[-1]["cause"].startswith(f"{setting}: a reload never removes the last key")
+    assert reloader.loaded.access.digests == reloader.restarted().loaded.access.digests == rotated
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('capture-file = "~capture.jsonl"', "capture-file"),
+        ('tls-cert = "a\\u0000b"', "tls-cert"),
+        ('capture-file = "missing/capture.jsonl"', "capture-file: cannot write"),
+        ("debug-port = {port}", "debug-port: cannot listen"),
+        ('listen = ":1"\nprofile = "kimi-k25"', "did you mean kimi-k2.5"),
+        pytest.param("recover = " + "[" * 5000, "RecursionError", id="unforeseen"),
+    ],
+)
+def test_any_mistake_changes_nothing_and_outlasts_no_correction(reloader, logs, line, cause):
+    before = reloader.loaded.config
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        reloader.write("settings.toml", "observe = true\n" + line.format(port=taken.getsockname()[1]))
+        for each in (reloader, restarted := reloader.restarted()):
+            logs.clear()
+            assert (each.poll(), each.loaded.config) == ({"failed": 1}, before)
+            assert cause in logs[0]["cause"]
+    reloader.write("settings.toml", "observe = true")
+    assert restarted.poll() == {"failed": 1, "applied": 1}
+    assert restarted.loaded.config.observe
+
+
+def test_a_restart_has_the_last_good_profile_and_never_a_revoked_key(reloader, tmp_path):
+    reloader.write("keys", "old")
+    reloader.write("settings.toml", 'profile-file = "acme.toml"\napi-key-file = "keys"')
+    reloader.poll()
+    reloader.write("acme.toml", "mistake")
+    reloader.write("keys", "new")
+    restarted, before = reloader.restarted().loaded, reloader.loaded
+    assert restarted.profiles == before.profiles == load_profiles(restarted.config.profile_file)
+    assert restarted.access.digests != before.access.digests
+    assert (tmp_path / "last-good").stat().st_mode & 0o77 == 0
+
+    (tmp_path / "last-good").unlink()
+    with pytest.raises(SettingsError, match="not valid TOML"):
+        reloader.restarted()
+
+
+@pytest.mark.parametrize(
+    "text", ["observe = true", "[]", '{"tokenmend_last_good": 2, "texts": {}, "keys": []}']
+)
+def test_another_file_is_not_taken_for_the_last_good_one(reloader, text):
+    reloader.write("last-good", text)
+    with pytest.raises(SettingsError, match="last-good: "):
+        reloader.restarted()
 
 
 @contextlib.asynccontextmanager

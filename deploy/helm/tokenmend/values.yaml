@@ -46,11 +46,17 @@ strategy:
   rollingUpdate:
     maxSurge: 1
     maxUnavailable: 0
+# How long a new pod must have been ready before an old one is stopped.
+minReadySeconds: 0
 # Long enough to pull an engine's image and load a large model.
 progressDeadlineSeconds: 3600
 
 # The name of the Deployment and the Service. The default is the release's.
 fullnameOverride: ""
+# The app.kubernetes.io/name label, which is tokenmend by default. A Deployment's selector cannot change once installed.
+nameOverride: ""
+# For every object, and the pods.
+commonLabels: {}
 imagePullSecrets: []
 serviceAccountName: ""
 runtimeClassName: ""
@@ -76,6 +82,9 @@ volumes: []
 service:
   type: ClusterIP
   port: 8000
+  # null lets Kubernetes choose.
+  nodePort: null
+  labels: {}
   annotations: {}
 
 podDisruptionBudget:

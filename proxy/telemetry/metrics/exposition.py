@@ -31,6 +31,8 @@ class _Collector:
         yield from (_histogram(histogram, totals) for histogram in series.HISTOGRAMS)
         yield GaugeMetricFamily(_PREFIX + "requests_in_flight", "Running requests.", self.board.in_flight())
         yield GaugeMetricFamily(_PREFIX + "engine_up", "Whether the engine is ready.", self.engine_up)
+        failing = totals.get(series.RELOAD_FAILING, 0)
+        yield GaugeMetricFamily(_PREFIX + "reload_failing", "Whether the last reload was refused.", failing)
         build = GaugeMetricFamily(_PREFIX + "build_info", "Always 1.", labels=["version", "mode"])
         build.add_metric([__version__, "observe" if self.observing else "repair"], 1)
         yield build

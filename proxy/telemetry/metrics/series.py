@@ -10,6 +10,7 @@ from proxy.wire.errors import ApiError
 
 CLIENT_LEFT = "499"  # nginx's status for it
 SUM = "sum"
+RELOAD_FAILING = ("reload_failing",)  # a gauge
 
 
 @dataclass(frozen=True, slots=True)

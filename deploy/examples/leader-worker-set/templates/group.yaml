@@ -23,7 +23,24 @@ volumeMounts:
 - {name: shared-memory, emptyDir: {medium: Memory}}
 {{- end }}
 
-{{- $tokenmend := .Subcharts.tokenmend }}
+{{- define "leader" -}}
+{{- $tokenmend := .Subcharts.tokenmend -}}
+metadata:
+  labels: {role: leader}
+spec:
+  terminationGracePeriodSeconds: {{ include "tokenmend-sidecar.gracePeriod" $tokenmend }}
+  enableServiceLinks: false
+  initContainers:
+    - {{- include "tokenmend-sidecar.container" $tokenmend | nindent 6 }}
+  containers:
+    - {{- include "engine" . | nindent 6 }}
+      lifecycle: {{- include "tokenmend-sidecar.engineLifecycle" $tokenmend | nindent 8 }}
+  volumes:
+    {{- include "volumes" . | nindent 4 }}
+    {{- include "tokenmend-sidecar.volumes" $tokenmend | nindent 4 }}
+{{- end }}
+
+{{- $leader := list .Subcharts.tokenmend (include "leader" .) }}
 apiVersion: leaderworkerset.x-k8s.io/v1
 kind: LeaderWorkerSet
 metadata: {name: {{ .Release.Name | quote }}}
@@ -33,20 +50,7 @@ spec:
     size: {{ .Values.nodes }}
     # A restart of any container, the sidecar included, recreates the whole group.
     restartPolicy: RecreateGroupOnPodRestart
-    leaderTemplate:
-      metadata:
-        labels: {role: leader}
-      spec:
-        terminationGracePeriodSeconds: {{ include "tokenmend-sidecar.gracePeriod" $tokenmend }}
-        enableServiceLinks: false
-        initContainers:
-          - {{- include "tokenmend-sidecar.container" $tokenmend | nindent 12 }}
-        containers:
-          - {{- include "engine" . | nindent 12 }}
-            lifecycle: {{- include "tokenmend-sidecar.engineLifecycle" $tokenmend | nindent 14 }}
-        volumes:
-          {{- include "volumes" . | nindent 10 }}
-          {{- include "tokenmend-sidecar.volumes" $tokenmend | nindent 10 }}
+    leaderTemplate: {{- include "tokenmend-sidecar.pod" $leader | nindent 6 }}
     # The other ranks answer only health routes, so they get no sidecar.
     workerTemplate:
       spec:
@@ -62,6 +66,6 @@ metadata: {name: "{{ .Release.Name }}-leader"}
 spec:
   selector: {leaderworkerset.sigs.k8s.io/name: {{ .Release.Name | quote }}, role: leader}
   ports:
-    - {name: http, port: 8000, targetPort: {{ $tokenmend.Values.port }}}
+    - {name: http, port: 8000, targetPort: {{ .Subcharts.tokenmend.Values.port }}}
 ---
-{{ include "tokenmend-sidecar.configMap" $tokenmend }}
+{{ include "tokenmend-sidecar.configMap" $leader }}

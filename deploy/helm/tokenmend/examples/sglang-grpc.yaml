@@ -10,10 +10,7 @@ engine:
 sidecar:
   upstream: grpc://127.0.0.1:30000
   settings:
-    # Otherwise a search that nothing ran is answered with the model's own words.
-    hosted-tools: refuse
     engine: sglang
-    recover: [invalid_call, empty_turn, loop]
   # The proxy holds the tokenizer.
   resources:
     requests:

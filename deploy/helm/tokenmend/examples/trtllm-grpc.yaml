@@ -12,6 +12,8 @@ engine:
   config:
     # Without this it ignores every constraint, and reports no error.
     guided_decoding_backend: xgrammar
+    # Without this it refuses any prompt over max_num_tokens, which is 8,192 by default.
+    enable_chunked_prefill: true
   resources:
     limits:
       nvidia.com/gpu: 1
@@ -19,10 +21,7 @@ engine:
 sidecar:
   upstream: grpc://127.0.0.1:30000
   settings:
-    # Otherwise a search that nothing ran is answered with the model's own words.
-    hosted-tools: refuse
     engine: trtllm
-    recover: [invalid_call, empty_turn, loop]
   # The proxy holds the tokenizer.
   resources:
     requests:

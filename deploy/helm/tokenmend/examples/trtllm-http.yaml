@@ -11,6 +11,8 @@ engine:
   config:
     # Without this it ignores every constraint, and reports no error.
     guided_decoding_backend: xgrammar
+    # Without this it refuses any prompt over max_num_tokens, which is 8,192 by default.
+    enable_chunked_prefill: true
     # Without this it has no /prometheus/metrics.
     return_perf_metrics: true
   resources:
@@ -20,9 +22,6 @@ engine:
 sidecar:
   upstream: http://127.0.0.1:30000
   settings:
-    # Otherwise a search that nothing ran is answered with the model's own words.
-    hosted-tools: refuse
     engine: trtllm
-    recover: [invalid_call, empty_turn, loop]
     # This engine does not report its parsers. Make this "on" if you start it with them.
     engine-parsers: "off"

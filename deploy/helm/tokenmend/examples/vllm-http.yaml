@@ -1,4 +1,5 @@
-# vLLM over HTTP. Its reasoning and tool parsers stay off; Kimi K3 needs its tool parser (docs/rewrites.md).
+# vLLM over HTTP. Its reasoning and tool parsers stay off, but Kimi K3 needs its tool parser (docs/rewrites.md),
+# and gpt-oss needs --enable-auto-tool-choice --tool-call-parser openai.
 engine:
   image: vllm/vllm-openai:v0.35.0
   command: [vllm, serve]
@@ -11,6 +12,3 @@ sidecar:
   upstream: http://127.0.0.1:30000
   settings:
     engine: vllm
-    # Otherwise a search that nothing ran is answered with the model's own words.
-    hosted-tools: refuse
-    recover: [invalid_call, empty_turn, loop]

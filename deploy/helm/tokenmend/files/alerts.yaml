@@ -62,7 +62,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A worker of the proxy at {{ $labels.instance }} died, and its streams with it.
-          description: Check the container's memory limit and its log.
+          description: Read the tokenmend container's log.
+
+      # Running out of memory kills all workers at once, and their counters with them. These two series are
+      # kube-state-metrics', which counts a native sidecar as an init container.
+      - alert: TokenmendRestarted
+        expr: >-
+          (increase(kube_pod_init_container_status_restarts_total{container="tokenmend"}[15m]) > 0
+          or increase(kube_pod_container_status_restarts_total{container="tokenmend"}[15m]) > 0)
+          and on (namespace, pod) up{job="tokenmend"}
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy in {{ $labels.pod }} was restarted, which cut its streams.
+          description: kubectl describe pod gives the reason. If it is OOMKilled, raise the memory limit.
+
+      - alert: TokenmendReloadFailed
+        expr: tokenmend_reload_failing{job="tokenmend"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy at {{ $labels.instance }} refuses its new settings or keys, and keeps the old ones.
+          description: Its log has the cause, as reload_failed. A new pod may not start until that is put right.
 
       - alert: TokenmendInvalidToolCalls
         expr: >-

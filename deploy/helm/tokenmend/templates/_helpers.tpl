@@ -5,7 +5,7 @@
 {{- end }}
 
 {{- define "tokenmend._instance" -}}
-app.kubernetes.io/name: tokenmend
+app.kubernetes.io/name: {{ .Values.nameOverride | default "tokenmend" | quote }}
 app.kubernetes.io/instance: {{ quote .Release.Name }}
 {{- end }}
 
@@ -20,15 +20,16 @@ app.kubernetes.io/component: server
 {{- $component := index . 1 -}}
 name: "{{ include "tokenmend._name" $root }}{{ if ne $component "server" }}-{{ $component }}{{ end }}"
 namespace: {{ quote $root.Release.Namespace }}
+{{- /* The first to name a label wins, so that none can break a selector. */}}
+{{- $labels := include "tokenmend._instance" $root | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/component" $component }}
+{{- $_ = set $labels "app.kubernetes.io/managed-by" $root.Release.Service }}
+{{- $release := dict "app.kubernetes.io/version" $root.Chart.AppVersion "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") }}
+{{- range concat (slice . 2) (list $root.Values.commonLabels $release) | compact }}
+{{- $labels = merge $labels . }}
+{{- end }}
 labels:
-  {{- include "tokenmend._instance" $root | nindent 2 }}
-  app.kubernetes.io/component: {{ $component }}
-  app.kubernetes.io/version: {{ quote $root.Chart.AppVersion }}
-  app.kubernetes.io/managed-by: {{ $root.Release.Service }}
-  helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" }}
-  {{- range slice . 2 | compact }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
+  {{- toYaml $labels | nindent 2 }}
 {{- end }}
 
 {{- define "tokenmend._scheme" -}}

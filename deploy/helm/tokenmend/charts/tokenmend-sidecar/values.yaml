@@ -21,7 +21,7 @@ metricsPort: 9090
 # Settings of `tokenmend serve`, named as its flags are: {profile: kimi-k2.5, debug-port: 8001}.
 settings: {}
 # true: the settings that a running proxy can change go in the ConfigMap, so that changing them does not roll the pod.
-# Your chart must then include the tokenmend-sidecar.configMap template.
+# Your chart must then include the tokenmend-sidecar.pod and tokenmend-sidecar.configMap templates.
 liveSettings: false
 
 # Model families of your own. Each key is a file name that ends in .toml, and its value is the file's text.
@@ -42,7 +42,7 @@ apiKey:
 adminApiKey:
   secretName: ""
   key: api-key
-# The key that the engine asks for.
+# The key that the engine asks for. It needs apiKey too, or the allow-anonymous setting.
 upstreamApiKey:
   secretName: ""
   key: api-key
@@ -78,6 +78,7 @@ securityContext:
     type: RuntimeDefault
 
 # Timings only. Startup and liveness ask the proxy alone; readiness asks the engine through it.
+# A proxy that fails one of the first two has 5 s to exit, unless that probe sets terminationGracePeriodSeconds.
 startupProbe:
   periodSeconds: 1
   timeoutSeconds: 2

@@ -8,8 +8,13 @@ metadata:
 spec:
   restartPolicy: Never
   automountServiceAccountToken: false
-  {{- with include "tokenmend._given" (list .Values "imagePullSecrets" "tolerations") }}
+  {{- with include "tokenmend._given" (list .Values "imagePullSecrets" "serviceAccountName" "nodeSelector" "tolerations") }}
   {{- trim . | nindent 2 }}
+  {{- end }}
+  {{- /* Not the pod affinities: one that spreads the servers could leave no node for this pod. */}}
+  {{- with pick (.Values.affinity | default dict) "nodeAffinity" }}
+  affinity:
+    {{- toYaml . | nindent 4 }}
   {{- end }}
   containers:
     - name: test

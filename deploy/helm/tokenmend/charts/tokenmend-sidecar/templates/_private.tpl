@@ -1,23 +1,9 @@
 {{/* Templates whose names start with an underscore may change in any release. */}}
 
-{{/* Mistakes that the schema cannot see. */}}
-{{- define "tokenmend-sidecar._check" -}}
-{{- if ne .Chart.Type "library" -}}
-{{- fail "tokenmend-sidecar's templates take its own scope: pass .Subcharts.NAME, not the parent chart's dot" -}}
-{{- end -}}
-{{- $ports := list (int .Values.port) (int .Values.metricsPort) -}}
-{{- with get (.Values.settings | default dict) "debug-port" -}}
-{{- $ports = append $ports (int .) -}}
-{{- end -}}
-{{- with regexFind "://(127\\.0\\.0\\.1|localhost|\\[::1\\]):[0-9]+" .Values.upstream -}}
-{{- $ports = append $ports (regexFind "[0-9]+$" . | int) -}}
-{{- end -}}
-{{- if ne (len $ports) (len (uniq $ports)) -}}
-{{- fail (printf "%s: port, metricsPort, debug-port and the engine's port in upstream must all differ, but are %v" .Chart.Name $ports) -}}
-{{- end -}}
-{{- if and (hasPrefix "grpc" .Values.upstream) (get (.Values.settings | default dict) "observe") -}}
-{{- fail (printf "%s: settings.observe needs an HTTP engine, since a gRPC engine's replies cannot be relayed as they are" .Chart.Name) -}}
-{{- end -}}
+{{/* HOST/PORT, as bash's /dev/tcp takes it, if the engine is in this pod. */}}
+{{- define "tokenmend-sidecar._engineAddress" -}}
+{{- $address := regexFind "://(127\\.0\\.0\\.1|localhost|\\[::1\\]):[0-9]+" .Values.upstream -}}
+{{- regexReplaceAll "://\\[?([^\\]]+)\\]?:([0-9]+)" $address "$1/$2" -}}
 {{- end }}
 
 {{/* Not empty if settings go in the ConfigMap. They cannot if `env` names a settings file of its own. */}}
@@ -29,6 +15,37 @@
 
 {{- define "tokenmend-sidecar._configMapName" -}}
 {{- printf "%s-%s-profiles" .Release.Name .Chart.Name | lower | replace "_" "-" -}}
+{{- end }}
+
+{{/* Takes (list SCOPE POD). Parsed first, so that only a change which rolls the pod gives another name. */}}
+{{- define "tokenmend-sidecar._configMapNameFor" -}}
+{{- include "tokenmend-sidecar._configMapName" (first .) }}-{{ last . | fromYaml | toJson | sha256sum | trunc 10 -}}
+{{- end }}
+
+{{/*
+Takes (list SCOPE CURRENT_NAME). The release's other ConfigMaps that a pod or a pod template still mounts, as they are
+in the cluster. Helm would delete them, and an old pod that is evicted during a long rollout could not be replaced.
+helm.sh/resource-policy would keep them too, but for ever, and Helm 3 cannot roll back onto a kept object.
+*/}}
+{{- define "tokenmend-sidecar._earlierConfigMaps" -}}
+{{- $root := first . -}}
+{{- $current := last . -}}
+{{- $namespace := $root.Release.Namespace -}}
+{{- $pattern := printf "^%s(-[0-9a-f]{10})?$" (include "tokenmend-sidecar._configMapName" $root | regexQuoteMeta) -}}
+{{- $users := "" -}}
+{{- range (lookup "v1" "ConfigMap" $namespace "").items -}}
+{{- $name := .metadata.name -}}
+{{- $isOurs := dig "annotations" "meta.helm.sh/release-name" "" .metadata | eq $root.Release.Name -}}
+{{- if and $isOurs (regexMatch $pattern $name) (ne $name $current) -}}
+{{- if not $users -}}
+{{- $users = list (lookup "v1" "Pod" $namespace "") (lookup "apps/v1" "ReplicaSet" $namespace "") (lookup "apps/v1" "Deployment" $namespace "") | toJson -}}
+{{- end -}}
+{{- if contains (printf "\"name\":%q" $name) $users }}
+---
+{{ pick .metadata "name" "namespace" "labels" | dict "apiVersion" "v1" "kind" "ConfigMap" "data" .data "metadata" | toYaml }}
+{{- end -}}
+{{- end -}}
+{{- end -}}
 {{- end }}
 
 {{/* The volume source of each folder under /etc/tokenmend. Keys are files: an empty variable would count as no key. */}}
@@ -91,21 +108,24 @@ Takes (list SCOPE PLACE), and renders the settings whose place is "env" or "file
 {{- $_ = set $settings "profile-file" (append $files (print "/etc/tokenmend/profiles/" $file)) -}}
 {{- end -}}
 {{- $isLive := include "tokenmend-sidecar._isLive" $root -}}
-{{- $fixed := include "tokenmend-sidecar._needRestart" $root | splitList " " -}}
+{{- $fixed := include "tokenmend-sidecar._needRestart" $root | fromYamlArray -}}
 {{- $given := list -}}
 {{- range $values.env }}{{ $given = append $given .name }}{{ end -}}
 {{- range $name, $value := $settings }}
 {{- $variable := printf "TOKENMEND_%s" (upper $name | replace "-" "_") }}
 {{- /* Only a variable can expand $(NAME), stand for unset when empty, or win over one in `env`. */}}
 {{- $needsVariable := or (contains "$(" (toJson $value)) (eq (toJson $value) "\"\"") (has $variable $given) }}
-{{- if and $isLive (not (has $name $fixed)) (not $needsVariable) }}
+{{- /* A reload never takes the last key away, so who may ask is the pod's own. */}}
+{{- $isAccess := regexMatch "api-key-file$|^allow-anonymous$" $name }}
+{{- if and $isLive (not (or (has $name $fixed) $needsVariable $isAccess)) }}
 {{- if eq $place "file" }}
 {{ $name }} = {{ toJson $value }}
 {{- end }}
 {{- else if eq $place "env" }}
 - name: {{ $variable }}
   {{- if kindIs "slice" $value }}
-  value: {{ join "," $value | quote }}
+  {{- /* An empty variable would count as unset, and a lone comma is an empty list. */}}
+  value: {{ join "," $value | default "," | quote }}
   {{- else }}
   value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
   {{- end }}

@@ -1,10 +1,11 @@
 {{/*
-The public templates. Each takes this chart's scope: {{ include "tokenmend-sidecar.container" .Subcharts.NAME }}.
+The public templates. They take this chart's scope: {{ include "tokenmend-sidecar.container" .Subcharts.NAME }}.
 */}}
 
 {{/* One container. It goes in initContainers when `native` is true, and in containers otherwise. */}}
 {{- define "tokenmend-sidecar.container" -}}
 {{- include "tokenmend-sidecar._check" . -}}
+{{- include "tokenmend-sidecar._checkContainer" . -}}
 name: tokenmend
 image: {{ include "tokenmend-sidecar.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -22,6 +23,11 @@ env:
   - name: TOKENMEND_CONFIG
     value: /etc/tokenmend/profiles/_settings.toml
   {{- end }}
+  {{- if hasKey (include "tokenmend-sidecar._folders" . | fromYaml) "profiles" }}
+  {{- /* /tmp is an emptyDir, which outlasts a restart of the container. */}}
+  - name: TOKENMEND_LAST_GOOD
+    value: /tmp/last-good.json
+  {{- end }}
 ports:
   - name: tokenmend
     containerPort: {{ int .Values.port }}
@@ -34,7 +40,9 @@ ports:
     path: {{ $path }}
     port: {{ int $.Values.port }}
     scheme: {{ $.Values.tls.secretName | empty | ternary "HTTP" "HTTPS" }}
-  {{- toYaml . | nindent 2 }}
+  {{- /* Without a grace period of its own, a proxy that hangs would be given the pod's, to drain in. */}}
+  {{- $own := eq $probe "readinessProbe" | ternary dict (dict "terminationGracePeriodSeconds" 5) }}
+  {{- merge (deepCopy .) $own | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}
 lifecycle:
@@ -86,27 +94,56 @@ volumeMounts:
 {{- end }}
 {{- end }}
 
-{{/* The ConfigMap that holds `profiles` and the live settings, or nothing. It is one, so that both change at once. */}}
+{{/*
+Takes (list SCOPE POD), where POD is the text of a whole pod template, and returns it with a ConfigMap of its own. So an
+upgrade that replaces the pods never changes the settings of the old ones, which may serve another model.
+*/}}
+{{- define "tokenmend-sidecar.pod" -}}
+{{- include "tokenmend-sidecar._check" (first .) -}}
+{{- $line := printf "(?m)name: %s$" (include "tokenmend-sidecar._configMapName" (first .) | regexQuoteMeta) -}}
+{{- regexReplaceAll $line (last .) (print "name: " (include "tokenmend-sidecar._configMapNameFor" .)) -}}
+{{- end }}
+
+{{/*
+The ConfigMap that holds `profiles` and the live settings, or nothing. It is one, so that both change at once.
+Takes (list SCOPE POD [LABELS]), with the POD that tokenmend-sidecar.pod got, or SCOPE alone if that is not used.
+*/}}
 {{- define "tokenmend-sidecar.configMap" -}}
+{{- $given := kindIs "slice" . | ternary . (list .) -}}
+{{- with first $given -}}
 {{- include "tokenmend-sidecar._check" . -}}
+{{- $name := include "tokenmend-sidecar._configMapName" . -}}
+{{- if rest $given }}{{ $name = include "tokenmend-sidecar._configMapNameFor" (slice $given 0 2) }}{{ end -}}
+{{- $labels := dict "app.kubernetes.io/instance" .Release.Name "app.kubernetes.io/managed-by" .Release.Service -}}
+{{- if eq (len $given) 3 }}{{ $labels = mergeOverwrite $labels (last $given) }}{{ end -}}
 {{- $files := deepCopy (.Values.profiles | default dict) -}}
 {{- if include "tokenmend-sidecar._isLive" . -}}
 {{- $_ := set $files "_settings.toml" (printf "version = 1%s\n" (include "tokenmend-sidecar._settings" (list . "file"))) -}}
 {{- end -}}
-{{- with $files -}}
+{{- if $files -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "tokenmend-sidecar._configMapName" $ }}
-  namespace: {{ quote $.Release.Namespace }}
+  name: {{ $name }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- toYaml $labels | nindent 4 }}
+  annotations:
+    # Argo CD cannot look earlier ones up. With this it deletes them only once the rollout has ended.
+    argocd.argoproj.io/sync-options: PruneLast=true
 data:
-  {{- toYaml . | nindent 2 }}
+  {{- toYaml $files | nindent 2 }}
+{{- end }}
+{{- include "tokenmend-sidecar._earlierConfigMaps" (list . $name) }}
 {{- end }}
 {{- end }}
 
 {{/*
 The engine container's lifecycle. It holds back the engine's SIGTERM until the proxy has drained and closed its port,
 so an idle pod gives up its GPUs in seconds. It needs bash in the engine's image.
+
+An engine that still loads has no handler for SIGTERM, and PID 1 ignores such a signal. Python always handles SIGINT.
+It is sent only if PID 1 is this container's own: with hostPID it would reboot the node.
 */}}
 {{- define "tokenmend-sidecar.engineLifecycle" -}}
 {{- include "tokenmend-sidecar._check" . -}}
@@ -117,6 +154,9 @@ preStop:
       - bash
       - -c
       - while ((SECONDS < {{ $limit }})) && (true <>/dev/tcp/127.0.0.1/{{ int .Values.port }}) 2>/dev/null; do sleep 1; done
+        {{- with include "tokenmend-sidecar._engineAddress" . }};
+        if [[ /proc/1/ns/mnt -ef /proc/self/ns/mnt ]] && ! (true <>/dev/tcp/{{ . }}) 2>/dev/null; then kill -INT 1; fi
+        {{- end }}
 {{- end }}
 
 {{/* The pod's terminationGracePeriodSeconds. */}}

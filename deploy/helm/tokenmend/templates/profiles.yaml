@@ -1,1 +1,0 @@
-{{ include "tokenmend-sidecar.configMap" .Subcharts.sidecar }}
