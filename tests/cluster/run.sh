@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Builds the image, and tests the chart and the patch on a real kubelet. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+archive=$(mktemp -p /var/tmp)
+trap 'rm -f "$archive"' EXIT
+
+tests/cluster/build_image.sh . "$archive"
+tests/cluster/with_node.sh sh -ec 'node-import "$0"; exec pytest -v --timeout 2400 tests/cluster "$@"' "$archive" "$@"
