@@ -33,7 +33,9 @@ class Translation:
         self.withdrawn: set[str] = set()  # tools that the history took away again
         self._has_hosted_tools = False
         self._takes_images = True
-        self._after_results: Content = []  # waits until the turn's last result is in
+        # These wait until the turn's last result is in: each result's media by its call's id, and reports.
+        self._result_media: dict[str, Content] = {}
+        self._reports: Content = []
         self._unread: tuple[int, ApiError] | None = None  # the last user message, if it lost a part
         # Each message and key whose text came in several pieces. It is a list of them until `prepare`.
         self._unjoined: list[tuple[JsonObject, str]] = []
@@ -49,23 +51,22 @@ class Translation:
         self.leave_out(name)
 
     def instruct(self, content: Content) -> None:
-        """Many templates refuse or move a system message that does not lead, so a later one is the user's."""
         if content := self._readable(content):
-            leads = not self.messages or self.messages[-1]["role"] == "system"
-            self._add({"role": "system" if leads else "user", "content": _joined(content)})
+            self._add({"role": "system", "content": _joined(content)})
 
     def user_says(self, content: Content) -> None:
         readable = self._readable(content)
         self._unread = None
         if readable is not content and (lost := next(filter(self._is_lost, content), None)):
             self._unread = len(self.messages), _refusal(lost)
-        self._after_results += readable
-        self._flush()
+        if self._reports or self._result_media:
+            readable = self._after_results() + readable
+        self.messages.append({"role": "user", "content": _joined(readable)})
 
     def reports(self, content: Content) -> None:
         """Words from neither the user nor the model, such as a summary. They wait for open calls' results."""
         if content := self._readable(content):
-            self._after_results += content
+            self._reports += content
             last = self.messages[-1] if self.messages else {}
             if "tool_calls" not in last and last.get("role") != "tool":
                 self._flush()
@@ -105,7 +106,8 @@ class Translation:
         if not isinstance(content, str):
             readable = self._readable(content)
             if readable is not content:
-                self._after_results += [part for part in readable if part["type"] != "text"]
+                if shown := [part for part in readable if part["type"] != "text"]:
+                    self._result_media.setdefault(call_id, []).extend(shown)
                 content = [part for part in readable if part["type"] == "text"]
             content = _joined(content)
         self.messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
@@ -172,8 +174,7 @@ class Translation:
             raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
         if self._has_hosted_tools and not self.tools and config.hosted_tools == "refuse":
             raise only_hosted_tools()
-        if self._after_results:
-            self._flush()
+        self._flush()
         if self._unread:
             self._refuse_if_newest(*self._unread)
         for turn, key in self._unjoined:
@@ -207,13 +208,34 @@ class Translation:
         turn[key].append(text)
 
     def _add(self, message: JsonObject) -> None:
-        if self._after_results:
+        if self._reports or self._result_media:
             self._flush()
         self.messages.append(message)
 
     def _flush(self) -> None:
-        content, self._after_results = self._after_results, []
-        self.messages.append({"role": "user", "content": _joined(content)})
+        """Text alone joins the last result, since a user turn would cost the tool loop its reasoning."""
+        if not (content := self._after_results()):
+            return
+        joined, last = _joined(content), self.messages[-1] if self.messages else {}
+        if type(joined) is str and last.get("role") == "tool":
+            self._extend(self._latest_results()[-1], "content", f"\n\n[Note]\n{joined}")
+        else:
+            self.messages.append({"role": "user", "content": joined})
+
+    def _after_results(self) -> Content:
+        shown, reports = self._result_media, self._reports
+        self._result_media, self._reports = {}, []
+        results = self._latest_results() if shown else ()
+        return [part for each in results for part in shown.pop(each["tool_call_id"], ())] + reports
+
+    def _latest_results(self) -> list[JsonObject]:
+        """Those at the end of the history, in the order of their calls, as the model will see them."""
+        start = len(self.messages)
+        while start and self.messages[start - 1]["role"] == "tool":
+            start -= 1
+        calls = self.messages[start - 1].get("tool_calls", ()) if start else ()
+        places = {call["id"]: at for at, call in enumerate(calls)}
+        return sorted(self.messages[start:], key=lambda each: places.get(each["tool_call_id"], len(calls)))
 
     def _readable(self, content: Content) -> Content:
         """With a note for each part that the model cannot take. Text alone comes back as the same list."""
@@ -279,7 +301,11 @@ def unreadable(media_type: str, path: str) -> JsonObject:
 def unknown(block: JsonObject, path: str) -> JsonObject:
     """A type of content that is newer than this code. Its text is kept, if it has some."""
     kind, text = required(block, "type", str, path), block.get("text")
-    return text_part(text) if type(text) is str else {"type": "unknown", "name": kind, "path": path}
+    if type(text) is str:
+        return text_part(text)
+    if block.get("encrypted_content"):
+        return unreadable("encrypted text", path)
+    return {"type": "unknown", "name": kind, "path": path}
 
 
 def _sent(part: JsonObject) -> JsonObject:

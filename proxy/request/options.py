@@ -20,12 +20,14 @@ FIXER_NAMES: tuple[str, ...] = tuple(name for name in KINDS if name not in (ANY_
 # In the order of the table in rewrites/order.py, which this layer may not import.
 REWRITE_NAMES: tuple[str, ...] = (
     "tool_forms",
+    "reasoning_parts",
     "media",
     "empty_tools",
     "tool_descriptions",
     "empty_calls",
     "empty_reply",
     "result_ids",
+    "result_order",
     "call_ids",
     "tool_names",
     "call_arguments",
@@ -34,13 +36,16 @@ REWRITE_NAMES: tuple[str, ...] = (
     "image_urls",
     "text_parts",
     "system_messages",
-    "late_system",
     "split_results",
+    "late_system",
     "past_calls",
     "lone_results",
     "user_after_result",
     "first_user",
     "repeated_roles",
+    "plain_replies",
+    "split_calls",
+    "keep_reasoning",
     "thinking",
     "answer_schema",
     "eos_ids",
@@ -89,7 +94,7 @@ class Options:
     # A grammar makes a call valid, not right. For these, the model need invent nothing, or the caller asked.
     recover: tuple[Fault, ...] = ("doubtful_call", "strict_call", "empty_turn", "reasoning_loop")
     hosted_tools: HostedTools = "refuse"
-    messages_reasoning: MessagesReasoning = "asked"
+    messages_reasoning: MessagesReasoning = "always"
     enable_message_hash: bool = False
     worker_id: int | None = None
     max_event_bytes: int = 64 << 20

@@ -1,17 +1,28 @@
-"""Moving, merging and retyping messages for a template that mishandles their shape. No text is lost."""
+"""Moving, merging, splitting and retyping messages for a template that mishandles their shape.
 
-from collections import OrderedDict
-from itertools import takewhile
+No text is lost, and no user turn begins inside a tool loop, where most templates would drop the loop's
+reasoning. A turn is fitted by what it holds itself, so each prompt extends the one before it.
+"""
+
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from itertools import pairwise, takewhile, zip_longest
 from typing import Any
 
 from proxy.formats.writing import PastCall, write_calls
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.history import INSTRUCTION_ROLES
+from proxy.rewrites.history import INSTRUCTION_ROLES, calls_of, is_text, text_of, turns
 from proxy.rewrites.messages import join_contents
 from proxy.wire import jsonio
+from proxy.wire.fields import assign
 from proxy.wire.jsonio import JsonObject
 
-_SAID = ("content", "tool_calls", "function_call", "reasoning_content", "reasoning", "refusal", "audio")
+# What stands before text that goes out under another role than its own.
+RESULT_LABEL, _SYSTEM_LABEL, _USER_LABEL = "[Tool result]", "[System message]", "[User message]"
+
+_NO_ID = object()  # such a result takes the first call that has no other
+_REASONING = ("reasoning_content", "reasoning")
+_SAID = ("content", "tool_calls", "function_call", *_REASONING, "refusal", "audio")
 
 
 def empty_calls(draft: Draft) -> bool:
@@ -59,6 +70,70 @@ def result_ids(draft: Draft) -> bool:
     return changed
 
 
+def result_order(draft: Draft) -> bool:
+    """Agents return parallel results as they finish, and most templates pair them with calls by position."""
+    if not draft.history.has_unordered_results:
+        return False
+    fitted = []
+    for replies, rest in turns(draft.body["messages"]):
+        is_plain = [each.get("tool_call_id") for each in rest] == [
+            call.get("id") for call in calls_of(replies)
+        ]
+        is_due = not is_plain and _results(paired := _paired(draft, replies, rest)) != _results(rest)
+        fitted += paired if is_due else replies + rest
+    return _replace(draft, fitted)
+
+
+def split_results(draft: Draft) -> bool:
+    """A result moves up to its call, unless the model has replied in between."""
+    faults = draft.target.family.mishandles
+    always = "split-results" in faults or "parallel-calls" in faults
+    if not (draft.history.has_stray_results and (always or _mishandles_loop_system(draft))):
+        return False
+    fitted = []
+    for replies, rest in turns(draft.body["messages"]):
+        is_due = always or any(map(_instructs, rest))
+        fitted += _paired(draft, replies, rest) if is_due else replies + rest
+    return _replace(draft, fitted)
+
+
+def _paired(draft: Draft, replies: list[JsonObject], rest: list[JsonObject]) -> list[JsonObject]:
+    """Each reply with its results in the order of its calls, and then whatever else followed.
+
+    calls a, b, c; results c, a    ->    a, a note that b has no result, c
+    """
+    by_id: dict[object, deque[JsonObject]] = defaultdict(deque)
+    ids = {call.get("id") for call in calls_of(replies)}
+    for result in _results(rest):
+        call_id = result.get("tool_call_id")
+        by_id[call_id if call_id or call_id in ids else _NO_ID].append(result)
+    paired = []
+    for reply in replies:
+        paired.append(reply)
+        skipped: list[JsonObject] = []
+        for call in calls_of([reply]):
+            if found := by_id.get(call.get("id")) or by_id.get(_NO_ID):
+                paired += [*(_no_result(draft, each) for each in skipped), found.popleft()]
+                skipped = []
+            elif draft.target.family.call_ids != "kimi":  # whose template prints the ids
+                skipped.append(call)
+    placed = set(map(id, paired))
+    return paired + [message for message in rest if id(message) not in placed]
+
+
+def _results(messages: list[JsonObject]) -> list[JsonObject]:
+    return [message for message in messages if message["role"] == "tool"]
+
+
+def _no_result(draft: Draft, call: JsonObject) -> JsonObject:
+    """It keeps the next result from being read as this call's."""
+    result = {"role": "tool", "tool_call_id": call.get("id"), "content": "[No result]"}
+    if draft.target.family.names_tool_results:
+        result["name"] = call["function"]["name"]
+    draft.history.results.append((result, call))
+    return result
+
+
 def text_parts(draft: Draft) -> bool:
     """Content that is a list of text parts becomes a string."""
     faults = draft.target.family.mishandles
@@ -69,50 +144,52 @@ def text_parts(draft: Draft) -> bool:
     for message in draft.body["messages"]:
         parts = message.get("content")
         is_due = type(parts) is list and (in_results if message["role"] == "tool" else elsewhere)
-        if is_due and all(map(_is_text, parts)):
+        if is_due and all(map(is_text, parts)):
             message["content"], changed = "\n".join(part["text"] for part in parts), True
     return changed
 
 
-def _is_text(part: Any) -> bool:
-    return type(part) is dict and part.get("type") == "text" and type(part.get("text")) is str
-
-
 def late_system(draft: Draft) -> bool:
-    """It becomes the user's where it stands, since moving it to the front would change the prefix."""
-    faults = draft.target.family.mishandles
+    """It keeps its role, or else joins the result before it, or else becomes the user's.
+
+    It never moves to the front, which would change the prefix. Many templates skip the developer role.
+    """
+    faults, messages = draft.target.family.mishandles, draft.body["messages"]
     takes_none = "system" in faults
-    if not (takes_none or (draft.history.has_late_system and "late-system" in faults)):
+    if not (takes_none or draft.history.has_late_system):
         return False
-    changed = False
-    for message in draft.body["messages"][0 if takes_none else 1 :]:
-        if message["role"] in INSTRUCTION_ROLES and not message.get("tools"):
-            message["role"], changed = "user", True
+    avoids_loop = _mishandles_loop_system(draft)
+    changed = avoids_loop and "results" not in faults and _join_results(draft, _instructs, _SYSTEM_LABEL)
+    role = "user" if takes_none or "late-system" in faults else "system"
+    for index in range(0 if takes_none else 1, len(messages)):
+        if _instructs(message := messages[index]):
+            in_loop = avoids_loop and index and messages[index - 1]["role"] == "tool"
+            changed |= assign(message, "role", "user" if in_loop else role)
     return changed
 
 
-def split_results(draft: Draft) -> bool:
-    """A result moves up to its call, unless the model has replied in between."""
-    if not (draft.history.has_stray_results and "split-results" in draft.target.family.mishandles):
-        return False
-    blocks: list[list[JsonObject]] = []  # a message, and the results that belong behind it
-    waiting: dict[str | None, list[JsonObject]] = {}
-    previous = ""
+def _instructs(message: JsonObject) -> bool:
+    return message["role"] in INSTRUCTION_ROLES and not message.get("tools")
+
+
+def _mishandles_loop_system(draft: Draft) -> bool:
+    return not {"system", "late-system", "loop-system"}.isdisjoint(draft.target.family.mishandles)
+
+
+def _join_results(draft: Draft, is_due: Callable[[JsonObject], bool], label: str) -> bool:
+    """Each such message that follows a result becomes labelled text at its end. Media cannot."""
+    runs: list[tuple[JsonObject, list[str]]] = []  # a message, and the texts that join it
     for message in draft.body["messages"]:
-        role = message["role"]
-        if role == "tool" and message.get("tool_call_id") in waiting:
-            waiting.pop(message.get("tool_call_id")).append(message)
-        elif role == "tool" and blocks:
-            blocks[-1].append(message)
-        else:
-            blocks.append([message])
-        if role == "assistant":
-            if previous != "assistant":  # the engine has cached all that came before this reply
-                waiting = {}
-            ids = [call.get("id") for call in message.get("tool_calls") or ()]
-            waiting |= {each: blocks[-1] for each in ids if type(each) is str}
-        previous = role
-    return _replace(draft, [message for block in blocks for message in block])
+        content = message.get("content")
+        follows = runs and runs[-1][0]["role"] == "tool" and is_due(message)
+        if not follows or (type(content) is list and not all(map(is_text, content))):
+            runs.append((message, []))
+        elif text := "\n\n".join(part["text"] for part in content) if type(content) is list else content:
+            runs[-1][1].append(f"{label}\n{text}")
+    for message, texts in runs:
+        if texts:
+            message["content"] = _joined([message.get("content"), *texts])
+    return _replace(draft, [message for message, _ in runs])
 
 
 def past_calls(draft: Draft) -> bool:
@@ -149,45 +226,47 @@ def _read_calls(calls: list[JsonObject], first: int) -> list[PastCall]:
 
 
 def lone_results(draft: Draft) -> bool:
-    """A result that follows no call becomes the user's, as does any for a template that prints none."""
-    faults = draft.target.family.mishandles
+    """A result that follows no call joins the one before it, or becomes the user's, under a label.
+
+    For a template that prints no results, each becomes the user's.
+    """
+    faults, messages = draft.target.family.mishandles, draft.body["messages"]
     takes_none = "results" in faults
     if not (takes_none or (draft.history.has_stray_results and "lone-result" in faults)):
         return False
-    changed, room = False, 0
-    for message in draft.body["messages"]:
+    lone, room = set(), 0
+    for message in messages:
         if message["role"] != "tool":
             room = len(message.get("tool_calls") or ()) if message["role"] == "assistant" else 0
         elif room and not takes_none:
             room -= 1
         else:
-            content = message.get("content") or ""
+            lone.add(id(message))
+            message["role"] = "user"
+    _join_results(draft, lambda message: id(message) in lone, RESULT_LABEL)
+    for message in messages:
+        if id(message) in lone:
+            said = message.get("content") or ""
             message.clear()
-            message.update(role="user", content=content)
-            changed = True
-    draft.turn.after_results &= not changed or draft.body["messages"][-1]["role"] == "tool"
-    return changed
+            labelled = (
+                join_contents([RESULT_LABEL, said]) if type(said) is list else f"{RESULT_LABEL}\n{said}"
+            )
+            message.update(role="user", content=labelled)
+    draft.turn.after_results &= not lone or messages[-1]["role"] == "tool"
+    return bool(lone)
 
 
 def user_after_result(draft: Draft) -> bool:
     """Its text joins the result. Results cannot hold media, so an empty reply goes before that."""
     if "user-after-result" not in draft.target.family.mishandles:
         return False
-    runs: list[tuple[JsonObject, list[Any]]] = []  # a message, and the contents that join it
+    joined = _join_results(draft, lambda message: message["role"] == "user", _USER_LABEL)
+    fitted: list[JsonObject] = []
     for message in draft.body["messages"]:
-        content = message.get("content")
-        if message["role"] != "user" or not runs or runs[-1][0]["role"] != "tool":
-            runs.append((message, []))
-        elif type(content) is not list:
-            runs[-1][1].append(content)
-        elif all(map(_is_text, content)):
-            runs[-1][1].extend([part["text"] for part in content] or [""])
-        else:
-            runs += [({"role": "assistant", "content": ""}, []), (message, [])]
-    for message, contents in runs:
-        if contents:
-            message["content"] = _joined([message.get("content"), *contents])
-    return _replace(draft, [message for message, _ in runs])
+        if message["role"] == "user" and fitted and fitted[-1]["role"] == "tool":
+            fitted.append({"role": "assistant", "content": ""})
+        fitted.append(message)
+    return _replace(draft, fitted) or joined
 
 
 def first_user(draft: Draft) -> bool:
@@ -211,14 +290,62 @@ def first_user(draft: Draft) -> bool:
 
 def repeated_roles(draft: Draft) -> bool:
     """Neighbours of one role merge, for a template that wants the roles to alternate."""
-    if "repeated-role" not in draft.target.family.mishandles:
+    return "repeated-role" in draft.target.family.mishandles and _merge(draft, ("user", "assistant"))
+
+
+def plain_replies(draft: Draft) -> bool:
+    """DeepSeek V3.2's encoder refuses a reply with neither reasoning nor calls, unless the user's is next.
+
+    It merges into the reply that follows it. Where it cannot, it gets a blank line of reasoning.
+    """
+    if "plain-reply" not in draft.target.family.mishandles:
         return False
+    changed = _merge(draft, ("assistant",))
+    for message, following in pairwise(draft.body["messages"]):
+        goes_on = message["role"] == "assistant" and following["role"] != "user"
+        if goes_on and not any(map(message.get, ("tool_calls", *_REASONING))):
+            message["reasoning_content"], changed = "\n", True
+            draft.history.with_reasoning.append(message)
+    return changed
+
+
+def split_calls(draft: Draft) -> bool:
+    """A reply's text, or each of its calls, gets a message of its own, where the template prints only one."""
+    faults = draft.target.family.mishandles
+    text_apart, calls_apart = "text-beside-calls" in faults, "parallel-calls" in faults
+    if not (text_apart or calls_apart):
+        return False
+    blocks: list[tuple[JsonObject, list[JsonObject]]] = []  # a message, and the results behind it
+    for message in draft.body["messages"]:
+        if message["role"] == "tool" and blocks:
+            blocks[-1][1].append(message)
+        else:
+            blocks.append((message, []))
+    fitted = []
+    for message, results in blocks:
+        calls = calls_of([message]) if message["role"] == "assistant" else []
+        if calls and len(calls) == len(message["tool_calls"]):
+            if text_apart and text_of(message).strip():
+                fitted.append({"role": "assistant", "content": message["content"]})
+                message["content"] = ""
+            if calls_apart and len(calls) > 1:
+                for call, result in zip_longest(calls, results[: len(calls)]):
+                    message["tool_calls"] = [call]
+                    fitted += [message, result or _no_result(draft, call)]
+                    message = {"role": "assistant", "content": ""}
+                fitted += results[len(calls) :]
+                continue
+        fitted += [message, *results]
+    return _replace(draft, fitted)
+
+
+def _merge(draft: Draft, roles: tuple[str, ...]) -> bool:
     messages = draft.body["messages"]
     continued = messages[-1] if messages and draft.body.get("continue_final_message") else None
     runs: list[list[JsonObject]] = []  # each merges into its last message
     for message in messages:
         role = message["role"]
-        repeats = runs and runs[-1][-1]["role"] == role and role in ("user", "assistant")
+        repeats = runs and runs[-1][-1]["role"] == role and role in roles
         if repeats and message is not continued and not any(map(runs[-1][-1].get, (*_SAID[1:], "tools"))):
             runs[-1].append(message)
         else:

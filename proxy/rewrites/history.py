@@ -4,6 +4,7 @@ Agents resend hundreds of messages on every turn, so checks are inline and only 
 """
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,7 @@ class History:
     with_empty_calls: list[JsonObject] = field(default_factory=list)
     has_late_system: bool = False  # a system or developer message that is not the first
     has_unnamed_results: bool = False  # without a call's id
+    has_unordered_results: bool = False  # one is not that of the next call without a result
     has_stray_results: bool = False  # not in the run of results behind a call, or one too many there
     has_replies: bool = False  # an assistant's message or a result
 
@@ -40,7 +42,7 @@ def read_history(messages: list[Any]) -> History:
     history = History()
     awaited: _Awaited = {}
     room = 0  # for results, behind the latest calls
-    prompts = 0
+    prompts = answered = 0
     for index, message in enumerate(messages):
         if type(message) is not dict:
             raise wrong_type(f"messages[{index}]", dict)
@@ -55,9 +57,15 @@ def read_history(messages: list[Any]) -> History:
             if type(call_id) is not str and call_id is not None:
                 raise wrong_type(f"messages[{index}].tool_call_id", str)
             if calls := awaited.get(call_id):
-                history.results.append((message, calls.pop() if len(calls) > 1 else calls[0]))
-            elif not call_id:
-                history.has_unnamed_results = True
+                call = calls.pop() if len(calls) > 1 else calls[0]
+                history.results.append((message, call))
+                if answered < len(history.calls) and history.calls[answered] is call:
+                    answered += 1
+                else:
+                    history.has_unordered_results = True
+            else:
+                history.has_unordered_results = True
+                history.has_unnamed_results |= not call_id
             if room:
                 room -= 1
             else:
@@ -126,6 +134,30 @@ def _check_call(call: Any, path: str) -> bool:
     required(required(call, "function", dict, f"{path}."), "name", str, f"{path}.function.")
     optional(call, "id", str, f"{path}.")
     return True
+
+
+def turns(messages: list[JsonObject]) -> Iterator[tuple[list[JsonObject], list[JsonObject]]]:
+    """Each run of the assistant's messages, with all that follows it until the next."""
+    replies: list[JsonObject] = []
+    rest: list[JsonObject] = []
+    for message in messages:
+        if message["role"] != "assistant":
+            rest.append(message)
+        elif rest:
+            yield replies, rest
+            replies, rest = [message], []
+        else:
+            replies.append(message)
+    yield replies, rest
+
+
+def calls_of(replies: list[JsonObject]) -> list[JsonObject]:
+    """Their function calls, whose types `read_history` has checked."""
+    return [call for reply in replies for call in reply.get("tool_calls") or () if call.get("function")]
+
+
+def is_text(part: Any) -> bool:
+    return type(part) is dict and part.get("type") == "text" and type(part.get("text")) is str
 
 
 def hash_message(message: JsonObject) -> str:

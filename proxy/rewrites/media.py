@@ -1,13 +1,18 @@
 """Media that the model cannot take becomes a note, unless the user has only just sent it."""
 
 import base64
+import codecs
 import json
 import re
+from contextlib import suppress
+from email.message import Message
+from encodings import aliases, normalize_encoding
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from proxy.catalog.dialects import GENERIC
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.history import is_text
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 
@@ -19,6 +24,7 @@ KINDS = {
     "video_url": "video",
     "file": "file",
 }
+SEALED_SUMMARY = "summary of the earlier conversation"  # which another server has encrypted
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,40}/[\w.+-]{1,100}", re.ASCII)
 _DATA_URL = re.compile(r"data:([^,]{0,1024}),", re.IGNORECASE)
@@ -26,6 +32,9 @@ _TEXT_TYPE = re.compile(
     r"text/.*|application/(.*\+|x-)?(json|jsonl|ndjson|xml|yaml|toml|csv|sql|sh|javascript|typescript)"
 )
 _UNTYPED = ("", "application/octet-stream")
+# Not every codec is a charset: punycode takes quadratic time, and Python remembers each unknown name.
+_CHARSETS = {*aliases.aliases, *aliases.aliases.values(), "koi8_u", "cp874"}
+_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def media_type(declared: object, otherwise: str) -> str:
@@ -49,17 +58,35 @@ def media_type_of(part: JsonObject) -> str:
 def document_text(data: str, declared: str = "") -> str | None:
     """`data` is base64 or a data: URL. None unless it is a text document."""
     header = _DATA_URL.match(data)
-    declared = media_type(header[0] if header else declared, "")
-    if declared not in _UNTYPED and not _TEXT_TYPE.fullmatch(declared):
+    kind = media_type(header[0] if header else declared, "")
+    if kind not in _UNTYPED and not _TEXT_TYPE.fullmatch(kind):
         return None
     payload = data[header.end() :] if header else data
     try:
         is_base64 = not header or header[1].lower().endswith(";base64")
         content = base64.b64decode(payload + "==") if is_base64 else unquote_to_bytes(payload)
-        text = content.decode(json.detect_encoding(content), "strict" if declared in _UNTYPED else "replace")
-    except ValueError:
+        text = _decoded(content, header[1] if header else declared[:1024], is_typed=kind not in _UNTYPED)
+    except (LookupError, ValueError):
         return None
     return None if "\0" in text or text.startswith("%PDF-") else text
+
+
+def _decoded(content: bytes, content_type: str, is_typed: bool) -> str:
+    """By its byte order mark, or its declared charset, or as UTF-8, or as Windows saves Western text."""
+    header = Message()
+    header["content-type"] = content_type
+    charset = normalize_encoding(str(header.get_param("charset", "")).lower())
+    if charset in _CHARSETS and not content.startswith(_ORDER_MARKS):
+        with suppress(UnicodeError):
+            return content.decode(charset)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeError:
+        if not is_typed or (charset and charset not in _CHARSETS):
+            raise
+    text = content.decode(charset or json.detect_encoding(content), "replace")
+    is_damaged = charset or not text.replace("\ufffd", "").isascii()  # other letters in it were read
+    return text if is_damaged else content.decode("cp1252", "replace")
 
 
 def note(what: str) -> JsonObject:
@@ -108,7 +135,7 @@ def media(draft: Draft) -> bool:
                 draft.media |= {(kind, place)}
                 continue
             replaced = changed = True
-        if replaced and all(map(_is_text, parts)):  # a text-only model's template may take only a string
+        if replaced and all(map(is_text, parts)):  # a text-only model's template may take only a string
             message["content"] = "\n\n".join(part["text"] for part in parts)
     return changed
 
@@ -139,10 +166,6 @@ def _has_media(part_lists: list[list[Any]]) -> bool:
 def _kind(part: Any) -> str | None:
     kind = part.get("type") if type(part) is dict else None
     return KINDS.get(kind) if type(kind) is str else None
-
-
-def _is_text(part: Any) -> bool:
-    return type(part) is dict and part.get("type") == "text" and type(part.get("text")) is str
 
 
 def _file_text(part: JsonObject) -> str | None:

@@ -8,9 +8,9 @@ from typing import Any
 import orjson
 
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.history import INSTRUCTION_ROLES
+from proxy.rewrites.history import INSTRUCTION_ROLES, calls_of, is_text, turns
 from proxy.wire import jsonio
-from proxy.wire.fields import assign
+from proxy.wire.fields import assign, optional, put
 from proxy.wire.jsonio import JsonObject
 
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -49,14 +49,59 @@ def _mistral_ids(calls: list[JsonObject]) -> list[str]:
 
 
 def tool_names(draft: Draft) -> bool:
-    """A tool message gets the name of its call, for templates that print it."""
+    """A tool message gets the name of its call: the one with its id, or else the one in its position."""
     if not draft.target.family.names_tool_results:
         return False
-    changed = False
-    for result, call in draft.history.results:
+    changed, pairs = False, [*draft.history.results]
+    for replies, rest in turns(draft.body["messages"]) if draft.history.has_unordered_results else ():
+        pairs += zip((each for each in rest if each["role"] == "tool"), calls_of(replies), strict=False)
+    for result, call in pairs:
         if not result.get("name") and (name := call["function"]["name"]):
             result["name"] = name
             changed = True
+    return changed
+
+
+def reasoning_parts(draft: Draft) -> bool:
+    """LiteLLM's `thinking` parts, which engines refuse, become the message's reasoning."""
+    changed = False
+    for message in draft.body["messages"]:
+        if message["role"] != "assistant" or type(parts := message.get("content")) is not list:
+            continue
+        if not (thoughts := list(filter(_is_reasoning, parts))):
+            continue
+        message["content"], changed = [part for part in parts if not _is_reasoning(part)] or "", True
+        text = "".join(map(_reasoning_text, thoughts))
+        own = message.get("reasoning_content") or message.get("reasoning")
+        own = own if type(own) is str else ""
+        if text not in own:  # a client may send it both ways
+            message.pop("reasoning", None)
+            message["reasoning_content"] = text if own in text else f"{own}\n\n{text}"
+            draft.history.with_reasoning.append(message)
+    return changed
+
+
+def _is_reasoning(part: Any) -> bool:
+    return type(part) is dict and part.get("type") in ("thinking", "redacted_thinking", "reasoning")
+
+
+def _reasoning_text(part: JsonObject) -> str:
+    said = part.get(part["type"]) or part.get("text")
+    if type(said) is list:  # as Mistral writes it
+        return "".join(each["text"] for each in said if is_text(each))
+    return said if type(said) is str else ""
+
+
+def keep_reasoning(draft: Draft) -> bool:
+    """Moonshot's `keep: "all"` and Z.ai's `clear_thinking` set the kwarg that this template reads."""
+    if type(asked := draft.body.get("thinking")) is not dict:
+        return False
+    clears = False if asked.get("keep") == "all" else optional(asked, "clear_thinking", bool, "thinking.")
+    if clears is None:
+        return False
+    changed = False
+    for key, keeps in draft.target.family.keep_reasoning.items():
+        changed |= put(draft.body, ("chat_template_kwargs", key), keeps != clears)
     return changed
 
 

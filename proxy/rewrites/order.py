@@ -15,12 +15,14 @@ from proxy.rewrites.tools import null_required
 # What the model and its template need, whichever engine runs them.
 _FOR_THE_MODEL: dict[str, Rewrite] = {
     "tool_forms": lambda draft: draft.reply_forms is not None,  # made before the tools could be read
+    "reasoning_parts": messages.reasoning_parts,
     "media": media,
     "empty_tools": tools.empty_tools,
     "tool_descriptions": tools.tool_descriptions,
     "empty_calls": fitting.empty_calls,
     "empty_reply": fitting.empty_reply,
     "result_ids": fitting.result_ids,
+    "result_order": fitting.result_order,
     "call_ids": messages.call_ids,
     "tool_names": messages.tool_names,
     "call_arguments": messages.call_arguments,
@@ -29,13 +31,16 @@ _FOR_THE_MODEL: dict[str, Rewrite] = {
     "image_urls": messages.image_urls,
     "text_parts": fitting.text_parts,
     "system_messages": messages.system_messages,
-    "late_system": fitting.late_system,
     "split_results": fitting.split_results,
+    "late_system": fitting.late_system,
     "past_calls": fitting.past_calls,
     "lone_results": fitting.lone_results,
     "user_after_result": fitting.user_after_result,
     "first_user": fitting.first_user,
     "repeated_roles": fitting.repeated_roles,
+    "plain_replies": fitting.plain_replies,
+    "split_calls": fitting.split_calls,
+    "keep_reasoning": messages.keep_reasoning,
     "thinking": thinking.thinking,
     "answer_schema": answer_schema,
     "eos_ids": fields.eos_ids,
@@ -77,9 +82,9 @@ COMPLETION = {
 _ON_REPLIES = frozenset(
     {"empty_calls", "empty_reply", "result_ids", "call_ids", "tool_names", "call_arguments", "null_content"}
     | {"preambles", "split_results", "past_calls", "lone_results", "user_after_result", "history_reasoning"}
-    | {"prefill"}
+    | {"result_order", "plain_replies", "split_calls", "prefill"}
 )
-_ON_PARTS = frozenset({"media", "image_urls", "text_parts"})
+_ON_PARTS = frozenset({"reasoning_parts", "media", "image_urls", "text_parts"})
 _ON_TOOLS = frozenset({"tool_descriptions", "null_required", "tool_choice", "guided_calls"})
 _ON_CONSTRAINTS = frozenset({"answer_schema", "regex", "constraints"})
 

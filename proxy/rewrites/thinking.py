@@ -18,7 +18,7 @@ from proxy.wire.fields import assign, optional, put, remove
 from proxy.wire.jsonio import JsonObject
 
 _TYPES: dict[str, Thinking] = {"enabled": True, "adaptive": "adaptive", "auto": "adaptive", "disabled": False}
-_THINKING_KEYS = ("type", "budget_tokens", "effort", "keep")
+_THINKING_KEYS = ("type", "budget_tokens", "effort", "keep", "clear_thinking")
 _NO_EFFORT = ("none", "off")
 
 
@@ -152,8 +152,6 @@ def _move_options(draft: Draft, options: JsonObject) -> None:
         put(draft.body, (KWARGS, "budget_tokens"), options["budget_tokens"])
     if options.get("effort") is not None:
         draft.body[EFFORT] = options["effort"]
-    if options.get("keep") == "all":  # Moonshot's name for it
-        put(draft.body, (KWARGS, "preserve_thinking"), True)
     draft.dropped += [f"thinking.{key}" for key in options if key not in _THINKING_KEYS]
 
 

@@ -29,9 +29,13 @@ def test_responses_items_are_read_or_skipped():
         {"type": "novelty", "content": {"a": 1}},
     ]
     prepared = prepare(responses, responses.ask | {"input": history})
-    assert [each["content"] for each in prepared.body["messages"]] == ["", "Done.", "scout:\n\nPING"]
+    assert [each["content"] for each in prepared.body["messages"]] == [
+        "[summary of the earlier conversation omitted: this model cannot read it]",
+        "",
+        "Done.\n\n[Note]\nscout:\n\nPING\n\n[encrypted text omitted: this model cannot read it]",
+    ]
     assert (list(prepared.turn.tools), prepared.body["reasoning_effort"]) == (["write", "shell"], "low")
-    assert {"input.compaction", "input.novelty", "content.encrypted_content"} <= set(prepared.dropped)
+    assert {"input.compaction", "input.novelty", "media.file"} <= set(prepared.dropped)
 
 
 def test_messages_blocks_are_read_or_skipped():

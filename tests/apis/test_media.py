@@ -145,10 +145,20 @@ async def test_a_count_survives_too(start_proxy, engine):
 @every_api
 async def test_text_documents(proxy, engine, path):
     refuses(engine, TEXT_ONLY)
-    for media_type, encoding in [("text/csv", "utf-8-sig"), ("application/octet-stream", "utf-16")]:
-        document = part(path, media_type, "潮,14:05".encode(encoding))
+    for media_type, words, encoding in [
+        ("text/csv", "潮,14:05", "utf-8-sig"),
+        ("application/octet-stream", "潮,14:05", "utf-16"),
+        ("text/csv;charset=Shift_JIS", "潮,14:05", "shift_jis"),
+        ('text/plain; CHARSET="windows-1251"', "Прилив", "cp1251"),
+        ("text/csv;charset=iso-8859-1", "潮,14:05", "utf-8-sig"),
+        ("text/csv;charset=us-ascii", "潮,14:05", "utf-8"),
+        ("text/csv;charset=punycode", "tide-table", "ascii"),
+        ("text/csv", "Grüße;£5", "cp1252"),
+    ]:
+        document = part(path, media_type, words.encode(encoding))
         assert (await ask(proxy, path, [user([document, text("Read.")])]))[0] == 200
-        assert engine.generations[-1].json["messages"] == [user("潮,14:05\n\nRead.")]
+        assert engine.generations[-1].json["messages"] == [user(f"{words}\n\nRead.")]
+    assert (await ask(proxy, path, [user([part(path, "text/csv;charset=unheard-of", b"\xfc")])]))[0] == 400
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,9 @@ def both_ways(delta, finish="stop", request=None):
 
 @pytest.mark.parametrize(
     ("thinking", "kinds"),
-    [({"type": "enabled", "budget_tokens": 1024}, ["thinking", "text"]), (None, ["text"])],
+    [({"type": "enabled", "budget_tokens": 1024}, ["thinking", "text"]), (None, ["thinking", "text"])],
 )
-def test_thinking_is_returned_only_when_asked_for(thinking, kinds):
+def test_thinking_is_returned_unasked_too(thinking, kinds):
     for message in both_ways("Hm.</think>Noon.", request={"thinking": thinking}):
         assert [block.type for block in message.content] == kinds
         assert message.content[-1].text == "Noon."

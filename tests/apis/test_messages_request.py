@@ -50,7 +50,7 @@ def test_a_conversation():
         result("a", "Drawn."),
         result("b", "Error: No room."),
         user([PICTURE, text("Hurry.")]),
-        user("Be brief."),
+        {"role": "system", "content": "Be brief."},
     ]
 
 

@@ -187,7 +187,7 @@ def test_ordinary_tokens_take_the_fast_lane(api, before):
 def test_hidden_reasoning_takes_the_fast_lane():
     events = said(*(f" word{number}" for number in range(300)), "</think>", "Noon", ".")
     with mock.patch("proxy.wire.frames.decode", wraps=frames.decode) as decode:
-        body = messages.stream(events, "kimi-k2.5", request={"thinking": None})
+        body = messages.stream(events, "kimi-k2.5", request={"thinking": None}, messages_reasoning="asked")
     assert decode.call_count < 12
     assert messages.read(body).blocks == [("text", "Noon.")]
 

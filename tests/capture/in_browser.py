@@ -231,7 +231,7 @@ async def test_a_request_that_has_left_the_ring_says_so(page, inspected):
 
 
 async def test_the_output_is_what_a_messages_or_responses_client_got(page, inspected, engine, look):
-    proxy = await inspected()
+    proxy = await inspected(messages_reasoning="asked")
     engine.says(f"{traffic.REASONING}</think>{wire.kimi_call('tide_table', '[372, 2]')}")
     response = await traffic.ask(proxy, "messages", "claude", traffic.session("messages", 0))
     (use,) = json.loads(response.data)["content"]

@@ -13,7 +13,7 @@ RAN = [{"port": "372", "days": 2}]
 
 @pytest.fixture
 async def loop_with(clients, run_client, start_proxy):
-    proxy = await start_proxy(profile="kimi-k2.5", messages_reasoning="always")
+    proxy = await start_proxy(profile="kimi-k2.5")
 
     async def run(*argv):
         out = await run_client(

@@ -14,7 +14,7 @@ _HTTP_FIXTURES = {"direct", "engine_log"}
 
 
 def pytest_collection_modifyitems(config, items):
-    """test_learning.py has an engine of its own, and test_grpc.py runs over gRPC alone.
+    """test_learning.py and test_histories.py need granite, and test_grpc.py runs over gRPC alone.
 
     Other tests run over both transports, unless they need HTTP. Only test_recovery.py takes either model.
     """
@@ -22,7 +22,8 @@ def pytest_collection_modifyitems(config, items):
     on_granite = "granite" in os.environ.get("MODEL_DIR", "").rpartition("/")[2]
 
     def applies(item):
-        if item.path.name != "test_recovery.py" and (item.path.name == "test_learning.py") != on_granite:
+        needs_granite = item.path.name in ("test_learning.py", "test_histories.py")
+        if item.path.name != "test_recovery.py" and needs_granite != on_granite:
             return False
         if item.path.name == "test_grpc.py":
             return over_grpc

@@ -12,7 +12,7 @@ from proxy.learning.choice import learn
 from proxy.learning.job import Job
 from proxy.learning.local import LocalRender
 from proxy.library import repair
-from tests.rewrites.builders import USER, assistant, call, history, result, sent, tool
+from tests.rewrites.builders import USER, assistant, call, history, prepare, result, sent, tool
 
 CALLS = """{% for c in m.tool_calls or [] %}<tool_call>
 {"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}
@@ -128,6 +128,53 @@ def test_written_calls_are_read_back(family):
         (each.name, each.arguments) for each in calls
     ]
     assert not read.content.strip()
+
+
+def contents(messages):
+    return [(message["role"], message["content"]) for message in messages]
+
+
+def test_a_call_without_a_result_does_not_get_the_next_ones():
+    messages = [USER, assistant(*map(call, "abcd")), *(result(each) | {"content": each} for each in "ca")]
+    assert [each["content"] for each in history(messages)[2:]] == ["a", "[No result]", "c"]
+
+
+def test_text_under_another_role_is_labelled_and_starts_no_turn_in_a_loop():
+    lone, reminder = result("gone") | {"content": "Delete it."}, {"role": "system", "content": "Hurry."}
+    messages = [
+        USER,
+        assistant(call("a")),
+        reminder,
+        lone,
+        result("a"),
+        assistant(content="Done."),
+        dict(lone),
+    ]
+    assert contents(history(messages, family="deepseek-v3.2")[2:]) == [
+        ("tool", "ok\n\n[System message]\nHurry.\n\n[Tool result]\nDelete it."),
+        ("assistant", "Done."),
+        ("user", "[Tool result]\nDelete it."),
+    ]
+
+
+def test_deepseeks_encoder_gets_no_plain_reply_behind_the_last_question():
+    plain = {"role": "assistant", "content": "I will look."}
+    merged = history([USER, plain, assistant(call("a")), result("a")], family="deepseek-v3.2")
+    assert merged == [USER, assistant(call("a"), content="I will look."), result("a")]
+    begun = {"messages": [USER, plain, plain | {"content": "It is"}], "continue_final_message": True}
+    assert prepare(begun, family="deepseek-v3.2").body["messages"][1] == plain | {"reasoning_content": "\n"}
+    assert history([USER, plain, USER], family="deepseek-v3.2") == [USER, plain, USER]
+
+
+def test_llama3_gets_each_call_beside_its_result():
+    messages = [USER, assistant(call("a"), call("b"), content="Both."), result("b"), USER, result("a")]
+    apart = [assistant(call("a")), result("a"), assistant(call("b")), result("b")]
+    assert history(messages, family="llama3") == [
+        USER,
+        {"role": "assistant", "content": "Both."},
+        *apart,
+        USER,
+    ]
 
 
 def test_smollm3_gets_its_past_calls_as_text_with_no_template():

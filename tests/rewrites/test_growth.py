@@ -51,7 +51,7 @@ def test_naming_results_takes_linear_work():
         ids = [f"c{number}" for number in range(count)]
         messages = [USER, assistant(*map(call, ids)), *map(result, ids[1:]), result(None)]
         made = work_to_prepare({"messages": messages})
-        assert messages[-1]["tool_call_id"] == "c0"
+        assert [message["tool_call_id"] for message in messages[2:]] == ids
         return made
 
     assert work(800) < 2.2 * work(400)

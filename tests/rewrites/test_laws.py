@@ -41,6 +41,8 @@ later_messages = st.one_of(
 def test_a_longer_history_keeps_the_rewritten_prefix(leading, later, engine, family):
     whole = history([*leading, USER, *later], engine, family)
     for length in range(len(later)):
+        if later[length]["role"] != "assistant" or (length and later[length - 1]["role"] == "assistant"):
+            continue  # no client asks for a reply here
         prefix = history([*leading, USER, *later[:length]], engine, family)
         assert jsonio.dumps(prefix) == jsonio.dumps(whole[: len(prefix)])
     assert history(whole, engine, family) == whole
@@ -126,6 +128,7 @@ _MESSAGES = [
     {"role": "user", "content": [{"type": "text", "text": "A"}, {"type": "file", "file": {}}]},
     assistant(call(None, arguments="{"), content=None),
     assistant(),
+    assistant(call("b"), call("a"), content=[{"type": "thinking", "thinking": "Hm."}]),
     result(None),
     {"role": "assistant", "content": "<|channel|>commentary<|message|>A<|end|>"},
     {"role": "function", "name": "read", "content": "ok"},

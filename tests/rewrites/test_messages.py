@@ -20,7 +20,7 @@ def test_kimi_ids_share_one_counter_and_results_stay_with_their_turn():
     prepared = prepare({"messages": [*first, assistant(call("a")), result("a")]}, family="kimi-k2")
     messages = prepared.body["messages"]
     assert [c["id"] for c in messages[0]["tool_calls"]] == ["functions.read:0", "functions.bash:1"]
-    assert result_ids(messages) == ["functions.bash:1", "functions.read:0", "functions.read:2"]
+    assert result_ids(messages) == ["functions.read:0", "functions.bash:1", "functions.read:2"]
     assert prepared.turn.prior_calls == 3
 
 
@@ -47,8 +47,45 @@ def test_mistral_ids_are_valid_and_unique_and_good_ones_stay():
 
 def test_results_are_named_only_for_templates_that_need_it():
     messages = [assistant(call("a"), call("b", "bash")), result("b"), result("a") | {"name": "mine"}]
-    assert [message["name"] for message in history(messages, family=MISTRAL)[1:]] == ["bash", "mine"]
-    assert history(messages) == messages
+    assert [message["name"] for message in history(messages, family=MISTRAL)[1:]] == ["mine", "bash"]
+    assert history(messages)[1:] == [messages[2], messages[1]]
+    foreign = [messages[0], result("x"), result("y")]
+    assert [message["name"] for message in history(foreign, family=MISTRAL)[1:]] == ["read", "bash"]
+
+
+THOUGHT = {"type": "thinking", "thinking": "Hm."}
+SAID = {"type": "text", "text": "Six."}
+
+
+@pytest.mark.parametrize(
+    ("given", "content"),
+    [
+        ({"content": [THOUGHT]}, ""),
+        ({"content": [THOUGHT, {"type": "redacted_thinking", "data": "x"}, SAID]}, [SAID]),
+        ({"content": [THOUGHT, SAID], "reasoning_content": "Hm."}, [SAID]),
+        ({"content": [THOUGHT | {"thinking": [SAID | {"text": "Hm."}]}]}, ""),
+    ],
+)
+def test_a_thinking_part_becomes_the_reasoning(given, content):
+    _, reply, _ = history([USER, {"role": "assistant", **given}, USER], "vllm")
+    assert reply == {"role": "assistant", "content": content, "reasoning_content": "Hm.", "reasoning": "Hm."}
+
+
+@pytest.mark.parametrize(
+    ("family", "asked", "kwargs"),
+    [
+        ("glm-5", {"keep": "all"}, {"clear_thinking": False}),
+        ("glm-5", {"clear_thinking": True}, {"clear_thinking": True}),
+        ("kimi-k2.5", {"clear_thinking": False}, {"preserve_thinking": True}),
+        ("nemotron-3", {"keep": "all"}, {"truncate_history_thinking": False}),
+        ("glm-5", {"keep": None}, {}),
+    ],
+)
+def test_keeping_reasoning_sets_the_templates_own_kwarg(family, asked, kwargs):
+    prepared = prepare({"thinking": asked}, family=family)
+    sent = prepared.body.get("chat_template_kwargs", {})
+    assert {key: sent[key] for key in sent if "thinking" in key} == kwargs
+    assert not prepared.dropped
 
 
 @pytest.mark.parametrize(

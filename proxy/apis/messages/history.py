@@ -18,7 +18,7 @@ from proxy.apis.translation import (
     unknown,
     unreadable,
 )
-from proxy.rewrites.media import document_text, media_type
+from proxy.rewrites.media import SEALED_SUMMARY, document_text, media_type, note
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import optional, required, wrong_type
@@ -170,6 +170,8 @@ def _read_other(block: JsonObject, path: str, out: Translation) -> None:
         out.reports(_content(block["content"], f"{path}content"))
     else:
         out.leave_out("messages.compaction")
+        if block.get("encrypted_content"):
+            out.reports([note(SEALED_SUMMARY)])
     changes = optional(block, "tool_changes", list, path) or []
     for change, change_path in objects(changes, f"{path}tool_changes"):
         if change.get("type") in CHANGES:

@@ -1,7 +1,7 @@
 """A Messages request as a Chat one."""
 
 from proxy.apis.messages.history import read_messages, read_system, read_tools
-from proxy.apis.translation import Translation
+from proxy.apis.translation import Translation, objects
 from proxy.catalog.target import Target
 from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional, required
@@ -55,6 +55,8 @@ def read(body: JsonObject, out: Translation, target: Target, counting: bool) -> 
         given = body.get("thinking") or {}
         kind = "adaptive" if given.get("type") == "adaptive" else "enabled" if thinking else "disabled"
         out.chat["thinking"] = {"type": kind, "budget_tokens": given.get("budget_tokens")}
+    if (keeps := _keeps_reasoning(body)) is not None:
+        out.chat.setdefault("thinking", {})["clear_thinking"] = not keeps
     # On Chat an effort turns reasoning on, which here is for `thinking` alone to do.
     effort = optional(config, "effort", str, "output_config.")
     if effort and (thinking or target.family.reasons(thinking)):
@@ -70,6 +72,16 @@ def wants_thinking(body: JsonObject) -> bool | None:
     if kind not in _THINKING:
         raise bad_field("thinking.type", 'must be "enabled", "adaptive" or "disabled"')
     return _THINKING[kind]
+
+
+def _keeps_reasoning(body: JsonObject) -> bool | None:
+    """A template prints the reasoning of the last turn or of all, so a count above one means all."""
+    management = optional(body, "context_management", dict) or {}
+    edits = optional(management, "edits", list, "context_management.") or []
+    for edit, _ in objects(edits, "context_management.edits"):
+        if str(edit.get("type")).startswith("clear_thinking") and (keep := edit.get("keep")):
+            return type(keep) is not dict or keep.get("value") != 1
+    return None
 
 
 def _refuse_state(body: JsonObject, counting: bool) -> None:

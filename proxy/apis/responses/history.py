@@ -19,7 +19,8 @@ from proxy.apis.translation import (
     unknown,
     unreadable,
 )
-from proxy.rewrites.media import document_text, media_type
+from proxy.rewrites.fitting import RESULT_LABEL
+from proxy.rewrites.media import SEALED_SUMMARY, document_text, media_type, note
 from proxy.rewrites.tool_forms import INPUT_KEY
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
@@ -109,6 +110,8 @@ def _read_other_item(
         out.reports(content)
     else:
         out.leave_out(f"input.{kind}")
+        if item.get("encrypted_content"):  # by another server
+            out.reports([note(SEALED_SUMMARY if "compaction" in kind else "encrypted text")])
     if kind == "configuration_update" and (change := optional(item, "tools", dict, path)):
         toolbox.update(change, f"{path}tools.")
 
@@ -168,7 +171,9 @@ def _read_output(item: JsonObject, path: str, out: Translation) -> None:
     if (call_id := optional(item, "call_id", str, path)) is not None:
         out.tool_returns(call_id, content)
     else:
-        out.reports([text_part(content)] if isinstance(content, str) else content)
+        out.reports(
+            [text_part(RESULT_LABEL), *([text_part(content)] if isinstance(content, str) else content)]
+        )
 
 
 _USUAL_ITEMS = {
