@@ -60,7 +60,8 @@ protos: $(TOOLS) ## Generate the gRPC stubs from protos/
 	$(BIN)/python protos/generate.py
 
 lock: $(TOOLS) ## Pin the image's dependencies, with their hashes [ARGS=--upgrade]
-	$(BIN)/uv pip compile --quiet setup.cfg --extra vision --extra otel --python-version 3.11 --python-platform linux \
+	$(BIN)/uv pip compile --quiet setup.cfg --extra vision --extra otel --extra redis \
+	  --python-version 3.11 --python-platform linux \
 	  --generate-hashes --no-header --no-annotate --output-file deploy/requirements.lock $(ARGS)
 
 lint: $(TOOLS) ## Check style, types and import rules

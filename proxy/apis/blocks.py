@@ -199,7 +199,10 @@ class BlockEncoder(ABC):
         self.frame(frame)
         if error := self._failure():
             raise error
-        return jsonio.dumps(self._body() | self._handover)
+        return self._write_whole(self._body() | self._handover)
+
+    def _write_whole(self, body: JsonObject) -> bytes:
+        return jsonio.dumps(body)
 
     def _in_this_api(self, events: list[Event]) -> list[Event]:
         return events

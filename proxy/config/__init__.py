@@ -33,6 +33,7 @@ _SERVING = "Serving"
 _MODEL = "Engine and model"
 _REPAIRS = "Rewrites and repairs"
 _TOKEN_API = "gRPC engines"
+_STORE = "Store"
 _ACCESS = "Access"
 _LIMITS = "Limits and health"
 _LOGS = "Logs and metrics"
@@ -208,6 +209,40 @@ class Config(Options):
     max_image_pixels: Annotated[int, About(_TOKEN_API, "The most pixels in one image.", at_least=1)] = (
         64_000_000
     )
+
+    store: Annotated[
+        Literal["on", "off"],
+        About(_STORE, "Keep reasoning that clients drop, and Responses' stored state.", needs_restart=True),
+    ] = "on"
+    store_url: Annotated[
+        str | None,
+        About(
+            _STORE,
+            "A Valkey or Redis server that replicas share, as redis://HOST. Unset uses the proxy's memory.",
+            placeholder="URL",
+            secret=True,
+            needs_restart=True,
+        ),
+    ] = None
+    store_max_bytes: Annotated[
+        int,
+        About(
+            _STORE,
+            "The memory that all workers share for it. An entry may take an eighth, also on a server.",
+            at_least=1 << 16,
+            needs_restart=True,
+        ),
+    ] = 64 << 20
+    store_max_age_secs: Annotated[
+        float,
+        About(
+            _STORE,
+            "The longest that an entry is kept after its last use.",
+            at_least=0.1,
+            at_most=366 * 86400,
+            needs_restart=True,
+        ),
+    ] = 7200.0
 
     api_key: Annotated[
         tuple[str, ...],

@@ -22,6 +22,7 @@ from proxy.guidance.fitting import DEADLINE, OutOfTimeError
 from proxy.relay.intake import parse_object, take_in
 from proxy.relay.reply import Reply
 from proxy.request.changes import NO_CHANGES, Changes
+from proxy.request.recall import NotReadyError
 from proxy.request.record import FIRST_ATTEMPT, Record
 from proxy.rewrites import prepare_chat
 from proxy.rewrites.draft import Draft
@@ -30,6 +31,7 @@ from proxy.server.bodies import identify, json_response
 from proxy.server.engine_client import EngineClient, respond
 from proxy.server.exchange import Exchange
 from proxy.server.sinks import ObservedSink, RawSink, RepairedSink
+from proxy.server.storing import StoreAccess, StoreUse
 from proxy.wire.errors import ApiError
 from proxy.wire.large_json import LARGE_BYTES
 
@@ -54,15 +56,24 @@ class ClientRequest:
     target: Target | None = None
     sink: RepairedSink | None = None  # of the attempt that began the client's reply
     recovery: Recovery | None = None
+    store: StoreUse | None = None
     prompt_tokens: int | None = None  # the answer to a request that only counts
     unknown_fields: list[str] = field(default_factory=list)  # to remember, if leaving them out helps
 
+    @property
+    def size(self) -> int:
+        """With what the store has added."""
+        return len(self.body) + (self.store.recall.found_bytes if self.store else 0)
+
     def drop_body(self) -> None:
         self.body = b""
+        if self.store:
+            self.store.recall.let_go()
 
 
 class ApiHandler:
-    def __init__(self, config: Config, engine_client: EngineClient) -> None:
+    def __init__(self, config: Config, engine_client: EngineClient, storing: StoreAccess | None) -> None:
+        self.storing = storing
         self._config = config
         self._engine_client = engine_client
 
@@ -75,7 +86,19 @@ class ApiHandler:
             trace.request = asked.body
         if asked.config.observe:
             return await self._observe(asked)
+        if self.storing is None:
+            return await self._answer(asked)
+        asked.store = store = self.storing.begin(request, asked.body)
+        try:
+            response = await self._answer(asked)
+            if store.saving:
+                await asyncio.wait([store.saving])  # the reply's last bytes wait for it
+            return response
+        finally:
+            store.close()
 
+    async def _answer(self, asked: ClientRequest) -> web.StreamResponse:
+        api, record = asked.api, asked.record
         try_once = self._count if api.count_body else self._attempt
         cause, changes, made = FIRST_ATTEMPT, _COUNTING if api.count_body else NO_CHANGES, 1
         while outcome := await try_once(asked, cause, changes):
@@ -116,6 +139,8 @@ class ApiHandler:
         else:
             asked.sink, record.guidance = sink, draft.guidance or record.guidance
             asked.recovery = Recovery(draft, reply, record) if can_recover(asked.api, draft) else None
+        if asked.store:
+            asked.store.watch(draft, writer)
         sent = self._engine_request(asked, draft, body)
         del body  # so that `let_go` frees it
         exchange = Exchange(sink, client.bodies, trace)
@@ -142,10 +167,12 @@ class ApiHandler:
     def _let_go(self, asked: ClientRequest, sent: EngineRequest) -> None:
         """So that a stream does not keep its prompt."""
         sent.let_go()
+        if asked.store:
+            asked.store.save()
         bodies = self._engine_client.bodies
         bodies.release_prompt(asked.record)
         if asked.recovery and asked.body:
-            bodies.keep_spare(asked.record, len(asked.body), asked.drop_body)
+            bodies.keep_spare(asked.record, asked.size, asked.drop_body)
         else:
             asked.drop_body()
 
@@ -200,6 +227,19 @@ class ApiHandler:
         sink.conclude(recovery.conclude)
 
     async def _take_in(self, asked: ClientRequest, changes: Changes) -> tuple[Draft, bytes, Reply]:
+        if (store := asked.store) is None:
+            return await self._read(asked, changes)
+        if not changes.second_try:
+            store.recall.unsaved.clear()  # of an attempt that was refused
+        while True:
+            try:
+                return await self._read(asked, replace(changes, recall=store.recall))
+            except NotReadyError as error:
+                sought, keys = error.sought, error.keys
+            if keys:
+                await store.fetch(sought, keys)
+
+    async def _read(self, asked: ClientRequest, changes: Changes) -> tuple[Draft, bytes, Reply]:
         raw, record = asked.body, asked.record
         target = asked.target or self._engine_client.upstream.target
         if target is None:
@@ -213,8 +253,9 @@ class ApiHandler:
         arguments = (raw, header_id, asked.api, target, asked.config, record, changes, output)
         bodies, taken = self._engine_client.bodies, None
         try:
-            if len(raw) > LARGE_BYTES:
-                taken = await bodies.parse_large(record, raw, partial(take_in, *arguments))
+            if asked.size > LARGE_BYTES:
+                whole = asked.store.recall.joined() if asked.store else raw
+                taken = await bodies.parse_large(record, whole, partial(take_in, *arguments))
             else:
                 earlier = DEADLINE.set(time.monotonic() + _LOOP_SECS)
                 try:

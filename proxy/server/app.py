@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import structlog
 
@@ -20,8 +21,10 @@ from proxy.server.forwarding import Forwarder
 from proxy.server.health import Health, Scrape
 from proxy.server.reloading import Loaded
 from proxy.server.router import BeginSpans, Route, Router
+from proxy.server.storing import StoreAccess
+from proxy.store import Store
 from proxy.telemetry.metrics.board import Board
-from proxy.telemetry.metrics.series import LOOP_LAG
+from proxy.telemetry.metrics.series import LOOP_LAG, STORE_FAILURES
 
 log = structlog.get_logger()
 
@@ -34,11 +37,13 @@ class App:
         self,
         loaded: Loaded,
         board: Board,
+        store: Store | None,
         worker: int,
         keep_trace: Callable[[Trace], None] | None,
         begin_spans: BeginSpans | None,
     ) -> None:
         self._loaded = loaded
+        self._store = store
         self._worker = worker
         self._begin_spans = begin_spans
         self._upstream = Upstream(loaded.config)
@@ -71,7 +76,9 @@ class App:
             "/api/hello": health.live,  # Claude Code's check of its connection
         }
         engine_client = EngineClient(upstream, access, activity)
-        api_handler = ApiHandler(config, engine_client)
+        store = None if config.observe else self._store
+        storing = StoreAccess(store, activity.sheet, config.max_body_bytes) if store else None
+        api_handler = ApiHandler(config, engine_client, storing)
         forwarder = Forwarder(config, engine_client)
         router = Router(open_routes, access, activity, api_handler, forwarder, keep_trace, self._begin_spans)
         return router, scrape
@@ -84,6 +91,10 @@ class App:
             stack.callback(lambda: self._health.close())
             for chore in (self._upstream.watch(), self._keep_time()):
                 stack.callback(asyncio.create_task(chore).cancel)
+            if store := self._store:
+                stack.push_async_callback(store.close)
+                count_failure = partial(self._activity.sheet.add, (STORE_FAILURES.name,))
+                stack.callback(asyncio.create_task(store.watch(count_failure)).cancel)
             stack.push_async_callback(self._hang_up)
             stack.callback((await self._accept(self._clients, listeners.main[self._worker])).close)
             if listeners.metrics:

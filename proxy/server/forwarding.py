@@ -26,7 +26,7 @@ _ADVICE = {
     re.compile(r"/v1/responses/compact"): (
         "Compaction is not served: ask the model for a summary, and send that in place of the older items."
     ),
-    re.compile(r"/v1/responses/.+"): f"No response is stored: {_RESEND}.",
+    re.compile(r"/v1/responses/.+"): f"This is not served, or the store is off: {_RESEND}.",
     re.compile(r"/v1/conversations(/.+)?"): f"No conversation is stored: {_RESEND}.",
 }
 _NO_SUCH_ROUTE = (404, 405)

@@ -76,7 +76,9 @@ class Router:
                         await identify_unread(record, request)
                 raise
             if api is None:
-                return await self._forwarder.forward(request, record)
+                storing = self._api_handler.storing
+                stored = await storing.answer(request, record) if storing else None
+                return await self._forwarder.forward(request, record) if stored is None else stored
             return await self._api_handler.generate(request, record, api, trace)
         except (asyncio.CancelledError, ConnectionError):
             record.client_left = not record.answered

@@ -20,6 +20,7 @@ from proxy.server.app import App
 from proxy.server.connections import Listeners, listen
 from proxy.server.reloading import POLL_SECS, Loaded, Reloader, load
 from proxy.server.supervisor import STOP_SIGNALS, Child, Supervisor
+from proxy.store import Store, open_store
 from proxy.telemetry.metrics.board import Board, Sheet
 from proxy.telemetry.metrics.series import WORKER_RESTARTS
 from proxy.telemetry.span_export import exporting
@@ -40,6 +41,7 @@ def serve(reloader: Reloader) -> int:
     config = reloader.loaded.config
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})  # until there is a handler, it would kill
     credentials.engine_tls(config)  # mistakes show before anything is bound or forked
+    store = open_store(config)
     listeners = listen(config, config.workers)
     log.info("listening", url=listeners.url, version=__version__, workers=config.workers)
     if reloader.is_failing:
@@ -47,8 +49,8 @@ def serve(reloader: Reloader) -> int:
     reloader.save()
     tune_interpreter()
     if config.workers > 1:
-        return _supervise(reloader, listeners)
-    uvloop.run(_work(reloader, listeners, Board(2), 0, None))
+        return _supervise(reloader, listeners, store)
+    uvloop.run(_work(reloader, listeners, Board(2), store, 0, None))
     return 0
 
 
@@ -58,7 +60,7 @@ async def running(config: Config) -> AsyncIterator[str]:
     loaded = load(config)
     async with AsyncExitStack() as stack:
         sink = tracing.TraceSink(stack, None)
-        app = App(loaded, Board(), 0, await sink.configure(config), begin_spans=None)
+        app = App(loaded, Board(), open_store(config), 0, await sink.configure(config), begin_spans=None)
         sink.target = app.target
         listeners = listen(config, workers=1)
         async with app.serving(listeners):
@@ -72,7 +74,12 @@ def tune_interpreter() -> None:
 
 
 async def _work(
-    reloader: Reloader, listeners: Listeners, board: Board, worker: int, pipe: socket.socket | None
+    reloader: Reloader,
+    listeners: Listeners,
+    board: Board,
+    store: Store | None,
+    worker: int,
+    pipe: socket.socket | None,
 ) -> None:
     config = reloader.loaded.config
     draining, stopped = asyncio.Event(), asyncio.Event()
@@ -97,7 +104,7 @@ async def _work(
     async with AsyncExitStack() as stack:
         spans, sink = stack.enter_context(exporting()), tracing.TraceSink(stack, pipe)
         keep_trace = await sink.configure(config)
-        app = App(reloader.loaded, board, worker, keep_trace, spans.begin if spans else None)
+        app = App(reloader.loaded, board, store, worker, keep_trace, spans.begin if spans else None)
         sink.target = app.target
         async with app.serving(listeners):
             chores = [drain(), _follow(reloader, apply, None if pipe else board.sheet(config.workers))]
@@ -143,7 +150,7 @@ async def _follow(reloader: Reloader, apply: _Apply, sheet: Sheet | None) -> Non
             await asyncio.to_thread(reloader.reload, sheet, apply_on_loop, was_asked)
 
 
-def _supervise(reloader: Reloader, listeners: Listeners) -> int:
+def _supervise(reloader: Reloader, listeners: Listeners, store: Store | None) -> int:
     config = reloader.loaded.config
     board = Board(config.workers + 1)
     own_sheet = board.sheet(config.workers)
@@ -159,7 +166,9 @@ def _supervise(reloader: Reloader, listeners: Listeners) -> int:
             sheet.add((WORKER_RESTARTS.name,))
 
         sockets = [listeners.main[number], *shared, pipe]
-        return Child(lambda: uvloop.run(_work(reloader, listeners, board, number, pipe)), sockets, died)
+        return Child(
+            lambda: uvloop.run(_work(reloader, listeners, board, store, number, pipe)), sockets, died
+        )
 
     def reload(asked: bool) -> bool:
         """The supervisor reloads first, so that a worker which it starts later has the new settings."""

@@ -104,7 +104,7 @@ def test_allowed_tools_narrow_the_offer():
         ({"previous_response_id": "resp_1"}, "previous_response_id", "whole conversation"),
         ({"conversation": "conv_1"}, "conversation", "whole conversation"),
         ({"background": True}, "background", "`stream`"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0]", "`store`"),
+        ({"input": [{"type": "item_reference", "id": 1}]}, "input[0].id", "string"),
         ({"input": []}, "input", "at least one"),
         ({"input": [user([{"type": "input_file", "file_id": "f"}])]}, "input[0].content[0]", "its text"),
         ({"tools": [SEARCH], "tool_choice": SEARCH}, "tool_choice", "hosted"),

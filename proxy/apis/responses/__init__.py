@@ -1,4 +1,4 @@
-"""OpenAI's Responses API, without stored state."""
+"""OpenAI's Responses API."""
 
 from functools import partial
 
@@ -6,6 +6,7 @@ from proxy.apis.base import Api, MakeEncoder
 from proxy.apis.chat import error_body
 from proxy.apis.responses import request
 from proxy.apis.responses.encoder import ResponsesEncoder
+from proxy.apis.responses.stored import Stored
 from proxy.apis.responses.tools import Toolbox
 from proxy.apis.translation import Translation
 from proxy.catalog.target import Target
@@ -21,9 +22,10 @@ def _begin(
 ) -> tuple[Draft, MakeEncoder]:
     translation = Translation(body, request.OWN_FIELDS)
     toolbox = Toolbox(translation)
-    fill = partial(request.read, body, translation, toolbox)
+    stored = Stored(body, changes.recall)
+    fill = partial(request.read, body, translation, toolbox, stored)
     draft = translation.prepare(fill, target, config, header_id, changes)
-    return draft, partial(ResponsesEncoder, body, toolbox, draft)
+    return draft, partial(ResponsesEncoder, body, toolbox, stored, draft)
 
 
 RESPONSES = Api("responses", _begin, error_body)

@@ -4,7 +4,7 @@ from itertools import count
 
 import orjson
 
-from proxy.apis.blocks import Block, BlockEncoder, Head, named_event, new_id
+from proxy.apis.blocks import Block, BlockEncoder, Head, named_event
 from proxy.apis.responses.items import (
     BuiltInCall,
     CustomCall,
@@ -15,6 +15,7 @@ from proxy.apis.responses.items import (
     Thought,
 )
 from proxy.apis.responses.logprobs import Logprobs
+from proxy.apis.responses.stored import Stored
 from proxy.apis.responses.tools import Toolbox
 from proxy.events import CallStart, Event, Reasoning
 from proxy.request.record import Record
@@ -48,13 +49,16 @@ _REQUIRED: dict[str, JsonObject] = {
     "json_schema": {"name": "answer", "description": None, "strict": False},
 }
 _LARGE = ("instructions", "metadata", "text", "tools")  # kept as bytes, which take a fraction of the memory
-_STATELESS = {"background": False, "previous_response_id": None, "store": False, "truncation": "disabled"}
+_FIXED = {"background": False, "truncation": "disabled"}
 
 
 class ResponsesEncoder(BlockEncoder):
-    def __init__(self, request: JsonObject, toolbox: Toolbox, draft: Draft, record: Record) -> None:
+    def __init__(
+        self, request: JsonObject, toolbox: Toolbox, stored: Stored, draft: Draft, record: Record
+    ) -> None:
         super().__init__(record)
-        record.response_id = draft.response_id or new_id("resp")
+        record.response_id = stored.begin(request, draft.response_id)
+        self._stored = stored
         self._header = {
             "id": record.response_id,
             "object": "response",
@@ -66,7 +70,9 @@ class ResponsesEncoder(BlockEncoder):
             **{
                 key: default if request.get(key) is None else request[key] for key, default in _ECHOED.items()
             },
-            **_STATELESS,
+            **_FIXED,
+            "previous_response_id": stored.previous_id,
+            "store": stored.keeps_response,
             "reasoning": None if reasoning is None else {"effort": None, "summary": None} | reasoning,
             "service_tier": "default",
             "text": text | {"format": _completed(text.get("format") or {"type": "text"})},
@@ -117,7 +123,7 @@ class ResponsesEncoder(BlockEncoder):
     def _stop(self, error: ApiError | None) -> bytes:
         response = self._body() | self._handover
         if not error:
-            return self._lifecycle(response["status"], response)
+            return self._last_event(response)
         cause = {"code": _failure_code(error), "message": error.message}
         response |= {"status": "failed", "error": cause, "incomplete_details": None, "completed_at": None}
         # OpenAI's schema has the fields at the top. Its SDK raises only if they are under `error` too.
@@ -126,7 +132,15 @@ class ResponsesEncoder(BlockEncoder):
         event = named_event(
             "error", sequence_number=next(self._numbers), **fields, error={"type": kind, **fields}
         )
-        return event + self._lifecycle("failed", response)
+        return event + self._last_event(response)
+
+    def _last_event(self, response: JsonObject) -> bytes:
+        return self._lifecycle(response["status"], orjson.Fragment(self._write_whole(response)))
+
+    def _write_whole(self, body: JsonObject) -> bytes:
+        written = jsonio.dumps(body)
+        self._stored.keep_output(body, written)
+        return written
 
     def _body(self) -> JsonObject:
         if reason := _INCOMPLETE.get(self._finish_reason or ""):
@@ -136,7 +150,7 @@ class ResponsesEncoder(BlockEncoder):
             outcome = self._response("completed") | {"completed_at": int(now)}
         return outcome | {"usage": self._tokens() if self._record.usage else None}
 
-    def _lifecycle(self, step: str, response: JsonObject) -> bytes:
+    def _lifecycle(self, step: str, response: JsonObject | orjson.Fragment) -> bytes:
         return named_event(f"response.{step}", sequence_number=next(self._numbers), response=response)
 
     def _response(self, status: str) -> JsonObject:

@@ -8,6 +8,7 @@ from typing import Any
 
 from proxy.apis.responses import tools
 from proxy.apis.responses.items import unseal
+from proxy.apis.responses.stored import Stored, as_items, is_reference
 from proxy.apis.responses.tools import Toolbox, function_name
 from proxy.apis.translation import (
     Content,
@@ -30,22 +31,29 @@ from proxy.wire.jsonio import JsonObject
 _TEXT_PARTS = ("input_text", "output_text", "text")
 
 
-def read_input(items: Any, out: Translation, toolbox: Toolbox) -> list[tuple[JsonObject, str]]:
+def read_input(
+    items: Any, out: Translation, toolbox: Toolbox, stored: Stored
+) -> list[tuple[JsonObject, str]]:
     """Gives the configuration_update items, each with its path."""
     updates = []
     call_ids: dict[str, str] = {}  # of built-in calls, by item id
+    if (earlier := stored.earlier_items()) and type(items) in (str, list, NoneType):
+        items = earlier + as_items(items)
     if type(items) is str:
         out.user_says([text_part(items)])
     elif type(items) is list:
-        for index, item in enumerate(items):
+        for index, item in enumerate(items, -len(earlier)):  # a path counts from the caller's own items
             if type(item) is not dict:
                 raise wrong_type(f"input[{index}]", dict)
             if _read_if_plain(item, out):
                 continue
-            kind, path = item.get("type"), f"input[{index}]."
+            path = f"input[{index}]."
+            if is_reference(item):
+                item = stored.item(item, path, items)
+            kind = item.get("type")
             if not kind or type(kind) is not str:
                 optional(item, "type", str, path)
-                kind = "item_reference" if len(item) == 1 and "id" in item else "message"
+                kind = "message"
             if read := _USUAL_ITEMS.get(kind):
                 read(item, path, out)
                 continue
@@ -103,9 +111,6 @@ def _read_other_item(
         toolbox.add(required(item, "tools", list, path), f"{path}tools")
     elif kind.endswith(("_call", "_call_output")) or kind.startswith("mcp_"):
         out.leave_out(f"input.{kind}")  # a hosted tool's, from a turn that OpenAI served
-    elif kind == "item_reference":
-        advice = "send the item itself, as clients do when `store` is false"
-        raise bad_field(path[:-1], f"refers to a stored item, but this server stores nothing: {advice}")
     elif content := _words(item, path):
         out.reports(content)
     else:

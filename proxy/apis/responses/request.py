@@ -1,33 +1,33 @@
 """A Responses request as a Chat one."""
 
 from proxy.apis.responses.history import read_input
+from proxy.apis.responses.stored import Stored
 from proxy.apis.responses.tools import Toolbox
 from proxy.apis.translation import Translation, text_part
 from proxy.wire.errors import ApiError
 from proxy.wire.fields import optional
 from proxy.wire.jsonio import JsonObject
 
-_RESEND = "This server stores nothing: send the whole conversation, with earlier output items, in `input`."
 _REFUSED = {
-    "previous_response_id": _RESEND,
-    "conversation": _RESEND,
-    "background": "This server stores nothing: leave it out, and set `stream` to follow a long response.",
+    "conversation": "Use `previous_response_id`, or send the whole conversation in `input`.",
+    "background": "Leave it out, and set `stream` to follow a long response.",
     "prompt": "This server stores no prompts: send the text in `instructions`.",
     "moderation": "This server moderates nothing: leave it out, and check the input and the output yourself.",
 }
 _LEFT_OUT = ("max_tool_calls", "context_management", "multi_agent")
-# The first row is translated. The others concern only OpenAI's own service.
+# The first two rows are translated. The others concern only OpenAI's own service.
 OWN_FIELDS = frozenset(
     """
     input instructions max_output_tokens tools tool_choice parallel_tool_calls text reasoning include
-    top_logprobs store metadata client_metadata truncation service_tier safety_identifier
+    store previous_response_id top_logprobs
+    metadata client_metadata truncation service_tier safety_identifier
     prompt_cache_key prompt_cache_retention prompt_cache_options
     access_programs background_options image storage_routing betas
     """.split()  # noqa: SIM905
 ).union(_REFUSED, _LEFT_OUT)
 
 
-def read(body: JsonObject, out: Translation, toolbox: Toolbox) -> None:
+def read(body: JsonObject, out: Translation, toolbox: Toolbox, stored: Stored) -> None:
     for key, advice in _REFUSED.items():
         if body.get(key):
             raise ApiError(
@@ -40,7 +40,7 @@ def read(body: JsonObject, out: Translation, toolbox: Toolbox) -> None:
         out.instruct([text_part(instructions)])
     toolbox.add(optional(body, "tools", list) or [], "tools")
     _read_settings(body, "", out)
-    for update, path in read_input(body.get("input"), out, toolbox):
+    for update, path in read_input(body.get("input"), out, toolbox, stored):
         _read_settings(update, path, out)
     out.drop_withdrawn_tools()
     toolbox.choose(body.get("tool_choice"))

@@ -2,8 +2,10 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from typing import get_args
 
 from proxy.request import repairs
+from proxy.request.recall import Sought
 from proxy.request.record import Record
 from proxy.telemetry.metrics.board import Sheet
 from proxy.wire.errors import ApiError
@@ -42,6 +44,8 @@ TOOL_CALLS = Counter("tool_calls", "Finished tool calls, by whether they fit the
 UNREPAIRED = Counter("unrepaired", "Choices that were still wrong after repair.", ("kind",))
 GUIDED_REQUESTS = Counter("guided_requests", "Requests whose calls were due a grammar.", ("outcome",))
 ATTEMPTS = Counter("attempts", "Tries of the requests that needed more than one.", ("cause", "outcome"))
+STORE_LOOKUPS = Counter("store_lookups", "Entries that were sought in the store.", ("kind", "outcome"))
+STORE_FAILURES = Counter("store_failures", "Reads and writes that the store's server did not serve.")
 RELOADS = Counter("reloads", "Times that the settings and their files were read again.", ("outcome",))
 WORKER_RESTARTS = Counter("worker_restarts", "Worker processes that died and were replaced.")
 LOG_LINES_DROPPED = Counter("log_lines_dropped", "Log lines that were lost because stderr did not take them.")
@@ -64,6 +68,7 @@ LOOP_LAG = Histogram(
 )
 
 COUNTERS = (
+    *(STORE_LOOKUPS, STORE_FAILURES),
     LOG_LINES_DROPPED,
     *(REQUESTS, TOKENS, OUTPUT_EVENTS, ENGINE_ERRORS, REPAIRS, REWRITES),
     *(TOOL_CALLS, UNREPAIRED, GUIDED_REQUESTS, ATTEMPTS, RELOADS, WORKER_RESTARTS),
@@ -83,6 +88,8 @@ ZERO_AT_START = (
     *((UNREPAIRED.name, kind) for kind in repairs.UNREPAIRED),
     (REPAIRS.name, "chain", "fixer_failed"),
     *((RELOADS.name, outcome) for outcome in ("applied", "failed")),
+    *((STORE_LOOKUPS.name, kind, outcome) for kind in get_args(Sought) for outcome in ("hit", "miss")),
+    (STORE_FAILURES.name,),
     (OUTPUT_EVENTS.name,),
     (LOG_LINES_DROPPED.name,),
     (WORKER_RESTARTS.name,),
