@@ -15,6 +15,7 @@ from proxy.fixers.engine_calls import EngineCalls, PlainEngineCalls
 from proxy.fixers.fixer import Context, Fixer
 from proxy.request.options import Options
 from proxy.request.turn import Turn
+from proxy.request.written import Call
 
 _CALL_STARTS = (CallStart, CallFragment, CallDoubt)
 _OPEN_LANES: dict[type, Lane] = {Text: Lane(Text), Reasoning: Lane(Reasoning)}
@@ -66,6 +67,10 @@ class Chain:
                 return _run(self._last_stage, events)
             self._build_call_fixers()
         return _run(self._call_fixers, events)
+
+    @property
+    def calls(self) -> list[Call]:
+        return self._context.calls
 
     def _expects_call(self, finish: Finish) -> bool:
         return finish.reason == "tool_calls" or self._context.turn.forces_call

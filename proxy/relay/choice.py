@@ -11,6 +11,7 @@ from proxy.relay.backlog import Backlog
 from proxy.relay.envelope import Envelope, Piece, find, lone_piece
 from proxy.relay.fast_lane import BacklogLane, FastLane, Shortcuts
 from proxy.request.record import Record
+from proxy.request.written import Call
 from proxy.wire.frames import Frame
 
 log = structlog.get_logger()
@@ -49,6 +50,10 @@ class Choice:
         self.lane: FastLane | None = None
         self.finished = False
         self.ended_early = False  # a fixer has ended it, and the engine goes on
+
+    @property
+    def calls(self) -> list[Call]:
+        return self._chain.calls if self._chain else []
 
     def fix(self, events: list[Event]) -> list[Event]:
         """`events` is not empty."""

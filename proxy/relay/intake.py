@@ -57,6 +57,7 @@ def open_reply(api: Api, draft: Draft, encoder: Encoder, config: Options, record
     """The Reply of an attempt that begins the client's reply."""
     record.request_id = draft.request_id or record.request_id
     record.engine_id = draft.engine_id
+    record.model = draft.target.model
     record.stream = draft.stream
     record.rewrites = draft.rewrites
     record.dropped = draft.dropped

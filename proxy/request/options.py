@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from proxy.request.repairs import ANY_FIXER, KINDS, NO_SWITCH
+from proxy.request.rewrites import REWRITES
 from proxy.wire.operator_input import chosen
 
 # `invalid_call` takes in the two before it, and `loop` the one before it.
@@ -17,57 +18,7 @@ ReasoningField = Literal["reasoning_content", "reasoning", "both"]
 UnknownTools = Literal["auto", "keep", "drop"]
 
 FIXER_NAMES: tuple[str, ...] = tuple(name for name in KINDS if name not in (ANY_FIXER, NO_SWITCH))
-# In the order of the table in rewrites/order.py, which this layer may not import.
-REWRITE_NAMES: tuple[str, ...] = (
-    "tool_forms",
-    "reasoning_parts",
-    "media",
-    "empty_tools",
-    "tool_descriptions",
-    "empty_calls",
-    "empty_reply",
-    "result_ids",
-    "result_order",
-    "call_ids",
-    "tool_names",
-    "call_arguments",
-    "null_content",
-    "preambles",
-    "image_urls",
-    "text_parts",
-    "system_messages",
-    "split_results",
-    "late_system",
-    "past_calls",
-    "lone_results",
-    "user_after_result",
-    "first_user",
-    "repeated_roles",
-    "plain_replies",
-    "split_calls",
-    "keep_reasoning",
-    "thinking",
-    "answer_schema",
-    "eos_ids",
-    "token_limit",
-    "request_id",
-    "history_reasoning",
-    "prefill",
-    "thinking_budget",
-    "template_kwargs",
-    "reasoning_effort",
-    "include_reasoning",
-    "special_tokens",
-    "regex",
-    "constraints",
-    "null_required",
-    "tool_choice",
-    "guided_calls",
-    "stop_strings",
-    "nvext_fields",
-    "strict_fields",
-    "refused_fields",
-)
+REWRITE_NAMES: tuple[str, ...] = tuple(REWRITES)
 HIGHEST_WORKER_ID = 2**64 - 1
 
 _ONE_OF = {

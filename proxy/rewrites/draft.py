@@ -51,6 +51,7 @@ class Draft:
     guidance: Guidance | None = None
     # The media that the engine is sent: each kind, and its place ("earlier", "results" or "newest").
     media: frozenset[tuple[str, str]] = frozenset()
+    rendered: list[str] | None = None  # a trace sets it, and a transport that renders the prompt adds that
 
     @property
     def engine_streams(self) -> bool:

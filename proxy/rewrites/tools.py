@@ -99,7 +99,8 @@ def tool_choice(draft: Draft) -> bool:
         if draft.target.lacks_call_reader:
             raise ApiError(400, _NO_CALL_READER, param="tools", code="model_not_recognized")
         # With no markup to parse, the engine's refusal is more use than calls that never come.
-        return lacks_parser and turn.family.has_markers and assign(draft.body, "tool_choice", "none")
+        is_refused = lacks_parser and dialect.renders_prompt  # token ids come with no choice
+        return is_refused and turn.family.has_markers and assign(draft.body, "tool_choice", "none")
     if not lacks_parser and dialect.takes_required:
         return False
     draft.body["tool_choice"] = "none" if lacks_parser else "auto"
