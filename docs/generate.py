@@ -9,7 +9,7 @@ from proxy.catalog.profiles import BUILT_IN
 from proxy.config import Config
 from proxy.config.schema import Setting, grouped
 from proxy.config.sources import known_names
-from proxy.request.repairs import ANY_FIXER, KINDS
+from proxy.request.repairs import ANY_FIXER, DOUBTS, KINDS
 from proxy.wire.operator_input import FORMAT_VERSION
 
 DOCS = Path(__file__).parent
@@ -83,6 +83,8 @@ def fixers_page() -> str:
     for fixer, kinds in KINDS.items():
         label = fixer if fixer == ANY_FIXER else f"`{fixer}`"
         rows += [f"| {label} | `{kind}` | {meaning} |" for kind, meaning in kinds.items()]
+    rows += ["", "| A call is in doubt as | When |", "|---|---|"]
+    rows += [f"| `{kind}` | {meaning} |" for kind, meaning in DOUBTS.items()]
     return _with_table("fixers.md", "proxy/request/repairs.py", rows)
 
 

@@ -2,22 +2,24 @@
 
 Almost-JSON becomes JSON, values take their schema's type, and framing tokens behind the JSON go. The three
 share one scan, and each obeys its own off switch. The scan also shows whether a call was cut short, so the
-finish_reason is settled here.
+finish_reason is settled here, and so is each call's verdict: its last brace waits for that.
 """
 
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
+from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane, Text
 from proxy.fixers.coercion import Coercer
 from proxy.fixers.fixer import Context, Fixer, narrowed
 from proxy.fixers.held_arguments import HeldTokens, StringEscapes
 from proxy.fixers.leaks import Edges
+from proxy.fixers.verdict import REACH, doubt_about
 from proxy.fixers.whole_arguments import WholeArguments
 from proxy.formats.almost_json import Closing
 from proxy.formats.json_scanner import RAW_STOPS, JsonScanner
 from proxy.formats.markers import markers_of
+from proxy.formats.shapes.nested import NestedCalls
 from proxy.schemas.types import Schema
 
 _CLOSING: dict[CallEnding, Closing] = {"markup": "after_any_value", "turn": "after_closed_value"}
@@ -44,38 +46,65 @@ class Arguments(Fixer):
         self._calls: dict[int, _CallText] = {}
         self._called = False
         self._cut = False
+        # The latest call, until its verdict. Once it is whole, the text behind it waits to be judged with it.
+        self._latest: int | None = None
+        self._behind = ""
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is CallArgs:
             if text := self._calls[event.index].feed(event.text):
                 out.append(CallArgs(event.index, text))
-            return
-        if type(event) is CallStart:
-            self._calls[event.index] = _CallText(self._context, event.name, self._on)
-            self._called = True
         elif type(event) is CallEnd:
-            self._end(event.index, out, event.by)
-            return
+            self._end(event, out)
+        elif type(event) is Text and self._awaits_verdict():
+            self._behind += event.text
+            if len(self._behind) >= REACH:
+                self._settle_latest(out)
         elif type(event) is Finish:
-            for index in list(self._calls):
-                self._end(index, out, "unfinished")
-            event = self._truthful(event)
-        out.append(event)
+            for index in [index for index, call in self._calls.items() if not call.by]:
+                self._end(CallEnd(index, "unfinished" if event.why == "model" else "cut"), out)
+            self._settle_latest(out)
+            out.append(self._truthful(event))
+        else:
+            self._settle_latest(out)
+            if type(event) is CallStart:
+                self._calls[event.index] = _CallText(self._context, event.name, self._on)
+                self._called, self._latest = True, event.index
+            out.append(event)
 
     def lane(self, lane: Lane) -> Lane | None:
         if lane.output is not CallArgs:
-            return lane
+            return None if self._awaits_verdict() else lane
         if not self._calls[lane.call_index].streams_string:
             return None
         return lane if lane.quotes else narrowed(lane, RAW_STOPS, True)
 
-    def _end(self, index: int, out: list[Event], by: CallEnding) -> None:
-        call = self._calls.pop(index)
-        if text := call.end(_CLOSING.get(by, "never")):
+    def _awaits_verdict(self) -> bool:
+        call = None if self._latest is None else self._calls[self._latest]
+        return call is not None and bool(call.by or call.is_complete)
+
+    def _end(self, end: CallEnd, out: list[Event]) -> None:
+        call = self._calls[end.index]
+        if text := call.end(end):
+            out.append(CallArgs(end.index, text))
+        self._cut |= call.is_cut
+        if end.index != self._latest:
+            self._settle(end.index, "", out)
+
+    def _settle_latest(self, out: list[Event]) -> None:
+        if self._latest is not None and self._awaits_verdict():
+            self._settle(self._latest, self._behind[:REACH], out)
+            if self._behind:
+                out.append(Text(self._behind))
+            self._latest, self._behind = None, ""
+
+    def _settle(self, index: int, behind: str, out: list[Event]) -> None:
+        """A call that the engine parsed ends only with the turn, so it may be settled before that too."""
+        call = self._calls[index]
+        if text := call.settle(behind):
             out.append(CallArgs(index, text))
-        out.append(CallEnd(index))
-        if call.ends_in_string or (by in ("cut", "unfinished") and not call.is_complete):
-            self._cut = True
+        if call.by:
+            out.append(CallEnd(index, doubt=self._calls.pop(index).doubt))
 
     def _truthful(self, finish: Finish) -> Finish:
         if not self._on.call_shape or finish.why == "broken":  # which the client must see as an error
@@ -104,6 +133,10 @@ class _Quotes:
     def left_open(self) -> bool:
         """Whether a string is open. If the text ends in a brace, the quote is taken to be a stray one."""
         return bool(self._quote) and self._last != "}"
+
+    @property
+    def expects_more(self) -> bool:
+        return self.left_open or self._last in (",", ":", "[", "{", "(")
 
     def read(self, text: str) -> None:
         self._last = text.rstrip()[-1:] or self._last
@@ -139,28 +172,40 @@ class _CallText:
         self._tool = tool
         self._count = _once_each(context.counter("call_shape"))
         self._scanner = JsonScanner()
-        schema = Schema.of_tool(turn.tools.get(tool))
+        self._schema = schema = Schema.of_tool(turn.tools.get(tool))
         self._escapes = StringEscapes(context.buffer(), self._count) if on.call_shape else None
         takes_code = tool not in turn.tools and family.has_built_in(tool)
         self._waiting: HeldTokens | None = None
-        if on.call_shape and not takes_code:
+        self._is_judged = on.call_shape and not takes_code
+        if self._is_judged:
             # Without a schema, nothing could show that a key is a wrapper.
             is_declared = schema.declares if tool in turn.tools else bool
             self._waiting = HeldTokens(context.buffer(), context.config.max_held_chars, is_declared)
         self._broken = context.buffer()
         coerced = schema if on.coercion else Schema.of_tool(None)
-        self._coercer = Coercer(coerced, context.buffer(), context.counter("coercion"))
+        item_key = family.calls.item if isinstance(family.calls, NestedCalls) else ""
+        self._coercer = Coercer(coerced, context.buffer(), context.counter("coercion"), item_key)
         framing = family.leaks + family.closers if on.leaks else ()
         self._rest = Edges(markers_of(*framing), context.buffer(), context.counter("leaks"), trim_start=False)
         self._quotes = _Quotes()
+        self._ending = context.buffer()  # the last brace and what follows it
+        self._whole: str | None = None  # all the arguments once they have ended, unless they were too long
+        self.by: CallEnding | None = None
+        self.doubt: str | None = None
+        self._is_unreadable = False  # as it stands, so it may keep its last brace
 
     @property
     def is_complete(self) -> bool:
         return self._scanner.complete
 
     @property
-    def ends_in_string(self) -> bool:
-        return self._quotes.left_open if self._scanner.broken else self._scanner.in_quotes
+    def is_cut(self) -> bool:
+        scanner = self._scanner
+        if self.by in ("cut", "unfinished") or scanner.complete:
+            return not scanner.complete
+        if not self._is_judged:
+            return self._quotes.left_open if scanner.broken else scanner.in_quotes
+        return self._quotes.expects_more if scanner.broken else scanner.expects_more
 
     @property
     def streams_string(self) -> bool:
@@ -177,14 +222,59 @@ class _CallText:
         if waiting and waiting.is_full:
             self._count("overflow")
             fixed += self._give_up()
-        return fixed if end == len(text) else fixed + self._after_json(self._rest.feed(text[end:]))
+        if end < len(text):
+            fixed += self._after_json(self._rest.feed(text[end:]))
+        return self._without_ending(fixed) if self._scanner.complete else fixed
 
-    def end(self, closing: Closing) -> str:
+    def end(self, end: CallEnd) -> str:
+        self.by, self.doubt = end.by, self.doubt or end.doubt
         tokens = self._escapes.release() if self._escapes else []
         fixed = self._coercer.feed(self._waiting.feed(tokens) if self._waiting else tokens)
         fixed += self._after_json(self._rest.end())
-        repaired = self._repaired(self._waiting, closing) if self._waiting else None
-        return fixed + (self._give_up() + self._coercer.release() if repaired is None else repaired)
+        self._whole = self._written()
+        repaired = self._repaired("never" if end.doubt else _CLOSING.get(end.by, "never"))
+        fixed += self._give_up() + self._coercer.release() if repaired is None else repaired
+        return self._without_ending(fixed) if self._scanner.complete else fixed
+
+    def settle(self, behind: str) -> str:
+        """Gives the verdict. Returns the end of the text, without the last brace if the call is in doubt."""
+        is_pending = not self.by and not self._is_plain  # a repair may yet come
+        if self._is_judged and not (self.doubt or is_pending):
+            self.doubt = self._verdict(self._whole if self.by else self._written(), behind)
+            self._is_unreadable = self.doubt == "no_object"
+        if is_pending or (self.doubt and not self.by):
+            return ""
+        ending = self._ending.take()
+        if self.doubt and not self._is_unreadable and ending.strip() == "}":
+            self._context.repairs["chain", "doubt"] += 1
+            return ""
+        return ending
+
+    def _verdict(self, arguments: str | None, behind: str) -> str | None:
+        if self.is_cut:
+            return None if self.by == "cut" else "unfinished"
+        if arguments is None:
+            return None if self.is_complete else "no_object"
+        return doubt_about(self._context.turn, self._tool, self._schema, arguments, behind)
+
+    def _without_ending(self, text: str) -> str:
+        """For text that goes out once the JSON is complete."""
+        start = 0 if self._ending.size else text.rfind("}")
+        if start < 0 or self._ending.add(text[start:]):
+            return text if start < 0 else text[:start]
+        self._count("overflow")
+        return text[:start] + self._ending.take()
+
+    @property
+    def _is_plain(self) -> bool:
+        return self._scanner.complete and not ((self._waiting and self._waiting.held) or self._broken.size)
+
+    def _written(self) -> str | None:
+        """The text so far, before coercion. None if it was too long to keep."""
+        waiting = self._waiting
+        if waiting is None or waiting.sent.size > self._context.config.max_held_chars:
+            return None
+        return waiting.sent.peek() + "".join(text for _, text in waiting.held) + self._broken.peek()
 
     def _after_json(self, text: str) -> str:
         if not text:
@@ -206,12 +296,11 @@ class _CallText:
         text = self._coercer.feed(waiting.held) if waiting and waiting.held else ""
         return text + self._coercer.release() + self._broken.take() if self._broken.size else text
 
-    def _repaired(self, waiting: HeldTokens, closing: Closing) -> str | None:
-        is_plain = self._scanner.complete and not (waiting.held or self._broken.size)
-        if is_plain or waiting.sent.size > self._context.config.max_held_chars:
+    def _repaired(self, closing: Closing) -> str | None:
+        if self._is_plain or self._whole is None or self._waiting is None:
             return None
-        sent, whole = waiting.sent.peek(), WholeArguments(self._context, self._tool)
-        value = whole.read(sent + "".join(text for _, text in waiting.held) + self._broken.peek(), closing)
+        sent, whole = self._waiting.sent.peek(), WholeArguments(self._context, self._tool)
+        value = whole.read(self._whole, closing)
         if value is None or not whole.faults:
             return None
         # Whitespace around the first brace means nothing, and a wrapper's differs from its object's.
@@ -221,7 +310,7 @@ class _CallText:
             return None
         for kind in sorted(whole.faults):
             self._count(kind)
-        self._scanner = JsonScanner()
+        self._whole, self._scanner = value, JsonScanner()
         self._scanner.scan(start)
         tokens = self._scanner.scan(value, len(start))[0]
         return self._coercer.feed(self._escapes.feed(tokens, value) if self._escapes else tokens)

@@ -1,7 +1,8 @@
 """The calls as clients get them: dense indexes, unique ids, and `{}` for no arguments.
 
 Whichever copy comes first streams. A later call of the same name from the other source waits for the end of
-the reply, and so do the calls behind it, which keeps their order.
+the reply, and so do the calls behind it, which keeps their order. An engine's call with no arguments,
+beside markup for the same tool, is what its parser made of that markup: the two are one call.
 """
 
 import json
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
 from proxy.fixers.fixer import Context, Fixer
 from proxy.formats.markers import Held
-from proxy.formats.names import new_call_id, read_kimi_id
+from proxy.formats.names import new_call_id, read_kimi_id, same_tool
 from proxy.formats.shapes.tagged import TaggedCalls
 
 
@@ -19,6 +20,11 @@ class _SeenCall:
     start: CallStart
     arguments: Held
     end: CallEnd | None = None
+    brace: str = ""  # of the engine's `{}`; it waits, since markup may yet bring the arguments
+
+    @property
+    def is_empty(self) -> bool:
+        return self.arguments.size <= 2 and "{}".startswith(self.arguments.peek())
 
     @property
     def origin(self) -> tuple[str, bool]:
@@ -34,6 +40,7 @@ class DuplicateCalls(Fixer):
         self._origins: set[tuple[str, bool]] = set()
         self._waiting: dict[int, _SeenCall] = {}
         self._waiting_chars = 0
+        self._empty: _SeenCall | None = None  # the call whose brace waits
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is CallStart:
@@ -52,23 +59,49 @@ class DuplicateCalls(Fixer):
             self._waiting[event.index].end = event
         else:
             if type(event) is CallArgs:
-                self._sent[event.index].arguments.remember(event.text)
-            elif type(event) is Finish:
+                self._pass_arguments(self._sent[event.index], event, out)
+                return
+            if type(event) is Finish:
                 self._release(out, drop_echoes=True)
             out.append(event)
+
+    def _pass_arguments(self, call: _SeenCall, event: CallArgs, out: list[Event]) -> None:
+        call.arguments.remember(event.text)
+        if call.brace:
+            self._close_empty(out)
+        elif event.index >= 0 and call.arguments.size == 2 and call.is_empty:
+            self._close_empty(out)
+            self._empty, call.brace, event = call, "}", CallArgs(event.index, event.text[:-1])
+        if event.text:
+            out.append(event)
+
+    def _close_empty(self, out: list[Event]) -> None:
+        if call := self._empty:
+            out.append(CallArgs(call.start.index, call.brace))
+            self._empty, call.brace = None, ""
 
     def lane(self, lane: Lane) -> Lane | None:
         return None if lane.output is CallArgs and lane.call_index in self._waiting else lane
 
     def _release(self, out: list[Event], drop_echoes: bool) -> None:
         for call in self._waiting.values():
-            if drop_echoes and any(_repeats(call, sent) for sent in self._sent.values()):
+            empty, text = self._empty, call.arguments.peek().lstrip()
+            if not drop_echoes:
+                self._send(call, out)
+            elif any(_repeats(call, sent) for sent in self._sent.values()):
                 self._count("echo")
+            elif empty and call.origin == (empty.start.name, True) and call.end and text.startswith("{"):
+                self._count("echo")
+                empty.brace = text[1:]
+                self._close_empty(out)
+                out.append(CallEnd(empty.start.index, call.end.by, call.end.doubt))
             else:
                 self._send(call, out)
+        self._close_empty(out)
         self._waiting, self._waiting_chars = {}, 0
 
     def _send(self, call: _SeenCall, out: list[Event]) -> None:
+        self._close_empty(out)
         index = call.start.index
         self._sent[index] = call
         self._origins.add(call.origin)
@@ -85,7 +118,7 @@ def _repeats(call: _SeenCall, original: _SeenCall) -> bool:
         return False
     text, original_text = call.arguments.peek().strip(), original.arguments.peek().strip()
     cut_short = parsed and not call.end and original_text.startswith(text)
-    return cut_short or canonical(text) == canonical(original_text)
+    return cut_short or (call.is_empty and not parsed) or canonical(text) == canonical(original_text)
 
 
 def canonical(arguments: str) -> str:
@@ -118,11 +151,11 @@ class CallList(Fixer):
             self._start(event, out)
         elif type(event) is CallEnd:
             if event.index in self._open:
-                self._end(self._open.pop(event.index), out, event.by)
+                self._end(self._open.pop(event.index), out, event.by, doubt=event.doubt)
         elif type(event) is Finish:
             for source, index in self._open.items():
-                if source < 0 and index not in self._blank and self._reads_tags():
-                    continue  # its last value never closed: Arguments ends it, as a call that was cut
+                if source < 0 and (index in self._blank or self._reads_tags()):
+                    continue  # it stops behind its header or in a value: Arguments ends it, as unfinished
                 is_natural = event.why == "model"
                 self._end(index, out, "turn" if is_natural else "cut", index == self._total - 1)
             out.append(event)
@@ -140,6 +173,9 @@ class CallList(Fixer):
         return isinstance(family.calls, TaggedCalls) or isinstance(family.other_calls, TaggedCalls)
 
     def _start(self, call: CallStart, out: list[Event]) -> None:
+        if not self._repairing and self._is_ruled_out(call.name):
+            self._context.repairs["chain", "ruled_out"] += 1
+            return
         if self._repairing and (refusal := self._refusal(call)):
             self._count(refusal)
             return
@@ -155,11 +191,16 @@ class CallList(Fixer):
         out.append(CallStart(self._total, call_id, call.name))
         self._total += 1
 
+    def _is_ruled_out(self, tool: str) -> bool:
+        turn = self._context.turn
+        if turn.tool_choice == "none" or turn.named_tool not in (None, tool):
+            return True
+        return tool not in turn.tools and same_tool(tool, turn.ruled_out) is not None
+
     def _refusal(self, call: CallStart) -> str | None:
         turn = self._context.turn
         policy, addressed = self._context.config.unknown_tools, turn.family.addressed
-        # Such calls cannot stay text, and the model makes them unasked.
-        if addressed and (turn.tool_choice == "none" or turn.named_tool not in (None, call.name)):
+        if self._is_ruled_out(call.name):
             return "tool_choice"
         if policy == "auto" and addressed and turn.tools and not addressed.is_built_in(call.name):
             policy = "drop"
@@ -180,9 +221,15 @@ class CallList(Fixer):
             number += 1
         return call_id
 
-    def _end(self, index: int, out: list[Event], by: CallEnding, is_last: bool = False) -> None:
-        if index in self._blank and self._repairing and not (by == "cut" and is_last):
+    def _end(
+        self, index: int, out: list[Event], by: CallEnding, is_last: bool = False, doubt: str | None = None
+    ) -> None:
+        if (
+            index in self._blank
+            and self._repairing
+            and not (doubt or by == "unfinished" or (by == "cut" and is_last))
+        ):
             self._count("empty_arguments")
             out.append(CallArgs(index, "{}"))
         self._blank.discard(index)
-        out.append(CallEnd(index, by))
+        out.append(CallEnd(index, by, doubt))

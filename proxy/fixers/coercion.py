@@ -5,15 +5,19 @@ spacing survive, and only a value whose type is in doubt is held.
 """
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from proxy.formats.almost_json import AlmostJsonReader
+from proxy.formats.almost_json import AlmostJsonReader, is_one_value
 from proxy.formats.json_scanner import NUMBER, JsonScanner, Token, read_string, type_of
 from proxy.formats.literals import quoted
 from proxy.formats.markers import Held
 from proxy.schemas.types import ANYTHING, Schema
 from proxy.wire import jsonio
+
+# Text that may be a list itself, or what a slip has left of one.
+_MAY_BE_LIST = re.compile(r"""[,\n]|^\W*\[|["'}]\s*\]\W*$""")
 
 
 @dataclass(slots=True)
@@ -27,7 +31,9 @@ class _Container:
 class Coercer:
     """Rewrites the tokens of one JSON value."""
 
-    def __init__(self, schema: Schema, held: Held, count: Callable[[str], None]) -> None:
+    def __init__(self, schema: Schema, held: Held, count: Callable[[str], None], item_key: str = "") -> None:
+        """`item_key`: under which an engine's parser may leave a list's items, as it does for MiniMax-M3."""
+        self._item_key = item_key
         self._root = schema
         self._count = count
         self._containers: list[_Container] = []
@@ -62,7 +68,8 @@ class Coercer:
             self._in_atom = False
         elif kind == "open":
             schema = self._next_schema()
-            if "string" in schema.types and not schema.types & {type_of(text), "array"}:
+            may_be_list = self._item_key and text == "{" and schema.types & {"array", "object"} == {"array"}
+            if may_be_list or ("string" in schema.types and not schema.types & {type_of(text), "array"}):
                 self._doubted, self._depth = schema, 1
             else:
                 self._containers.append(_Container(schema, text == "["))
@@ -85,7 +92,10 @@ class Coercer:
         source = self.release()
         if _fits(source, schema) or _is_whole_float(source, schema):
             return source
-        changed = self._converted(source, schema) or self._wrapped(source, schema)
+        if source.startswith("{") and "array" in schema.types:
+            changed = self._items(source, schema)
+        else:
+            changed = self._converted(source, schema) or self._wrapped(source, schema)
         if changed:
             self._count(f"to_{type_of(changed)}")
         return changed or source
@@ -118,10 +128,23 @@ class Coercer:
         value = _spelled_container(spelled)
         return value and coerced(value, schema, self._held.sibling(), self._count)
 
+    def _items(self, source: str, schema: Schema) -> str | None:
+        """The list that `{"item": …}` stands for."""
+        key, _, rest = source[1:-1].partition(":")
+        if (
+            key.strip() != quoted(self._item_key)
+            or not is_one_value(rest)
+            or schema.item(0).declares(self._item_key)
+        ):
+            return None
+        items = rest.strip() if rest.lstrip().startswith("[") else f"[{rest.strip()}]"
+        inner = Coercer(schema, self._held.sibling(), self._count, self._item_key)
+        return inner.feed(JsonScanner().scan(items)[0])
+
     def _wrapped(self, source: str, schema: Schema) -> str | None:
         text = read_string(source) if source.startswith('"') else source
-        # "" and null say that there are no items. A string that starts like an array is a broken one.
-        if "array" not in schema.types or not text or text.strip() == "null" or text.lstrip().startswith("["):
+        # "" and null say that there are no items.
+        if "array" not in schema.types or not text or text.strip() == "null" or _MAY_BE_LIST.search(text):
             return None
         item = schema.item(0)
         fitted = source if _fits(source, item) else self._converted(source, item)

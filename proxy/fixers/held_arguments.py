@@ -1,19 +1,16 @@
 """The parts of a call's arguments that wait, since a repair may yet change them."""
 
-import json
 import re
 from collections.abc import Callable
 
 from proxy.fixers.whole_arguments import WRAPPER_KEYS
-from proxy.formats.almost_json import backslashes_in, with_backslashes_escaped
+from proxy.formats.almost_json import backslashes_in, with_backslashes_escaped, with_controls_escaped
 from proxy.formats.json_scanner import Token, TokenKind
 from proxy.formats.markers import Held
 
 _WRAPPER_LITERALS = tuple(f'"{key}"' for key in WRAPPER_KEYS)
 
 _SPECIAL = re.compile(r"[\\\x00-\x1f]")
-_CONTROL = re.compile(r"[\x00-\x1f]")
-_ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")
 _WHOLE_ESCAPES = re.compile(r"(?:[^\\]++|\\(?!u[0-9a-fA-F]{0,3}\Z).)*+", re.DOTALL)
 
 
@@ -145,11 +142,9 @@ class StringEscapes:
         self._as_written, self._unfinished = False, ""
 
     def _write(self, text: str, out: list[Token]) -> None:
-        if _CONTROL.search(text):
+        if (escaped := with_controls_escaped(text)) != text:
             self._count("control_character")
-            text = _ESCAPE_OR_CONTROL.sub(
-                lambda match: json.dumps(match[1])[1:-1] if match[1] else match[0], text
-            )
+            text = escaped
         if text and self._is_ahead:
             text, self._is_ahead = text[1:], False
         if text:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.fixer import Context, Fixer, narrowed
-from proxy.formats.markers import Held, Markers
+from proxy.formats.markers import Held, Markers, markers_of
 
 
 class Edges:
@@ -78,6 +78,8 @@ class Leaks(Fixer):
             in_text = in_reasoning = turn.family.leak_markers
         else:
             in_text, in_reasoning = turn.family.edge_markers
+            if turn.allows_calls and (markup := turn.family.markup) and markup.leftovers:
+                in_reasoning = markers_of(*turn.family.leaks, *turn.family.reasoning or (), *markup.leftovers)
         count = context.counter(self.name)
         self._text = Edges(in_text, context.buffer(), count)
         self._reasoning = Edges(in_reasoning, context.buffer(), count)

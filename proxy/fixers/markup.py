@@ -41,7 +41,9 @@ class MarkupCalls(Fixer):
 
     def _start(self) -> CallParser:
         context = self._context
-        self._parser = CallParser(self._markup, context.for_parser(context.counter(self.name)))
+        for_parser = context.for_parser(context.counter(self.name))
+        for_parser.notes_doubts = True
+        self._parser = CallParser(self._markup, for_parser)
         return self._parser
 
 

@@ -36,7 +36,7 @@ def sole_call(context: Context, text: str, cut: bool = False) -> tuple[str, str]
     events = [*parser.feed(text), *parser.finish(cut)]
     names = [event.name for event in events if type(event) is CallStart]
     has_prose = any(type(event) is Text and event.text.strip() for event in events)
-    if len(names) != 1 or has_prose or not any(type(event) is CallEnd for event in events):
+    if len(names) != 1 or has_prose or not any(type(e) is CallEnd and not e.doubt for e in events):
         return None
     return names[0], "".join(event.text for event in events if type(event) is CallArgs) or "{}"
 

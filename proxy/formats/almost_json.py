@@ -19,9 +19,8 @@ _TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _ESCAPE = re.compile(r'\\(?:(["\\/bfnrt]|u[0-9a-fA-F]{4})|[\x00-\x1f]|([^\x00-\x1f]))')
-_PYTHON_ESCAPE = re.compile(
-    r"""\\(?:([\n\\'"abfnrtv0-7]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{)|.)""", re.DOTALL
-)
+_CONTROL = re.compile(r"[\x00-\x1f]")
+_ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")
 _ONLY_CLOSERS = re.compile(r"[}\] \t\r\n]*")
 _SURPLUS = re.compile(r"[}\], \t\r\n]*")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
@@ -37,13 +36,22 @@ _LONGEST_HEAD = 256
 
 
 def backslashes_in(text: str) -> tuple[bool, bool]:
-    """Whether one in this part of a JSON string starts an escape, and whether one starts none."""
+    """Whether one in this part of a JSON string starts an escape, and whether one starts none.
+
+    `\\'` counts as both: it may be Python's escape, or a backslash that was meant.
+    """
     found = _ESCAPE.findall(text)
-    return any(valid for valid, _ in found), any(stray for _, stray in found)
+    return any(valid or stray == "'" for valid, stray in found), any(stray for _, stray in found)
 
 
 def with_backslashes_escaped(text: str) -> str:
     return _ESCAPE.sub(lambda match: "\\" + match[0] if match[2] else match[0], text)
+
+
+def with_controls_escaped(text: str) -> str:
+    if not _CONTROL.search(text):
+        return text
+    return _ESCAPE_OR_CONTROL.sub(lambda match: json.dumps(match[1])[1:-1] if match[1] else match[0], text)
 
 
 def is_one_value(text: str) -> bool:
@@ -146,17 +154,20 @@ class AlmostJsonReader:
     def _scalar(self, text: str, is_string: bool) -> str | None:
         if text[0] == '"' and not text.startswith('"""'):
             has_escape, has_stray = backslashes_in(text)
-            if not has_stray:
-                return text
-            if "python_literal" not in self.faults:
-                self._fault("backslash")
-                return None if has_escape else with_backslashes_escaped(text)
+            if not (has_stray and "python_literal" in self.faults):
+                return None if has_stray and has_escape else self._escaped(text, has_stray)
         elif not is_string and is_one_value(text):
             return text
         self._fault("python_literal")
-        # In 'C:\Work\temp', \t may be a tab or the start of a folder's name.
-        escapes = {bool(valid) for valid in _PYTHON_ESCAPE.findall(text)}
-        return None if len(escapes) == 2 and text[0] != "r" else python_literal(text)
+        return python_literal(text)
+
+    def _escaped(self, text: str, has_stray: bool) -> str:
+        if has_stray:
+            self._fault("backslash")
+            text = with_backslashes_escaped(text)
+        if (escaped := with_controls_escaped(text)) != text:
+            self._fault("control_character")
+        return escaped
 
     def _fault(self, kind: str) -> None:
         self.faults.add(kind)

@@ -3,8 +3,10 @@
 Such markup is malformed, so it is a call only if it names an offered tool. Its markers are ordinary text.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from proxy.formats.markers import markers_of
@@ -13,8 +15,9 @@ from proxy.formats.shapes.json import JsonCalls
 from proxy.formats.shapes.python import BracedCalls
 from proxy.formats.shapes.tagged import TaggedCalls
 from proxy.formats.tape import Mismatch, Reading, Tape
+from proxy.formats.value_ends import TOKEN
 
-_BAR = "｜"
+_BARS = re.compile("｜")
 _LOOK_ALIKE_BARS = ("｜｜", "|", "||", "‖", "│")
 
 # Qwen's two dialects and GLM's share this wrapper.
@@ -61,7 +64,7 @@ class _Inside(CallShape):
         while True:
             yield from self.inner.read(tape, place)
             if tape.call is not None:
-                tape.end_call("unfinished")
+                tape.end_call("cut" if tape.cut else "unfinished")
                 return
             yield from tape.span()
             while tape.take((yield from tape.ahead(markers_of(*self.inner.call_close)))):
@@ -122,8 +125,10 @@ def _siblings(shape: CallShape) -> Iterator[CallShape]:
 
 
 def _misspelt(shape: CallShape) -> Iterator[CallShape]:
-    if any(_BAR in opener for opener in shape.call_open):
-        yield from (_with_bar(shape, bar) for bar in _LOOK_ALIKE_BARS)
+    if any(_BARS.search(opener) for opener in shape.call_open):
+        yield from (_respelt(shape, partial(_BARS.sub, bar)) for bar in _LOOK_ALIKE_BARS)
+    if isinstance(shape, TaggedCalls) and TOKEN.search(shape.key_open[0]):
+        yield _respelt(shape, partial(TOKEN.sub, ""))
     if not shape.closers:
         ends = tuple(f"[/{opener[1:]}" for opener in shape.call_open if opener.startswith("[") and opener[1:])
         yield CallShape(call_open=(), section_close=ends)
@@ -137,12 +142,12 @@ def _misspelt(shape: CallShape) -> Iterator[CallShape]:
             yield _OpenedAsKey(call_open=shape.key_open, inner=shape, control_tokens=False)
 
 
-def _with_bar(shape: CallShape, bar: str) -> CallShape:
+def _respelt(shape: CallShape, respell: Callable[[str], str]) -> CallShape:
     changes: dict[str, Any] = {"control_tokens": False}
     for name, value in ((field.name, getattr(shape, field.name)) for field in fields(shape)):
         if isinstance(value, str):
-            changes[name] = value.replace(_BAR, bar)
+            changes[name] = respell(value)
         elif isinstance(value, tuple):
             # Behind a misspelt opener any tag may be spelt either way, the next call's opener too.
-            changes[name] = (*(marker.replace(_BAR, bar) for marker in value), *value)
+            changes[name] = (*map(respell, value), *value)
     return replace(shape, **changes)

@@ -76,6 +76,11 @@ class JsonScanner:
         """Whether a key or a value may come next."""
         return self._state in ("value", "first_value", "key", "first_key")
 
+    @property
+    def expects_more(self) -> bool:
+        """Whether the text stops where no closers could finish it."""
+        return not self.ended and self._state not in ("comma", "in_atom")
+
     def scan(self, text: str, at: int = 0) -> tuple[list[Token], int]:
         """Tokens, and where reading stopped: short of the end only if the value is complete or broken."""
         tokens: list[Token] = []

@@ -1,10 +1,14 @@
-"""Values in Python's syntax or Gemma's become JSON as they arrive. They are parsed, never evaluated."""
+"""Values in Python's syntax or Gemma's become JSON as they arrive. They are parsed, never evaluated.
+
+A backslash means what it does in JSON, so `'D:\\2031\\apples'` is a path, with no octal escape or bell.
+Beyond that, only the escapes that Python itself prints are read. A string with an escape and a backslash that
+starts none has no single reading.
+"""
 
 import json
 import math
 import re
 import sys
-import unicodedata
 from contextlib import suppress
 
 from proxy.events import CallArgs, Lane
@@ -19,10 +23,11 @@ _KEY = re.compile(r"""[^=:,(){}\[\]"'<\n]*""")
 _PYTHON_ATOM = re.compile(r"[\w.+-]*")
 _BARE_TEXT = re.compile(r"[^,}\]<]*")
 _BARE_TEXT_IN_PARENTHESES = re.compile(r"[^,)}\]<]*")
-_HEX, _OCTAL, _CHARACTER_NAME = re.compile("[0-9a-fA-F]*"), re.compile("[0-7]*"), re.compile(r"[{\w -]*")
+_HEX = re.compile("[0-9a-fA-F]*")
+_PRINTED_CODE = re.compile(r"x(?:[01].|7f|a[0d])|u.{4}|U00(?:0.|10).{4}")  # not the x64 or x86 of a path
 _LONG_QUOTES = markers_of('"""', "'''")
 _WORDS = {"True": "true", "False": "false", "None": "null", "true": "true", "false": "false", "null": "null"}
-_ESCAPES = dict(zip("\\'\"abfnrtv", "\\'\"\a\b\f\n\r\t\v", strict=True)) | {"\n": ""}
+_ESCAPES = dict(zip("\\'\"bfnrt", "\\'\"\b\f\n\r\t", strict=True))
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
 _BEFORE_STRING = (":", "[", ",", "{")
@@ -115,11 +120,14 @@ class LiteralReader:
         tape.take(quote)
         self._write('"')
         in_pair = False  # of quotes inside the string
+        are_escapes: set[bool] = set()  # of its backslashes
         self._last = ""
         while end := (yield from tape.copy(ends, self._copied, lambda: self._string_lane(ends))):
             if end == "\\":
                 tape.take(end)
-                yield from self._escape(raw)
+                are_escapes.add((yield from self._escape(raw)))
+                if len(are_escapes) > 1:
+                    raise Mismatch
             elif ends is self._quote and (in_pair or not (yield from self._ends_string(end))):
                 in_pair = not in_pair and self._last in _BEFORE_STRING
                 tape.skip(end)
@@ -148,25 +156,20 @@ class LiteralReader:
         self._write_string(text)
         self._tape.check_room()
 
-    def _escape(self, raw: bool) -> Reading[None]:
+    def _escape(self, raw: bool) -> Reading[bool]:
+        """False if the backslash that was taken starts none."""
         tape = self._tape
-        letter = yield from tape.peek()
-        if not raw and (digits := (yield from tape.span(_OCTAL, 3))):
-            self._write_string(chr(int(digits, 8)))
-            return
-        tape.take(letter)
-        if raw or letter not in (*_HEX_DIGITS, "N"):
-            self._write_string("\\" + letter if raw else _ESCAPES.get(letter, "\\" + letter))
-        elif letter == "N":
-            name = yield from tape.span(_CHARACTER_NAME)
-            name += tape.take("}") if (yield from tape.peek()) == "}" else ""
-            self._write_string(_named_character(name))
-        else:
-            digits = yield from tape.span(_HEX, _HEX_DIGITS[letter])
-            if len(digits) == _HEX_DIGITS[letter] and int(digits, 16) <= 0x10FFFF:
-                self._write(json.dumps(chr(int(digits, 16)))[1:-1])  # escaped, as it may be half of a pair
-            else:
-                self._write_string(f"\\{letter}{digits}")
+        code = tape.take((yield from tape.peek()))
+        if not raw and code in _ESCAPES:
+            self._write_string(_ESCAPES[code])
+            return True
+        if not raw and code in _HEX_DIGITS:
+            code += yield from tape.span(_HEX, _HEX_DIGITS[code])
+            if _PRINTED_CODE.fullmatch(code):
+                self._write(json.dumps(chr(int(code[1:], 16)))[1:-1])  # escaped, as it may be half of a pair
+                return True
+        self._write_string("\\" + code)
+        return False
 
 
 def python_literal(text: str) -> str | None:
@@ -179,13 +182,6 @@ def python_literal(text: str) -> str | None:
     except Mismatch:
         return None
     return None if tape.take_unread() else "".join(reader.parts)
-
-
-def _named_character(braced: str) -> str:
-    try:
-        return unicodedata.lookup(braced[1:-1])
-    except (KeyError, UnicodeError):
-        return f"\\N{braced}"
 
 
 def _number(word: str) -> str:

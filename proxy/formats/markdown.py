@@ -1,4 +1,4 @@
-"""Whether a place in streamed text is CommonMark code. HTML blocks and link definitions are not read.
+"""Whether a place in streamed text is CommonMark code, or a quotation. Link definitions are not read.
 
 Text is only stored until someone asks or enough has piled up, so a token costs one append.
 """
@@ -24,6 +24,8 @@ _LONGEST_HEAD = 1024
 _WORD = "x"  # stands for the rest of a line whose kind no longer depends on it
 _LINE_END = re.compile(r"\r\n?|\n")
 _PAST_HEAD = re.compile(r"[^-+*_=#>`~0-9.) \t]")
+_HTML_BLOCK = re.compile(r"\n {0,3}<(?:pre|code|blockquote)[ >]|(</(?:pre|code|blockquote)>)")
+_LONGEST_TAG = 16
 _PIECES = re.compile(r"`+|\\+|[^`\\]+")
 
 
@@ -127,6 +129,14 @@ class Fences:
         self._openers: dict[int, None] = {}  # lengths of the paragraph's unclosed runs, in order
         self._signs = 0  # counts runs and paragraph ends, to name a place in the text
         self._code_until = 0  # a lookahead found code up to this sign
+        self._last = "\n"  # the end of the text, in which a tag may have begun
+        self._in_quote = False  # the line is part of a block quote, and has its sign
+        self._in_html = False  # a line opened with <pre>, <code> or <blockquote>, and that has not closed
+
+    @property
+    def in_quotation(self) -> bool:
+        """Asked after `verdict`."""
+        return self._in_html or self._in_quote
 
     def read(self, text: str) -> None:
         self._unread.append(text)
@@ -174,6 +184,13 @@ class Fences:
         self._extend_line(rest)
 
     def _extend_line(self, text: str) -> None:
+        seen = self._last + text
+        self._last = seen[-_LONGEST_TAG:]
+        self._extend_blocks(text)
+        if "<" in seen and (tags := _HTML_BLOCK.findall(seen)):
+            self._in_html = not tags[-1] and (self._in_html or self._blocks.kind not in ("fence", "code"))
+
+    def _extend_blocks(self, text: str) -> None:
         if self._part == "head":
             room = _LONGEST_HEAD - len(self._head)
             past = _PAST_HEAD.search(text, 0, room)
@@ -189,6 +206,7 @@ class Fences:
 
     def _end_head(self, rest: str) -> None:
         blocks = self._blocks.after(self._head + rest)
+        self._in_quote = ">" in self._head and _QUOTE in blocks.containers
         if rest and blocks.kind == "fence" and blocks.fence[0] == "`":
             self._part = "info"
         else:
@@ -211,7 +229,7 @@ class Fences:
         if self._part != "body":
             self._end_head("")
         self._end_run()
-        self._part, self._head, self._escaped = "head", "", False
+        self._part, self._head, self._escaped, self._last = "head", "", False, "\n"
 
     def _end_paragraph(self) -> None:
         self._signs += 1

@@ -1,7 +1,11 @@
 """Finding markers in text that arrives in pieces, and the buffer for text that waits for a decision."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
+
+_FIRST_LETTERS = re.compile(r"\W+\w{1,4}")
+_LAST_WORD = re.compile(r"\w+[^\w\s]+$")
 
 
 class Markers:
@@ -41,14 +45,28 @@ class Markers:
         rest = text[at : at + self.longest]
         return None if not rest or rest in self._prefixes else ""
 
-    def removed_from(self, text: str) -> str:
-        return self._whole.sub("", text)
+    def removed_from(self, text: str, gap: str = "") -> str:
+        return self._whole.sub(gap, text)
 
 
 @cache
 def markers_of(*markers: str) -> Markers:
     """For a profile's markers only, never for text that a model or a client wrote: each is kept for good."""
     return Markers(markers)
+
+
+def any_of(texts: Iterable[str]) -> str:
+    """A pattern for one of them, the longest first."""
+    return "|".join(map(re.escape, sorted(set(filter(None, texts)), key=len, reverse=True))) or "(?!)"
+
+
+def pieces_of(markers: Iterable[str]) -> re.Pattern[str]:
+    """Finds a marker, or what a slip leaves of one: `</para` and `parameter>` of `</parameter>`."""
+    pieces = []
+    for marker in filter(lambda marker: len(marker.strip()) > 2, markers):
+        ends = _FIRST_LETTERS.match(marker), _LAST_WORD.search(marker)
+        pieces += [marker if marker[0].isalnum() else marker[:-1], *(end[0] for end in ends if end)]
+    return re.compile(any_of(pieces))
 
 
 class Held:

@@ -9,6 +9,8 @@ _NAME = re.compile(r"[\w.:/-]+")
 _PUNCTUATION = re.compile(r"[\W_]+")
 _COUNTER = re.compile(r"[\W_]*[0-9]*")
 _PREFIX = re.compile(r"(?:functions?[\W_]*)?")
+_NAME_IN_TEXT = re.compile(r"[\w-]+(?:[./][\w-]+)*")
+PROSE = re.compile(r"`|\w \w+,? \w")  # three words in a row, or Markdown code: no markup has either
 
 
 def new_call_id(form: str, name: str, number: int) -> str:
@@ -34,6 +36,15 @@ def same_tool(name: str, tools: Collection[str]) -> str | None:
     folded = _folded(name)
     fits = [tool for tool in tools if _folded(tool) == folded]
     return fits[0] if len(fits) == 1 else None
+
+
+def named_tools(text: str, tools: Collection[str]) -> dict[str, tuple[int, int]]:
+    """The tools whose names are whole words of a short text, and where each first stands."""
+    found: dict[str, tuple[int, int]] = {}
+    for word in _NAME_IN_TEXT.finditer(text):
+        if (name := word[0] if word[0] in tools else word[0].removeprefix("functions.")) in tools:
+            found.setdefault(name, word.span())
+    return found
 
 
 def _folded(name: str) -> str:

@@ -4,23 +4,27 @@ Markup is held until it names a tool. Then it was framing; otherwise it goes out
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from inspect import GEN_CLOSED, getgeneratorstate
 from itertools import count
 
-from proxy.events import CallArgs, CallEnd, Event, Lane, Text
+from proxy.events import CallArgs, CallDoubt, CallEnd, Event, Lane, Text
 from proxy.formats.drifts import WholeAnswer, drifts_of, whole_answers_of
 from proxy.formats.markdown import Fences, Lookahead
-from proxy.formats.markers import Markers, markers_of
-from proxy.formats.names import offered_tool
-from proxy.formats.quoting import Quoting
-from proxy.formats.shape import CallShape, Place
+from proxy.formats.markers import Markers, any_of, markers_of, pieces_of
+from proxy.formats.names import PROSE, offered_tool
+from proxy.formats.quoting import Quoting, closing_mark, follows_words, may_start_call
+from proxy.formats.shape import CallShape, Place, note_broken_call, take_closing_tags
 from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
+from proxy.formats.value_ends import TOKEN, TaggedShape
 
 _SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
 _PLAIN = re.compile(r"[^`\r\n]*")
-_CLOSING_TAG, _TAG_NAME = markers_of("</"), re.compile(r"[\w:｜-]*")
-_MOST_SURPLUS = 256
+_LINE = re.compile(r"[^\r\n]*")
+_TAG_NAME = re.compile(r"[\w ▁-]*")
+_PIECE = 256  # characters that a trial reads at a time
 _CALL = "x"  # to Markdown a real call is one word, whatever its arguments hold
 
 
@@ -33,7 +37,14 @@ class Markup:
         self.whole_answers = whole_answers_of(own)
         shapes = own + self.drifts
         structure = [marker for shape in shapes for marker in shape.structure]
-        self.markers = Markers((*structure, *(marker for shape in shapes for marker in shape.call_open)))
+        markers = (*structure, *(marker for shape in shapes for marker in shape.call_open))
+        self.markers = Markers(markers)
+        # Any tag that has DSML's token is markup, however the rest of it is spelt.
+        tokens = {token[0].strip() for shape in own for token in TOKEN.finditer("".join(shape.value_closers))}
+        tag_starts = tuple(bracket + token for token in tokens for bracket in ("<", "</"))
+        self.tag_starts = Markers(tag_starts) if tokens else None
+        self.starts = Markers(markers + tag_starts) if tokens else self.markers
+        self.leftovers = tuple(m for shape in own for m in shape.value_closers + shape.closers if tokens)
         self.structure = Markers(tuple(structure))
         self.lane = Lane(Text, self.markers.stops)
         self.shapes = {
@@ -59,6 +70,17 @@ class Markup:
         has_lead = any(shape.lead for shape in shapes)
         self.holds_start = bool(self.bare or self.whole_answers or self.ordinary or has_lead)
         self._section_ends = Markers(tuple(self.section_close))
+        self.header_markers = Markers(
+            (
+                *markers,
+                *(m for shape in own for m in shape.inner_markers if len(m) > 2 and not shape.value_closers),
+            )
+        )
+        self.first_openers = {marker for shape in own for marker in shape.section_open or shape.call_open}
+        self.value_tags = tuple(shape.value_tags for shape in own if isinstance(shape, TaggedShape))
+        self.pieces = pieces_of(marker for shape in own for marker in shape.structure + shape.inner_markers)
+        closers = any_of(marker for shape in own for marker in shape.value_closers)
+        self.value_end = re.compile(rf"[\w\"'\]}}]\s*(?:{closers})")
 
     def quoting(self) -> Quoting:
         return Quoting(self.section_open, self._section_ends)
@@ -75,6 +97,8 @@ class CallParser:
         self._in_section = False
         self._owed: set[str] = set()  # closers that belong to a call, and so are framing
         self._engine_called_last = False
+        self._is_malformed = False  # the call that was last read on trial
+        self._said_opener = False  # one has gone out as text, so its closers are text too
         self._reader: Reading[None] | None = None
         self.left_markup = False  # a call's opener, neither quoted nor cut short, led to no call
 
@@ -112,13 +136,24 @@ class CallParser:
         return [Text(kept)] if kept else []
 
     @classmethod
+    def _on_trial(
+        cls, markup: Markup, context: ParserContext, counter: Callable[[str], None]
+    ) -> "CallParser":
+        """A parser that takes no markup for a quotation, and whose calls go nowhere."""
+        parser = cls(
+            markup, replace(context, indexes=count(), count=counter, answer="text", notes_doubts=False)
+        )
+        parser._quoting = None
+        return parser
+
+    @classmethod
     def _ends_in_call(cls, markup: Markup, context: ParserContext, text: str) -> bool:
         """Whether a text ends inside the arguments of a call, be it a real or a quoted one."""
-        parser = cls(markup, replace(context, indexes=count(), count=lambda kind: None, answer="text"))
-        parser._quoting = parser._tape.ends_in_call = None
+        parser = cls._on_trial(markup, context, lambda kind: None)
+        parser._tape.ends_in_call = None
         events = [*parser.feed(text), *parser.finish(cut=True)]
         last = events[-1] if events else None
-        return type(last) is CallArgs or (type(last) is CallEnd and last.by == "unfinished")
+        return type(last) is CallArgs or (type(last) is CallEnd and last.by == "cut" and not last.doubt)
 
     def _names_tool(self, words: str) -> bool:
         tools = self._tape.context.tools
@@ -161,7 +196,7 @@ class CallParser:
     def _read_text(self) -> Reading[None]:
         tape, markup = self._tape, self._markup
         write = self._say if self._quoting else tape.say
-        while (yield from tape.copy(markup.markers, write, self._text_lane)):
+        while (yield from tape.copy(markup.starts, write, self._text_lane)):
             yield from self._read_markup()
 
     def _is_indented_code(self) -> bool:
@@ -209,6 +244,8 @@ class CallParser:
         piece = ""
         while lookahead.found is None:
             following = yield from tape.peek()
+            if not following and tape.cut:  # the span might yet have closed
+                break
             if not following:
                 lookahead.end()
             elif tape.held.size > tape.context.max_held_chars:
@@ -220,22 +257,87 @@ class CallParser:
                 lookahead.read(piece)
         return fences.settle(lookahead)
 
+    def _take_mention(self, marker: str) -> Reading[bool]:
+        """Takes the calls that come next, if they are in quotation marks, or malformed in mid-sentence."""
+        tape, markup = self._tape, self._markup
+        if self._quoting is None or marker not in markup.ordinary or marker in markup.closers:
+            return False
+        before = tape.said + tape.held.peek()
+        mark = closing_mark(before)
+        is_usual = len(marker) == 1 or (marker in markup.first_openers and may_start_call(before))
+        if not mark and (is_usual or not follows_words(before)):
+            return False
+        start = tape.position
+        if (yield from self._take_calls(only_malformed=not mark)):
+            end, ends_line = tape.position, "\n" in tape.held.peek()[len(tape.held.peek().rstrip()) :]
+            is_last = yield from tape.at_last()
+            rest = yield from tape.span(_LINE)
+            tape.give_back(tape.position - end)
+            if mark and (mark in rest or (is_last and tape.cut)):
+                return True
+            is_prose = not (is_last or ends_line or rest.startswith("</") or markup.pieces.match(rest))
+            if is_prose and self._is_malformed and follows_words(before):
+                return True
+        tape.give_back(tape.position - start)
+        return False
+
+    def _take_calls(self, only_malformed: bool) -> Reading[bool]:
+        """Holds the run of markup that comes next, and says whether it has a call. None of it is made."""
+        tape, start = self._tape, self._tape.position
+        kinds: list[str] = []
+        trial = self._on_trial(self._markup, tape.context, kinds.append)
+        trial._tape.checked_to = tape.checked_to - start
+        reader, is_read = trial._read_markup(), False
+        while not is_read and not (only_malformed and kinds[:1] == ["markup"]):
+            if not (yield from tape.peek()):
+                trial._tape.ended, trial._tape.cut = True, tape.cut
+            elif (room := tape.context.max_held_chars - tape.held.size) <= 0:
+                return False
+            trial._tape.play(reader, "" if trial._tape.ended else tape.take_some(min(room, _PIECE)))
+            is_read = getgeneratorstate(reader) == GEN_CLOSED
+        self._is_malformed = kinds[:1] == ["malformed_markup"]
+        if not is_read or (only_malformed and not self._is_malformed):
+            return False
+        tape.checked_to = trial._tape.checked_to + start
+        tape.give_back(tape.position - start - trial._tape.position)
+        return trial._tape.calls > 0
+
+    def _next_marker(self) -> Reading[str]:
+        """The next marker, or a tag of any spelling that has the family's token. It is not taken."""
+        tape, markup = self._tape, self._markup
+        marker = yield from tape.ahead(markup.markers)
+        if (
+            marker
+            or not markup.tag_starts
+            or not (tag := tape.take((yield from tape.ahead(markup.tag_starts))))
+        ):
+            return marker
+        name = yield from tape.span(_TAG_NAME, 32)
+        is_whole = (yield from tape.peek()) == ">"
+        tape.give_back(len(tag + name))
+        return f"{tag}{name}>" if is_whole else tag
+
     def _read_markup(self, at_start: bool = False, after_call: bool = False) -> Reading[None]:
         """A run of markers, calls and the whitespace between them."""
         tape, markup = self._tape, self._markup
         is_first = not after_call
-        in_real_section = False
+        in_real_section = has_opener = is_leftover = is_quoted = False
         calls = tape.calls
-        while marker := (yield from tape.ahead(markup.markers)):
+        while marker := (yield from self._next_marker()):
             opens = marker in markup.section_open or (marker in markup.shapes and not in_real_section)
+            is_closer = marker in markup.closers or (marker[:2] == "</" and marker[-1] == ">")
+            has_opener = has_opener or not is_closer
             if (is_first or opens) and (yield from self._is_quoted(marker)):
-                tape.take(marker)
+                is_quoted = bool(tape.take(marker))
+            if is_quoted or (is_first and (is_quoted := (yield from self._take_mention(marker)))):
                 after_call = False
                 break
             is_first = False
             if marker in markup.section_open or marker in markup.section_close:
                 in_real_section = marker in markup.section_open
-            if marker in self._owed or (after_call and marker in markup.closers):
+            is_framing = marker in self._owed or (after_call and is_closer)
+            is_leftover = is_closer and not is_framing and marker not in markup.ordinary
+            if is_framing:
                 self._drop_closer(marker)
             elif marker in markup.shapes:
                 tape.take(marker)
@@ -259,8 +361,13 @@ class CallParser:
             if marker in markup.section_open or marker in markup.section_close:
                 self._in_section = marker in markup.section_open
             yield from tape.span()
-            if after_call and self._in_section:
-                yield from self._take_surplus_closers()
+            if (
+                after_call
+                and self._in_section
+                and (yield from take_closing_tags(tape, markup.markers, markup.closers))
+            ):
+                tape.context.count("malformed_markup")
+                tape.drop()
             if tape.held.size > tape.context.max_held_chars:
                 tape.context.count("overflow")
                 break
@@ -268,26 +375,33 @@ class CallParser:
             tape.drop()
         if in_real_section and tape.calls == calls and not tape.cut:
             self.left_markup = True
+            if not is_quoted:
+                yield from self._note_broken_call()
+        # Dedicated tokens that enclose nothing, or that close nothing at the end of the answer.
+        is_leftover = is_leftover and not (is_quoted or self._said_opener)
+        if is_leftover and ((has_opener and may_start_call(tape.said)) or (yield from tape.at_last())):
+            tape.context.count("residue")
+            tape.drop()
+        self._said_opener |= has_opener and not is_quoted and bool(tape.held.size) and not after_call
         tape.release(self._say)
         self._in_section = self._in_section and tape.calls > 0  # else its opener was only a mention
 
-    def _take_surplus_closers(self) -> Reading[None]:
-        """Closing tags of any name are framing between a call and one of the family's own closers."""
+    def _note_broken_call(self) -> Reading[None]:
+        """For an opener that led to no call, just before the held text goes out."""
         tape, markup = self._tape, self._markup
-        start = tape.position
-        while not (marker := (yield from tape.ahead(markup.markers))):
-            if tape.position - start > _MOST_SURPLUS or not tape.take((yield from tape.ahead(_CLOSING_TAG))):
+        if not (tape.context.notes_doubts and may_start_call(tape.said)):
+            return
+        is_bare = not markup.markers.removed_from(tape.held.peek()).strip() and (yield from tape.at_last())
+        following = ""
+        while len(following) < _PIECE and not PROSE.search(following):
+            if (yield from tape.ahead(markup.markers)) or not (character := (yield from tape.peek())):
                 break
-            yield from tape.span(_TAG_NAME)
-            if (yield from tape.peek()) != ">":
-                break
-            tape.take(">")
-            yield from tape.span()
-        if marker in markup.closers and tape.position > start:
-            tape.context.count("malformed_markup")
-            tape.drop()
-        else:
-            tape.give_back(tape.position - start)
+            following += (yield from tape.span(_TAG_NAME, 32)) or tape.take(character)
+        tape.give_back(len(following))
+        if is_bare and not tape.cut:
+            tape.events.append(CallDoubt("bare_opener", None))
+        elif not tape.cut:
+            note_broken_call(tape, markup.header_markers, following)
 
     def _read_call(self, shape: CallShape, place: Place) -> Reading[bool]:
         """Whether it was one, to its end."""
@@ -302,11 +416,14 @@ class CallParser:
             is_unmarked = place.opener not in shape.structure and not place.in_section
             if not is_unmarked and tape.calls == calls and not tape.cut:
                 self.left_markup = True
+                yield from self._note_broken_call()
+            self._said_opener = True
             if is_unmarked and place.at_start and not tape.calls:
                 tape.rewind()  # it may be a JSON answer
             tape.release(self._say)
             self._owed = self._owed - self._markup.call_close
-            if not tape.ended:
+            if tape.call is not None and not (tape.cut and not (yield from tape.peek())):
+                tape.doubt = "no_object" if (yield from tape.peek()) else "unfinished"
                 tape.end_call("cut")
             return False
         finally:

@@ -1,4 +1,4 @@
-"""Whether a call's marker or a reasoning tag is only shown, as in Markdown code or an example."""
+"""Whether a call's marker or a reasoning tag is only shown, as in code, a quotation or an example."""
 
 import re
 
@@ -9,6 +9,49 @@ _LAYOUT = " \t\r\n>`~"  # all that lies between an example's outer and inner ope
 
 _LONGEST_LINE = 4096  # in which the span's opener is looked for
 _CODE_SPAN = re.compile(r"(?<!`)(`++).*?(?<!`)\1(?!`)")
+
+_MARKS = {
+    '"': '"',
+    "'": "'",
+    "“": "”",
+    "‘": "’",
+    "„": "“",
+    "«": "»",
+    "「": "」",
+    "<code": "</code>",
+    "<pre": "</pre>",
+}
+_OPENING_MARK = re.compile(r"""(?<![^\s(\[:*_])["']|[“‘„«「]|<(?:code|pre)(?=[ >])""")
+_SENTENCE_END = re.compile(r"[.!?。！？]\s*$|[:：]$")
+_WORD_CHARACTER = re.compile(r"\w")
+
+
+def closing_mark(before: str) -> str:
+    """What would close the quotation or the HTML code that is open at the end of this text, if one is."""
+    paragraph, at = before.rpartition("\n\n")[2], 0
+    while opening := _OPENING_MARK.search(paragraph, at):
+        mark = _MARKS[opening[0]]
+        if not (at := paragraph.find(mark, opening.end()) + 1):
+            return mark
+    return ""
+
+
+def follows_words(before: str) -> bool:
+    """Whether what comes behind this text has prose before it on its line."""
+    return _WORD_CHARACTER.search(before.rpartition("\n")[2]) is not None
+
+
+def may_start_call(before: str) -> bool:
+    """Whether markup behind this text is plainly outside any sentence, quotation and code."""
+    line = before.rpartition("\n")[2]
+    if (
+        closing_mark(before)
+        or before.count("```") % 2
+        or line.count("`") % 2
+        or line.lstrip().startswith(">")
+    ):
+        return False
+    return not follows_words(line) or _SENTENCE_END.search(line) is not None
 
 
 class Quoting:
@@ -38,6 +81,8 @@ class Quoting:
     def verdict(self, marker: str) -> bool | None:
         """About the marker that comes next. None if only a `Lookahead` can tell."""
         verdict = self.fences.verdict()
+        if self.fences.in_quotation:
+            verdict = True
         if marker in self._openers:
             self._shown, self._in_example = verdict is not False, False
             self._opener_left, self._tail = len(marker), ""

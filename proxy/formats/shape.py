@@ -7,12 +7,16 @@ if they are only almost JSON, and leaves their repair to the fixers.
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Protocol, runtime_checkable
 
+from proxy.events import CallDoubt
 from proxy.formats.json_scanner import JsonScanner
 from proxy.formats.markers import Markers, markers_of
+from proxy.formats.names import PROSE, named_tools
+from proxy.formats.quoting import may_start_call
 from proxy.formats.tape import Mismatch, Reading, Tape, Write
 
 # The ways in which a model writes one marker, the proper one first. None at all if the format lacks it.
@@ -20,6 +24,13 @@ Spellings = tuple[str, ...]
 
 # Behind a whole value, these show that the arguments go on: a copy, a closer too many, or a lost first brace.
 _SURPLUS = ("{", "}", "]", ",", ":")
+
+_CLOSING_TAG, _TAG_NAME = markers_of("</"), re.compile(r"[\w:｜-]*")
+_MOST_CLOSING_CHARS = 256
+
+# What may stand in a broken header before the tool's name, and what shows that arguments follow it.
+_HEADER_WORDS = re.compile(r"(?:[\W\d_]|(?:nam|func|tool|call|type|id|invo)[a-z]*+)*+", re.IGNORECASE)
+_ARGUMENTS = re.compile(r"""[{(]|["']\s*:|</?[^\s<>]+[ =>]|\A[\W\d]*\Z""")
 
 _WORD = re.compile(r"[\w.+-]*")
 _LITERAL_WORD = re.compile(r"[ru]|True|False|None|true|false|null|[-+.0-9_].*")
@@ -67,20 +78,32 @@ class CallShape:
     def markers(self) -> Markers:
         return Markers(self.structure)
 
+    @property
+    def inner_markers(self) -> Spellings:
+        """The markers around a call's name, keys and values."""
+        return ()
+
+    @property
+    def value_closers(self) -> Spellings:
+        """Where values are raw text."""
+        return ()
+
     def read(self, tape: Tape, place: "Place") -> Reading[None]:
         """Reads on from a call's opener, and leaves its closer unread. Raises Mismatch if it is no call."""
         raise NotImplementedError
 
-    def _copy_arguments(self, tape: Tape, enclosed: bool = False, closer: str = "") -> Reading[None]:
+    def _copy_arguments(self, tape: Tape, closer: str = "") -> Reading[None]:
         """JSON arguments, or what was written in their place, with any surplus behind them."""
         ends = markers_of(*self.structure, closer, closer.strip()) if closer else self.markers
         yield from tape.span()
         tape.drop()
+        if not (yield from tape.peek()):
+            return  # it stops behind its header
         needs_value, is_object = True, (yield from tape.peek()) == "{"
-        while not needs_value or (yield from copy_value(tape, ends, tape.write, enclosed)):
-            space = "" if enclosed else (yield from tape.span())
+        while not needs_value or (yield from copy_value(tape, ends, tape.write)):
+            space = yield from tape.span()
             following = yield from tape.peek()
-            goes_on = following in (("{",) if enclosed else _SURPLUS) and not (yield from tape.ahead(ends))
+            goes_on = following in _SURPLUS and not (yield from tape.ahead(ends))
             if goes_on and is_object and following in ",:":
                 goes_on = not (yield from _precedes_prose(tape, following, ends))
             if not goes_on:
@@ -92,6 +115,40 @@ class CallShape:
                 tape.take(following)
             if tape.held.size:
                 tape.write(tape.held.take())
+
+
+def take_closing_tags(tape: Tape, own: Markers, closers: Collection[str]) -> Reading[bool]:
+    """Takes closing tags that are not the family's `own`, if one of its `closers` or the end follows them."""
+    start = whole = tape.position
+    while not (marker := (yield from tape.ahead(own))):
+        if whole - start > _MOST_CLOSING_CHARS or not tape.take((yield from tape.ahead(_CLOSING_TAG))):
+            break
+        yield from tape.span(_TAG_NAME)
+        if (yield from tape.peek()) != ">":
+            break
+        tape.take(">")
+        yield from tape.span()
+        whole = tape.position
+    if start < whole == tape.position and (
+        marker in closers or ((yield from tape.at_last()) and not tape.cut)
+    ):
+        return True
+    tape.give_back(tape.position - start)
+    return False
+
+
+def note_broken_call(tape: Tape, markers: Markers, following: str = "") -> None:
+    """For held markup that is about to go out as text: says so, if it was plainly meant as a call."""
+    if not (tape.context.notes_doubts and may_start_call(tape.said)):
+        return
+    text = markers.removed_from(tape.held.peek()[:_MOST_CLOSING_CHARS], " ") + following
+    tools = named_tools(text := PROSE.split(text.replace("```", ""), 1)[0], tape.context.tools)
+    for tool, (start, end) in tools.items():
+        arguments = _ARGUMENTS.search(text[end:])
+        if arguments and _HEADER_WORDS.fullmatch(text, 0, start):
+            if sum(other < end + arguments.start() for other, _ in tools.values()) == 1:
+                tape.events.append(CallDoubt("broken_markup", tool))
+            return
 
 
 def _precedes_prose(tape: Tape, mark: str, ends: Markers) -> Reading[bool]:
@@ -150,12 +207,14 @@ class AddressedChannels(Channels, Protocol):
         """Whether the model knows this tool without being offered it."""
 
 
-def copy_value(tape: Tape, ends: Markers, write: Write, enclosed: bool = False) -> Reading[bool]:
+def copy_value(
+    tape: Tape, ends: Markers, write: Write, enclosed: bool = False, scanner: JsonScanner | None = None
+) -> Reading[bool]:
     """Writes one value, in whose strings a marker is data. False if the output ends first.
 
     Text that is no literal runs to a marker. If it is `enclosed`, the outer object's brace is left unread.
     """
-    scanner = JsonScanner()
+    scanner = scanner or JsonScanner()
     if (yield from tape.copy_json(write, scanner=scanner)):
         return True
     depth, is_literal = scanner.depth, True

@@ -20,6 +20,8 @@ Write = Callable[[str], None]
 Promise = Callable[[], Lane | None]
 
 _LONGEST_HEADER = 512
+_LONGEST_SAID = 256
+_WORD_CHARACTER = re.compile(r"\w")
 _SPACE = re.compile(r"\s*")
 _BEFORE_JSON = re.compile(r"[ \t\r\n`jsonJSON]*")  # whitespace and a fence
 
@@ -36,6 +38,7 @@ class ParserContext:
     max_held_chars: int
     count: Callable[[str], None]  # counts a repair of this kind
     answer: Literal["text", "json", "call"] = "text"  # what the request asks for
+    notes_doubts: bool = False  # emit CallDoubt, which may mean reading on a little
 
 
 def no_lane() -> None:
@@ -52,11 +55,13 @@ class Tape:
         "checked_to",
         "context",
         "cut",
+        "doubt",
         "ended",
         "ends_in_call",
         "events",
         "held",
         "promise",
+        "said",
     )
 
     def __init__(self, context: ParserContext, ends_in_call: Callable[[str], bool] | None = None) -> None:
@@ -73,6 +78,8 @@ class Tape:
         self.promise: Promise = no_lane  # of the step that is waiting
         self.call: int | None = None  # the one that is open
         self.calls = 0
+        self.doubt: str | None = None  # about the open call; it goes out with that call's end
+        self.said = ""  # the end of the text that has gone out since the last call
 
     def play(self, reader: Reading[None], text: str) -> list[Event]:
         """What the reader makes of one more piece."""
@@ -250,6 +257,10 @@ class Tape:
             self._passed += self._at - size
             self._text, self._at = text + self._text[self._at :], 0
 
+    def take_some(self, most: int) -> str:
+        """Takes what has arrived, without waiting for more."""
+        return self.take(self._text[self._at : self._at + most])
+
     def take_unread(self) -> str:
         text, self._at = self._text[self._at :], len(self._text)
         return text
@@ -257,13 +268,21 @@ class Tape:
     # Writing
 
     def say(self, text: str) -> None:
+        self.said = (self.said + text)[-_LONGEST_SAID:]
         self.events.append(Text(text))
+
+    def say_inside_call(self, text: str) -> None:
+        """For text that is neither a key nor a value. Any word in it may be a lost argument."""
+        if _WORD_CHARACTER.search(text):
+            self.doubt = "left_outside"
+        self.say(text)
 
     def start_call(self, name: str, well_formed: bool) -> None:
         """What is held was the call's framing."""
         self.drop()
         self.call = next(self.context.indexes)
         self.calls += 1
+        self.said = ""
         self.context.count("markup" if well_formed else "malformed_markup")
         self.events.append(CallStart(self.call, "", name))
 
@@ -273,5 +292,5 @@ class Tape:
 
     def end_call(self, by: CallEnding = "markup") -> None:
         if self.call is not None:
-            self.events.append(CallEnd(self.call, by))
-            self.call = None
+            self.events.append(CallEnd(self.call, by, self.doubt))
+            self.call = self.doubt = None

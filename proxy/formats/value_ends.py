@@ -21,22 +21,27 @@ The reader is thus in one of three states:
     trying      `_rest_fits`        all is held, up to a closer left over, the end, or a limit
 
 The usual end of a value, a closer and then the next key, needs no trial.
+
+A value that lacks one of its own tags has only a tolerant reading. If it then holds markup, it is in doubt.
 """
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import partial
+from functools import cached_property, partial
 
-from proxy.formats.markers import Markers, markers_of
-from proxy.formats.shape import CallShape, Spellings
+from proxy.formats.markers import Markers, any_of, markers_of, pieces_of
+from proxy.formats.names import named_tools
+from proxy.formats.shape import CallShape, Spellings, take_closing_tags
 from proxy.formats.tape import Reading, Tape
 from proxy.formats.values import RawValue
 
 SPELLED_NEWLINE = "\\n"  # GLM sometimes writes one between tags
+TOKEN = re.compile(r"｜\w+｜ ?")  # the dedicated token inside each of DSML's tags
 _KEY_NAME = re.compile(r"[\w.-]*")
+_LONGEST_HEADER = 160
 _WINDOW = 4096  # characters held while the text reads as well-formed calls, so that long ones still stream
 _MOST_REREADS = 32  # for one call: each reads its text again, and time must stay linear
 
@@ -52,6 +57,18 @@ class TaggedShape(CallShape):
     value_close: Spellings
     value_padding: str = ""  # removed once from each end of a value
     forgets_value_close: bool = False  # the model often omits it, so a call's end in mid-turn ends a value
+
+    @property
+    def inner_markers(self) -> Spellings:
+        return (self.name_close, *self.key_open, self.key_close, self.value_open, *self.value_close)
+
+    @property
+    def value_closers(self) -> Spellings:
+        return self.value_close
+
+    @cached_property
+    def value_tags(self) -> "ValueTags":
+        return ValueTags(self)
 
 
 class _Tag(Enum):
@@ -69,10 +86,12 @@ _ENDING_CLOSERS = (_Tag.CLOSER_THEN_KEY, _Tag.CLOSER_THEN_BARE_KEY, _Tag.LAST_CL
 _CLOSERS = (_Tag.CLOSER, *_ENDING_CLOSERS)
 
 
-def take_gap(tape: Tape) -> Reading[None]:
-    yield from tape.span()
+def take_gap(tape: Tape) -> Reading[str]:
+    """Returns its first whitespace."""
+    space = yield from tape.span()
     if tape.take((yield from tape.ahead(markers_of(SPELLED_NEWLINE)))):
         yield from tape.span()
+    return space
 
 
 class ValueTags:
@@ -80,24 +99,81 @@ class ValueTags:
 
     def __init__(self, shape: TaggedShape) -> None:
         self.shape = shape
-        ends = shape.value_close + shape.key_open + shape.closers
-        padded = tuple(shape.value_padding + end for end in ends)
-        unpadded = (*ends, *shape.call_open, *filter(None, [shape.value_open]))
-        self.in_value = Markers((*unpadded, *padded))
+        closer = shape.value_close[0]
+        # A closer that has lost its last character, its token or its word.
+        misspelt = {closer[:-1], TOKEN.sub("", closer), re.sub(r"(?<=｜) ?\w+>$", ">", closer)}
+        misspelt |= {closer.replace("｜", bar) for bar in ("|", "｜｜")}
+        self.near_closers = tuple(
+            near for near in misspelt if len(near) > 3 and near not in shape.value_close
+        )
+        # Each marker, and the same without the whitespace that is framing before it.
+        self.bare = {tag: tag for tag in (*shape.call_open, *filter(None, [shape.value_open]))}
+        for tag in shape.value_close + self.near_closers:
+            self.bare |= {tag: tag, shape.value_padding + tag: tag}
+        for tag in shape.key_open + shape.closers:
+            self.bare |= {tag: tag, (shape.value_padding or "\n") + tag: tag}
+        self.in_value = Markers(tuple(self.bare))
+        self.proper = Markers(tuple(tag for tag, bare in self.bare.items() if bare not in self.near_closers))
         # Code has a newline every few tokens, so the lane holds that itself and stops only at tags.
-        self.is_padded = shape.value_padding == "\n"
-        self.stops = markers_of(*unpadded).stops if self.is_padded else self.in_value.stops
+        self.holds_newline = shape.value_padding in ("", "\n")
+        self.stops = markers_of(*self.bare.values()).stops if self.holds_newline else self.in_value.stops
+        self.plain_key_open = tuple({TOKEN.sub("", tag) for tag in shape.key_open} - {*shape.key_open})
+        self.behind_value = Markers(shape.structure + shape.key_open + shape.value_close)
         self.between_values = Markers(shape.structure + shape.key_open)
         behind_key = filter(None, (shape.key_close, shape.value_open))
         self.key_ends = Markers((*shape.structure, *shape.key_open, *shape.value_close, *behind_key))
         self.name_ends = Markers((*shape.structure, *shape.key_open, *shape.value_close, shape.name_close))
 
+    @cached_property
+    def pieces(self) -> re.Pattern[str]:
+        shape = self.shape
+        pieces = pieces_of(shape.structure + shape.inner_markers + self.near_closers + self.plain_key_open)
+        closer = shape.value_close[0]
+        return re.compile(f"{pieces.pattern}|(?:{any_of(closer[:size] for size in range(8))})\\Z")
+
+    @cached_property
+    def _pairs(self) -> re.Pattern[str]:
+        openers = [self.shape.value_open] if self.shape.value_open else self.shape.key_open
+        return re.compile(f"({any_of(self.shape.value_close)})|{any_of(openers)}")
+
+    def possible_ends(self, value: str) -> Iterator[int]:
+        """Where the call would go on, had this value been meant to end earlier.
+
+        That is behind a closer that closes nothing, and at a key that is glued to a word and never closed.
+        """
+        if not any(stop in value for stop in self.stops):
+            return
+        opened: list[int] = []
+        for tag in self._pairs.finditer(value):
+            if not tag[1]:
+                opened.append(tag.start())
+            elif opened:
+                opened.pop()
+            else:
+                yield tag.end()
+        yield from (start for start in opened if value[start - 1 : start].isalnum())
+
+    def holds_open_call(self, value: str, tools: Collection[str]) -> bool:
+        """Whether a value has the header and a key of a call to one of these tools, but not its end."""
+        shape = self.shape
+        start, opener = max((value.rfind(opener), opener) for opener in shape.call_open)
+        if start < 0 or any(value.find(closer, start) >= 0 for closer in shape.closers):
+            return False
+        text = value[start + len(opener) : start + len(opener) + _LONGEST_HEADER]
+        end, key = markers_of(*shape.key_open).find(text)
+        return bool(key and named_tools(text[:end], tools))
+
 
 def take_unopened_key(tape: Tape, shape: TaggedShape, is_awaited: Callable[[str], bool]) -> Reading[str]:
-    """Takes a key whose opener is lost, or is the call's. Only a key's own closing tag shows this."""
-    if not shape.value_open:
+    """Takes a key whose opener is lost, is the call's, or lacks its token. It must be one that is awaited."""
+    start, tags = tape.position, shape.value_tags
+    if tags.plain_key_open and tape.take((yield from tape.ahead(markers_of(*tags.plain_key_open)))):
+        header, end = yield from tape.header(tags.key_ends)
+        if end == shape.key_close and is_awaited(header):
+            return header
+        tape.give_back(tape.position - start)
+    if not shape.value_open:  # only a key's own closing tag shows that it is one
         return ""
-    start = tape.position
     tape.take((yield from tape.ahead(markers_of(*shape.call_open))))
     key = yield from tape.span(_KEY_NAME)
     if key and (yield from tape.ahead(markers_of(shape.key_close))) and is_awaited(key):
@@ -155,74 +231,129 @@ class ValueEnds:
         self._quoted = _Nesting()  # what the value's own text has opened
         self._header = ""  # of the last key that was seen
         self._has_value = True  # whether that key has a value
+        self._is_opened = True  # whether that value has its opener, where the shape has one
         self._rereads = 0
+        self._is_proper = True  # the last closer had a key's tag or the call's closer behind it
 
-    def read(self, value: RawValue) -> Reading[bool]:
-        """Reads to the value's end, and takes its closer. False if the output ends first."""
-        tape = self._tape
+    def read(self, value: RawValue, is_opened: bool, has_lines: bool) -> Reading[bool]:
+        """Reads to the value's end, and takes its closer. False if the output ends first.
+
+        `is_opened`: by its own tags. `has_lines`: in this call a key starts a line.
+        """
+        tape, tags = self._tape, self._tags
         self._quoted = _Nesting()
-        promise = partial(value.lane, self._tags.is_padded)
-        while marker := (yield from tape.copy(self._tags.in_value, value.add, promise)):
-            tag = yield from self._take_tag(marker)
-            if (yield from self._ends_value(tag, marker)):
+        promise = partial(value.lane, tags.holds_newline)
+        while found := (yield from tape.copy(tags.in_value, value.add, promise)):
+            marker, tag = yield from self._take_tag(found)
+            is_closed = tag in _CLOSERS or tags.bare[marker] in tags.near_closers
+            # With no proper tag behind it, the second of two closers may stand for that tag.
+            is_doubled = not self._is_proper and value.tail.rstrip().endswith(self._shape.value_close)
+            if tag is _Tag.KEY and not (is_closed or self._is_in_place(marker, value.tail, has_lines)):
+                self._quoted.add(tag)
+            elif (yield from self._ends_value(tag, marker)):
                 tape.rewind()
-                if tag in _CLOSERS:
+                if is_closed:
                     tape.skip(marker)
                     value.open()
+                if is_doubled or not is_opened or tag not in _CLOSERS:
+                    self._judge(value, is_closed)
                 return True
             value.add(tape.held.take())
         return False
 
-    def _take_tag(self, marker: str) -> Reading[_Tag]:
-        """Takes a marker, and tells by the text behind it what it is."""
-        tape, shape = self._tape, self._shape
-        tape.take(marker)
+    def _is_in_place(self, marker: str, before: str, has_lines: bool) -> bool:
+        """Whether a key stands where the template would write the next one, and so is no mention."""
+        last = before[-1:]
+        if marker != self._tags.bare[marker] or last in ("", "\n") or before.endswith(self._shape.call_open):
+            return True
+        if last in "'\"`" and before.rpartition("\n")[2].count(last) % 2:
+            return False
+        needs_line = has_lines and not self._shape.control_tokens  # text seldom spells a dedicated token
+        return bool(self._shape.value_open) or not (needs_line or last.isspace())
+
+    def _judge(self, value: RawValue, is_closed: bool) -> None:
+        """For a value that has no strict reading."""
+        text = value.text
+        # Behind a blank line, either the text ends in a newline, or the closer was lost from its own line.
+        has_two_ends = (
+            not is_closed and value.is_text and self._shape.value_padding and value.tail[-1:] == "\n"
+        )
+        if text is None or has_two_ends or self._tags.pieces.search(text):
+            self._tape.doubt = "unclosed_value"
+
+    def _take_tag(self, found: str) -> Reading[tuple[str, _Tag]]:
+        """Takes the marker that starts as `found` does, and tells by the text behind it what it is."""
+        tape, tags = self._tape, self._tags
+        marker = tape.take((yield from tape.ahead(tags.proper)) or found)
         start = tape.position
-        tag = yield from self._identify(marker.removeprefix(shape.value_padding))
+        self._is_proper = True
+        tag = yield from self._identify(tags.bare[marker])
         if tag is not _Tag.KEY:
             tape.give_back(tape.position - start)
-        return tag
+        return marker, tag
 
     def _identify(self, marker: str) -> Reading[_Tag]:
         tape, shape, tags = self._tape, self._shape, self._tags
         if marker in shape.value_close:
+            return (yield from self._identify_closer())
+        is_near = marker in tags.near_closers
+        if is_near:  # it counts only as a part of the key, or the call's end, that follows it
             yield from take_gap(tape)
-            if (yield from take_unopened_key(tape, shape, self._is_awaited)):
-                return _Tag.CLOSER_THEN_KEY
-            following = tape.take((yield from tape.ahead(tags.between_values)))
-            if following in shape.key_open:
-                if not (yield from self._take_key()) and (yield from tape.peek()):
-                    return _Tag.CLOSER
-                # A key with no value is no proof that the call goes on.
-                return _Tag.CLOSER_THEN_KEY if self._has_value else _Tag.CLOSER_THEN_BARE_KEY
-            is_last = following or tape.ends_within(tags.between_values) or (yield from tape.at_last())
-            return _Tag.LAST_CLOSER if is_last else _Tag.CLOSER
+            marker = tape.take((yield from tape.ahead(tags.between_values)))
+            if marker not in shape.key_open + shape.closers:
+                return _Tag.TEXT
         if marker in shape.key_open:
-            return _Tag.KEY if (yield from self._take_key()) and self._has_value else _Tag.TEXT
+            is_key = (yield from self._take_key()) and self._is_opened and not self._header.endswith("/")
+            return _Tag.KEY if is_key else _Tag.TEXT
         if marker == shape.value_open:
             self._header = ""
             return _Tag.KEY
         if marker in shape.call_open:
-            if (yield from tape.header(tags.name_ends))[1] == shape.name_close:
-                tape.take(shape.name_close)
+            header, end = yield from tape.header(tags.name_ends)
+            if end == shape.name_close:
+                tape.take(end)
             yield from take_gap(tape)
-            return _Tag.CALL if (yield from tape.ahead(tags.between_values)) in shape.key_open else _Tag.TEXT
-        if not shape.forgets_value_close:  # then only the turn's end shows that a closer was lost
+            has_key = header.strip() and (yield from tape.ahead(tags.between_values)) in shape.key_open
+            return _Tag.CALL if has_key else _Tag.TEXT
+        if not (
+            shape.forgets_value_close or is_near
+        ):  # then only the turn's end shows that a closer was lost
             is_last, _ = yield from self._take_call_end()
             return _Tag.CALL_END if is_last and not tape.cut else _Tag.TEXT
         yield from tape.span()
         is_end = (yield from tape.ahead(shape.markers)) or ((yield from tape.at_last()) and not tape.cut)
         return _Tag.CALL_END if is_end else _Tag.TEXT
 
+    def _identify_closer(self) -> Reading[_Tag]:
+        tape, shape, tags = self._tape, self._shape, self._tags
+        yield from take_gap(tape)
+        following = yield from tape.ahead(tags.between_values)
+        if following in shape.key_open:
+            tape.take(following)
+            if not (yield from self._take_key()) and (yield from tape.peek()):
+                return _Tag.CLOSER
+            # A key with no value is no proof that the call goes on.
+            return _Tag.CLOSER_THEN_KEY if self._has_value else _Tag.CLOSER_THEN_BARE_KEY
+        self._is_proper = following in shape.call_close
+        if following in shape.closers:
+            return _Tag.LAST_CLOSER
+        if (yield from take_unopened_key(tape, shape, self._is_awaited)):
+            return _Tag.CLOSER_THEN_KEY
+        if not self._quoted.values and (yield from take_closing_tags(tape, tags.behind_value, shape.closers)):
+            return _Tag.LAST_CLOSER
+        is_last = following or tape.ends_within(tags.between_values) or (yield from tape.at_last())
+        return _Tag.LAST_CLOSER if is_last else _Tag.CLOSER
+
     def _take_key(self) -> Reading[bool]:
         tape, shape = self._tape, self._shape
         self._header, is_closed = yield from take_key(tape, self._tags, self._is_awaited)
-        self._has_value = True
+        self._has_value = self._is_opened = True
         if not is_closed:
             return False
         if shape.value_open:
             yield from take_gap(tape)
             if not tape.take((yield from tape.ahead(markers_of(shape.value_open)))):
+                self._is_opened = False
                 self._has_value = not (yield from tape.ahead(self._tags.between_values))
         return True
 
@@ -238,7 +369,7 @@ class ValueEnds:
             if in_quoted_call or not self._header:
                 return False
             at_unawaited_key = not self._is_awaited(self._header)
-            may_be_forgotten = self._shape.forgets_value_close and marker not in self._shape.key_open
+            may_be_forgotten = self._shape.forgets_value_close and marker != self._tags.bare[marker]
             if at_unawaited_key and not may_be_forgotten:
                 return False
         elif tag not in (*_ENDING_CLOSERS, _Tag.CALL_END):
@@ -294,7 +425,7 @@ class ValueEnds:
                 tape.checked_to = sys.maxsize
                 return True
             start = tape.position
-            tag = (yield from self._take_tag(marker)) if marker else _Tag.TEXT
+            tag = (yield from self._take_tag(marker))[1] if marker else _Tag.TEXT
             if may_open_call and tag is _Tag.KEY:  # of a call whose header is malformed
                 markup.add(_Tag.CALL)
             may_open_call = may_open_call and tag is _Tag.TEXT
@@ -325,6 +456,8 @@ class ValueEnds:
             start = tape.position
             yield from take_gap(tape)
             marker = yield from tape.ahead(shape.markers)
+            if not marker and (yield from take_closing_tags(tape, self._tags.behind_value, shape.closers)):
+                start, marker = tape.position, (yield from tape.ahead(shape.markers))
             if marker not in shape.closers:
                 break
             tape.take(marker)

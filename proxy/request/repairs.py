@@ -24,11 +24,10 @@ KINDS: dict[str, dict[str, str]] = {
     "calls": {
         "markup": "The family's call markup in the content becomes a call.",
         "malformed_markup": "Markup with a lost or mangled part becomes a call to the offered tool it names.",
-        "repeated_key": "A tagged value streamed as JSON and was none. Its key follows again, with the text.",
         "call_in_reasoning": "A Qwen, GLM or MiniMax call in reasoning ended the turn, so it is made.",
         "forced_json": "Bare arguments, or an array of `{name, parameters}`, become the forced call.",
         "echo": "A call that both the engine and the content carry is made once.",
-        "residue": "Markup left around a call that the engine parsed is dropped.",
+        "residue": "Markup left around the engine's call is dropped, as are tokens that enclose nothing.",
     },
     "call_shape": {
         "id": "A call's id was missing, late or used before. It gets a unique one in its first delta.",
@@ -51,10 +50,10 @@ KINDS: dict[str, dict[str, str]] = {
         "wrapper": "An array of one object, or an undeclared `arguments` or `input`, becomes that object.",
         "markup_in_arguments": "Native markup in the engine's `arguments` or `name` gives the arguments.",
         "finish_reason": "The finish is `tool_calls` exactly when a whole call ended the model's turn.",
-        "cut_call": "Arguments end inside a string, a key or a tagged value, so the reply ends as `length`.",
+        "cut_call": "A call stops in a value, or behind its header or a comma. It ends as `length`.",
         "extra_call": "Calls after the first are dropped under `parallel_tool_calls: false`.",
         "unknown_tool": "A call to a tool that was not offered is dropped, as `--unknown-tools` says.",
-        "tool_choice": "A gpt-oss call that `tool_choice` rules out is dropped.",
+        "tool_choice": "A call that the caller ruled out is dropped.",
     },
     "coercion": {
         "to_string": "An argument becomes the string that its schema wants.",
@@ -79,8 +78,24 @@ KINDS: dict[str, dict[str, str]] = {
     },
     NO_SWITCH: {
         "fixer_failed": "A fixer threw. The rest of that choice is relayed as it came.",
+        "doubt": "A call in doubt loses its last brace, so that no client can run it.",
+        "ruled_out": "A call that the caller ruled out is dropped, although `call_shape` is off.",
         "spelled_bracket": "Over gRPC, a `<` from an ordinary token in gpt-oss or Kimi K3 is read as text.",
     },
+}
+
+# Why a call is in doubt. The last two are about markup that goes out as text.
+DOUBTS: dict[str, str] = {
+    "no_object": "The arguments are no JSON object, and no repair makes them one.",
+    "unfinished": "The model stopped in the middle of the call.",
+    "double_key": "A key stands twice in one object.",
+    "markup_in_key": "A key or the tool's name holds markup.",
+    "left_outside": "An argument, or a piece of the call's markup, is outside the arguments.",
+    "unclosed_value": "A value lost one of its tags, and where it starts or ends is not certain.",
+    "key_in_value": "A value holds its own closer, and behind that a key that the call lacks.",
+    "call_in_value": "A value holds the start of a call to an offered tool, and not that call's end.",
+    "broken_markup": "Markup names an offered tool, and cannot be read as a call.",
+    "bare_opener": "The turn ends right behind a call's opener.",
 }
 
 UNREPAIRED = ("markup", "constraint", "empty_turn")  # what may still be wrong with a choice

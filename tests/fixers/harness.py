@@ -31,6 +31,7 @@ class Reply:
     content: str = ""
     calls: list = field(default_factory=list)  # [name, arguments]
     finish: str | None = None
+    doubts: list = field(default_factory=list, compare=False)  # the kind, for each call in doubt
     ids: list = field(default_factory=list, compare=False)
     repairs: Counter = field(default_factory=Counter, compare=False)
 
@@ -66,10 +67,20 @@ def fold(events):
                 reply.calls[index][1] += text
             case CallEnd(index):
                 open_calls.remove(index)
+                if event.doubt:
+                    assert not is_object(reply.calls[index][1]), reply.calls
+                    reply.doubts.append(event.doubt)
             case _:
                 raise AssertionError(f"{event} left the chain")
     assert not open_calls
     return reply
+
+
+def is_object(arguments):
+    try:
+        return type(json.loads(arguments, parse_constant=int)) is dict
+    except ValueError:
+        return False
 
 
 def cut(events, sizes):
@@ -137,7 +148,7 @@ def events_of(case):
             events.append(Reasoning(text))
         if text := delta.get("content"):
             events.append(Text(text))
-        for entry in delta.get("tool_calls", []):
+        for entry in filter(None, delta.get("tool_calls", [])):
             function = entry.get("function", {})
             name, text = function.get("name") or None, function.get("arguments") or ""
             events.append(CallFragment(entry.get("index"), entry.get("id") or None, name, text))

@@ -38,7 +38,8 @@ def as_a_client_reads(events):
 def chunking_is_invisible(rng, turn, events, config):
     chain, repairs = chain_for(turn, **config)
     pieces = play(turn, cut(events, some_sizes(rng)), **config)
-    assert pieces == fold(chain.feed(events)), (turn.family.name, events)
+    whole = fold(chain.feed(events))
+    assert (pieces, pieces.doubts) == (whole, whole.doubts), (turn.family.name, events)
     assert pieces.repairs == repairs, (turn.family.name, events)
 
 
@@ -64,8 +65,8 @@ def no_text_is_lost(rng, turn, events, config):
     reply = play(turn, cut(events, some_sizes(rng)), max_held_chars=rng.choice([8, 10_000]), **config)
     if not {kind for _, kind in reply.repairs} & DROPS:
         came = "".join(event.text for event in events[:-1])
-        more = repr([reply.reasoning, reply.content, reply.calls]).count("潮") - came.count("潮")
-        assert more == 0 or (more > 0 and reply.repairs["calls", "repeated_key"]), (turn.family.name, events)
+        went = repr([reply.reasoning, reply.content, reply.calls])
+        assert went.count("潮") == came.count("潮"), (turn.family.name, events)
 
 
 def as_promised(lane, tokens):

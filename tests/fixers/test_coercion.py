@@ -72,7 +72,7 @@ def test_value_takes_the_schemas_type(schema, before, after):
         *((array(STRING), text) for text in ('""', '"null"', r'"\u006eull"')),
         ({"type": ["string", "null"]}, '"null"'),
         ({"type": ["string", "integer"]}, "1e999"),
-        ({"anyOf": [model(id=INTEGER), {"additionalProperties": STRING}]}, '{"id": "12", "id": "13"}'),
+        ({"anyOf": [model(id=INTEGER), {"additionalProperties": STRING}]}, '{"id": "12"}'),
         ({"nullable": True, "allOf": [STRING]}, "null"),
         ({"$id": "urn:inner", "$defs": {"Count": STRING}, "$ref": "#/$defs/Count"}, '"5"'),
         ({"type": {"not": "a type"}}, '"5"'),

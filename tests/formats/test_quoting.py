@@ -1,4 +1,4 @@
-"""A call is real exactly where markdown-it-py finds its opener outside code."""
+"""A call is real exactly where markdown-it-py finds its opener outside code and block quotes."""
 
 import os
 import random
@@ -42,6 +42,17 @@ ORACLE.inline.ruler.at("backticks", uncached_backtick)
 def prose_of(document):
     inline = [child for token in ORACLE.parse(document) for child in token.children or ()]
     return " ".join(token.content for token in inline if token.type == "text")
+
+
+def is_real(name, document):
+    """A line of a block quote counts as quoted only if it has the quote's sign itself."""
+    line = next(line for line in document.splitlines() if name in line)
+    depth = 0
+    for token in ORACLE.parse(document):
+        depth += token.nesting * token.type.startswith("blockquote")
+        if any(child.type == "text" and name in child.content for child in token.children or ()):
+            return not (depth and ">" in line)
+    return False
 
 
 def some_document(rng):
@@ -94,7 +105,7 @@ def test_calls_are_those_outside_code(profile):
             continue
         for name in names:
             text = text.replace(name, call(profile, name))
-        expected = [name for name in names if name in prose_of(document)]
+        expected = [name for name in names if is_real(name, document)]
         reply = reply_to(profile, text, sizes=[rng.randint(1, 9), 1])
         called = [arguments[-5:-2] for _, arguments in reply.calls]
         if may_open_a_fence_in_mid_line(document):
@@ -112,7 +123,7 @@ def test_a_call_that_ends_the_reasoning_is_real_outside_code(profile):
         before = "Hm.\n" + some_document(rng).replace("Q", "w") + rng.choice(["", "\n", "\n    ", "\n\n    "])
         if not differs_from_the_spec(before):
             reply = reply_to(profile, before + call(profile), Reasoning)
-            assert bool(reply.calls) == ("QQ" in prose_of(before + "QQ")), repr(before)
+            assert bool(reply.calls) == is_real("QQ", before + "QQ"), repr(before)
 
 
 @pytest.mark.parametrize("channel", [Text, Reasoning])

@@ -11,10 +11,11 @@ from proxy.events import CallArgs, Finish, Text
 from proxy.formats import values
 from proxy.request.turn import Turn
 from tests.fixers import laws
-from tests.fixers.harness import chain_for, cut, play
+from tests.fixers.harness import chain_for, cut, is_object, play
 from tests.formats.writers import glm_compact, qwen_xml
 
 WRITERS = {"qwen3-coder": qwen_xml, "glm-4.5": glm_compact}
+LONG = "x" * 300
 CONTAINER = ["array", "object"]
 SCALARS = [0, -12, 1.5e-7, True, False, None, "", "潮", 'a "b"\n\tc\\d', "it's <b>", "]}", "🌊" * 30]
 NOISE = [*"[]{}(),:\"'\\ \n_x1", "True", "\\u00", '"""', ', "other": 1', "潮"]
@@ -76,7 +77,7 @@ def test_valid_json_passes_unchanged(profile):
 
 
 @each_family
-def test_a_python_literal_is_repaired_under_one_key(profile):
+def test_a_python_literal_is_repaired(profile):
     rng = random.Random(profile)
     for _ in range(100):
         items = [rng.choice([repr, lambda value: json.dumps(str(value))])(some_container(rng)) for _ in "abc"]
@@ -84,7 +85,6 @@ def test_a_python_literal_is_repaired_under_one_key(profile):
         reply = reply_to(profile, "array", text, rng)
         arguments = json.loads(reply.calls[0][1])
         assert arguments == {"v": json.loads(json.dumps(ast.literal_eval(text))), "n": 7}, text
-        assert not reply.repairs["calls", "repeated_key"]
 
 
 @each_family
@@ -97,28 +97,29 @@ def test_any_text_means_what_it_would_if_held_whole(profile, types, monkeypatch)
         reply = reply_to(profile, types, text, rng)
         with monkeypatch.context() as patch:
             patch.setattr(values.RawValue, "_may_be_json", lambda _: True)
-            patch.setattr(values.RawValue, "_must_be_container", lambda _: False)
+            patch.setattr(values.RawValue, "_starts_as_container", lambda _: False)
             held = play(turn_of(profile, types), output_of(profile, text))
-        assert json.loads(reply.calls[0][1]) == json.loads(held.calls[0][1]), text
-        assert (reply.content, reply.finish) == ("", "tool_calls")
+        if reply.doubts:  # only text whose start has gone out as JSON, and that has no reading
+            assert len(text) > 256
+            assert type(json.loads(held.calls[0][1])["v"]) is str
+        else:
+            assert json.loads(reply.calls[0][1]) == json.loads(held.calls[0][1]), text
+            assert (reply.content, reply.finish) == ("", "tool_calls")
         laws.a_lane_keeps_its_promise(rng, turn_of(profile, types), output_of(profile, text), {})
 
 
 @each_family
-def test_past_the_limit_a_call_is_right_or_unfinished(profile):
+def test_past_the_limit_a_call_is_right_or_unusable(profile):
     rng = random.Random(profile)
     for _ in range(150):
         valid = json.dumps([some_container(rng), "x" * rng.randint(0, 300), some_container(rng)])
         text = rng.choice([valid, mangled(rng, valid)])
-        reply = reply_to(profile, "array", text, rng, max_held_chars=200)
-        if reply.finish == "length":
-            assert text != valid
-            with pytest.raises(json.JSONDecodeError, match="Unterminated string"):
-                json.loads(reply.calls[0][1])
-            continue
-        unlimited = json.loads(reply_to(profile, "array", text, rng).calls[0][1])
-        arguments = json.loads(reply.calls[0][1])
-        assert arguments == unlimited or (text != valid and arguments == {"v": text, "n": 7}), text
+        reply = reply_to(profile, "array", text, rng, max_held_chars=300)
+        if text == valid:
+            assert json.loads(reply.calls[0][1]) == {"v": json.loads(text), "n": 7}
+        elif is_object(reply.calls[0][1]):
+            unlimited = reply_to(profile, "array", text, rng).calls[0][1]
+            assert json.loads(reply.calls[0][1]) in ({"v": text, "n": 7}, json.loads(unlimited)), text
 
 
 @each_family
@@ -136,10 +137,10 @@ def test_a_cut_value_is_as_written_and_unfinished(profile):
 @pytest.mark.parametrize(
     ("types", "text", "sent"),
     [
-        ("array", '[{"path": "a', '[{"path": "a'),
-        ("object", '{"a": "b\\nc", "d', '{"a": "b\\nc"'),
-        ("array", "[1, 2, 3, 4", "[1, 2, "),
-        ("array", "['a', 'b'", ""),
+        ("array", '[{"path": "a', ""),
+        ("array", f'[{{"path": "{LONG}', f'[{{"path": "{LONG}'),
+        ("object", f'{{"a": "{LONG}\\nc", "d', f'{{"a": "{LONG}\\nc", "d'),
+        ("array", f"['{LONG}', 'b'", ""),
         (["string", "array"], '["a", "b"', ""),
         (["string", "null"], "T", '"T'),
         (["string", "null"], "null", ""),
@@ -154,12 +155,18 @@ def test_only_what_is_in_doubt_is_held(profile, types, text, sent):
     ("text", "value"),
     [
         ("[draft] notes", '"[draft] notes"'),
-        ('["a", b]', r'["a"], "v": "[\"a\", b]"'),
-        ('[1], "x": 2', r'[1], "v": "[1], \"x\": 2"'),
+        ('["a", b]', r'"[\"a\", b]"'),
+        ('[1], "x": 2', r'"[1], \"x\": 2"'),
         (r'["a", "D:\Work",]', r'["a", "D:\\Work"]'),
+        (rf'["{LONG}", "D:\Work", True,]', rf'["{LONG}", "D:\\Work", true]'),
     ],
 )
-def test_the_key_is_repeated_only_for_text_whose_start_has_gone_out(text, value):
-    reply = reply_to("qwen3-coder", "array", text, random.Random(0))
-    assert reply.calls == [["run", f'{{"v": {value}, "n": 7}}']]
-    assert reply.repairs["calls", "repeated_key"] == ('"v"' in value)
+def test_text_where_a_list_is_due(text, value):
+    assert reply_to("qwen3-coder", "array", text, random.Random(0)).calls == [
+        ["run", f'{{"v": {value}, "n": 7}}']
+    ]
+
+
+@pytest.mark.parametrize("text", [f'["{LONG}", b]', f'["{LONG}"], "x": 2', f'["{LONG}", {{"a": 1'])
+def test_a_long_list_that_has_streamed_and_is_none_is_in_doubt(text):
+    assert reply_to("qwen3-coder", "array", text, random.Random(0)).doubts == ["no_object"]

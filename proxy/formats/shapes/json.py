@@ -11,15 +11,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxy.formats.almost_json import AlmostJsonReader, is_one_value
-from proxy.formats.json_scanner import read_string
+from proxy.formats.json_scanner import JsonScanner, read_string
 from proxy.formats.literals import python_literal
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import offered_tool, read_kimi_id, read_name, same_tool
-from proxy.formats.shape import CallShape, Place, Spellings, take_value
+from proxy.formats.shape import CallShape, Place, Spellings, copy_value, note_broken_call, take_value
 from proxy.formats.tape import Mismatch, Reading, Tape
+from proxy.schemas.types import Schema
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
 _IDLE_KEYS = ("id", "type")
+_LOOSE_NAME = re.compile(r"""\s*["']?(\w+)["']?\s*[:=]?\s*["']([^"'\s]+)["']\s*""")  # "name="f"
+_NAME_ENDS = markers_of(",", "}")
 _BETWEEN = re.compile(r"[\s,;}]*")  # a brace too many is common
 _BETWEEN_UNLISTED = re.compile(r"[\s,;}\]]*")
 
@@ -93,6 +96,8 @@ class JsonCalls(CallShape):
         """The name, the arguments and whether the call is well formed. None if it has gone out already."""
         name, arguments, well_formed, started = None, None, False, False
         delimiter = "{"
+        if marked and (name := (yield from self._take_mangled_name(tape))):
+            delimiter = ","
         while (yield from tape.after_space()) == delimiter:
             tape.take(delimiter)
             if delimiter == "," and (yield from tape.after_space()) == "}":
@@ -115,7 +120,7 @@ class JsonCalls(CallShape):
             elif name and streams and (yield from tape.peek()) == "{":
                 started = True
                 tape.start_call(name, well_formed or not marked)
-                yield from self._copy_arguments(tape, enclosed=True)
+                yield from self._copy_enclosed(tape, name)
             else:
                 arguments = yield from take_value(tape, self.markers)
                 if not AlmostJsonReader(arguments).exact() and not is_one_value(arguments):
@@ -132,6 +137,68 @@ class JsonCalls(CallShape):
         if not (name and fits and is_closed):
             raise Mismatch
         return name, text, well_formed
+
+    def _take_mangled_name(self, tape: Tape) -> Reading[str | None]:
+        """Takes a first member that names an offered tool, and has lost a quote or its colon."""
+        if (yield from tape.after_space()) != "{" or (yield from tape.ahead(self._proper_start)):
+            return None
+        start = tape.position
+        tape.take("{")
+        member, _ = yield from tape.header(_NAME_ENDS)
+        loose = _LOOSE_NAME.fullmatch(member)
+        is_mangled = loose and loose[1] == self.name_key and not AlmostJsonReader(f"{{{member}}}").exact()
+        if loose and is_mangled and (name := same_tool(loose[2], tape.context.tools)):
+            return name
+        tape.give_back(tape.position - start)
+        return None
+
+    @cached_property
+    def _proper_start(self) -> Markers:
+        return Markers((f'{{"{self.name_key}":',))
+
+    def _copy_enclosed(self, tape: Tape, tool: str) -> Reading[None]:
+        """The arguments, any copies of them, and declared keys that a brace too many has put beside them."""
+        scanner, brace, is_empty = JsonScanner(), "", True
+
+        def write(text: str) -> None:
+            nonlocal brace, is_empty
+            if scanner.complete:
+                text, brace = text[:-1], "}"
+            is_empty = is_empty and not text.strip("{ \t\r\n")
+            tape.write(text)
+
+        if not (yield from copy_value(tape, self.markers, write, True, scanner)):
+            return
+        while brace and (key := (yield from self._take_declared_key(tape, tool))):
+            tape.drop()
+            tape.context.count("malformed_markup")
+            tape.write(key.removeprefix(",") if is_empty else key)
+            is_empty = False
+            if not (yield from copy_value(tape, self.markers, tape.write, True)):
+                return
+        tape.write(brace)
+        while (yield from tape.peek()) == "{":
+            if not (yield from copy_value(tape, self.markers, tape.write, True)):
+                return
+        tape.end_call()
+
+    def _take_declared_key(self, tape: Tape, tool: str) -> Reading[str]:
+        """Takes a comma, one of the tool's keys and a colon."""
+        start = tape.position
+        if (yield from tape.after_space()) == ",":
+            text, colon = yield from tape.header(markers_of(":", "{", "}"))
+            literal = text[1:].strip()
+            key = read_string(literal) if literal.startswith('"') and is_one_value(literal) else None
+            is_own = key in (*_IDLE_KEYS, self.id_key, self.name_key)
+            if (
+                colon == ":"
+                and key
+                and not is_own
+                and Schema.of_tool(tape.context.tools.get(tool)).declares(key)
+            ):
+                return text + tape.take(colon)
+        tape.give_back(tape.position - start)
+        return ""
 
     def _read_key(self, tape: Tape) -> Reading[str]:
         key = yield from self._read_text(tape)
@@ -183,6 +250,10 @@ class NamedJsonCalls(CallShape):
         # A spelling with whitespace is ordinary text, such as a fence.
         return super().structure + tuple(marker for marker in self.arguments_open if marker == marker.strip())
 
+    @property
+    def inner_markers(self) -> Spellings:
+        return tuple(filter(None, (self.name_prefix, self.id_open, self.id_close)))
+
     @cached_property
     def _arguments_open(self) -> Spellings:
         return tuple(marker.strip() or marker for marker in self.arguments_open)
@@ -205,6 +276,7 @@ class NamedJsonCalls(CallShape):
             raise Mismatch
         name, well_formed = self._name(header.strip(), tape.context.tools, opened and place.wraps(self))
         if name is None:
+            note_broken_call(tape, markers_of(*self.structure, *self.inner_markers), marker)
             tape.release()
             yield from tape.copy_json_answer(self.markers, tape.say)
             yield from tape.span()

@@ -7,9 +7,10 @@ Text has no type of its own, so the tool's schema gives it one.
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from proxy.formats.literals import quoted
-from proxy.formats.markers import markers_of
+from proxy.formats.markers import markers_of, pieces_of
 from proxy.formats.names import read_name
 from proxy.formats.shape import CallShape, Place
 from proxy.formats.tape import Mismatch, Reading, Tape
@@ -17,6 +18,7 @@ from proxy.formats.values import RawValue
 from proxy.schemas.types import ANYTHING, Schema
 
 _NAME = re.compile(r"""\s*name\s*=\s*["']?([^"']*)["']?\s*""")
+_KEY_AS_ATTRIBUTE = re.compile(r"""(parameter) name=["']([^"']+)["']""")  # as MiniMax-M2 writes it
 _DEEPEST = 64
 
 
@@ -25,6 +27,18 @@ class NestedCalls(CallShape):
     tag_prefix: str
     item: str = "item"  # the element for a member of a list
 
+    @property
+    def inner_markers(self) -> tuple[str, ...]:
+        return (self.tag_prefix,)
+
+    @property
+    def value_closers(self) -> tuple[str, ...]:
+        return (self.tag_prefix + "</",)
+
+    @cached_property
+    def pieces(self) -> re.Pattern[str]:
+        return pieces_of(self.inner_markers)
+
     def read(self, tape: Tape, place: Place) -> Reading[None]:
         header, marker = yield from tape.header(markers_of(">", self.tag_prefix))
         written = _NAME.fullmatch(header)
@@ -32,14 +46,18 @@ class NestedCalls(CallShape):
         if name is None or marker != ">":
             raise Mismatch
         tape.take(marker)
-        is_json = (yield from tape.after_space()) == "{"
+        is_json = (first := (yield from tape.after_space())) == "{"
         if not (is_json or tape.ended or (yield from tape.ahead(markers_of(self.tag_prefix)))):
             raise Mismatch
         tape.start_call(name, well_formed)
         if is_json:
             yield from self._copy_arguments(tape)
-        elif (yield from _Elements(self, tape).members(Schema.of_tool(tape.context.tools.get(name)), False)):
-            tape.end_call()
+        elif first:
+            schema = Schema.of_tool(tape.context.tools.get(name))
+            if (yield from _Elements(self, tape).members(schema, False)):
+                tape.end_call()
+            else:
+                tape.end_call("cut" if tape.cut else "unfinished")
 
 
 class _Elements:
@@ -59,7 +77,7 @@ class _Elements:
         while True:
             yield from tape.span()
             tape.drop()
-            if not (yield from tape.copy(self._tags, tape.say)):
+            if not (yield from tape.copy(self._tags, tape.say_inside_call)):
                 if tape.cut:
                     return False
                 break
@@ -71,12 +89,16 @@ class _Elements:
                 tape.release(tape.write)
                 return False
             if (yield from tape.peek()) != ">" or key.startswith("/"):
-                tape.release()
+                tape.release(tape.say_inside_call)
                 continue
             tape.skip(">")
             tape.drop()
+            tag = key
+            if sibling := _KEY_AS_ATTRIBUTE.fullmatch(key):
+                tape.context.count("malformed_markup")
+                tag, key = sibling.groups()
             tape.write((", " if count else "") + ("" if is_list else f"{quoted(key)}: "))
-            if not (yield from self._element(key, schema.item(count) if is_list else schema.member(key))):
+            if not (yield from self._element(tag, schema.item(count) if is_list else schema.member(key))):
                 return False
             count += 1
         tape.write("]" if is_list else "}")
@@ -88,6 +110,7 @@ class _Elements:
         tape.drop()
         has_tag = bool((yield from tape.ahead(self._tags)))
         first = (yield from self._next_tag()) if has_tag else None
+        text = None
         if first is not None and not first.startswith("/") and not self._is_scalar(schema):
             if len(self._open) == _DEEPEST:
                 raise Mismatch
@@ -98,11 +121,16 @@ class _Elements:
             tape.write("[]" if "array" in schema.types else "{}")
             is_whole = True
         else:
-            is_whole = yield from self._text(space, schema)
+            value = RawValue(tape, schema.types, self._tags.stops)
+            is_whole = yield from self._text(space, value)
+            text = value.text
         if not is_whole:
             return False
         if not (yield from self._skip_closer(key)):
             tape.context.count("malformed_markup")
+            # Only plain text shows where it ends. A list or an object may have taken in more.
+            if not text or self._shape.pieces.search(text) or f"/{key}" in text:
+                tape.doubt = "unclosed_value"
         return True
 
     def _skip_closer(self, key: str) -> Reading[bool]:
@@ -116,8 +144,7 @@ class _Elements:
         tape.held.take_last(len(closer))
         return True
 
-    def _text(self, start: str, schema: Schema) -> Reading[bool]:
-        value = RawValue(self._tape, schema.types, self._tags.stops)
+    def _text(self, start: str, value: RawValue) -> Reading[bool]:
         value.open()
         if start:
             value.add(start)

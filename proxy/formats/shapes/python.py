@@ -96,6 +96,10 @@ class BracedCalls(CallShape):
     quote: str
     name_prefix: str = ""
 
+    @property
+    def inner_markers(self) -> tuple[str, ...]:
+        return (self.quote,)
+
     def read(self, tape: Tape, place: Place) -> Reading[None]:
         header = yield from tape.span(_NAME)
         framed = place.wraps(self) and header.startswith(self.name_prefix)

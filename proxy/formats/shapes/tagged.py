@@ -5,18 +5,17 @@ CALL_OPEN name NAME_CLOSE  KEY_OPEN key KEY_CLOSE VALUE_OPEN text VALUE_CLOSE  â
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from proxy.formats.literals import quoted
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import read_name, same_tool
-from proxy.formats.shape import Place
+from proxy.formats.shape import Place, take_closing_tags
 from proxy.formats.tape import Mismatch, Reading, Tape
 from proxy.formats.value_ends import (
     SPELLED_NEWLINE,
     TaggedShape,
     ValueEnds,
-    ValueTags,
     take_gap,
     take_key,
     take_unopened_key,
@@ -49,11 +48,10 @@ class TaggedCalls(TaggedShape):
     @cached_property
     def _name_ends(self) -> Markers:
         key_close = (self.key_close,) if self.value_open else ()
-        return Markers((*self.structure, *self.key_open, *key_close, self.name_close, SPELLED_NEWLINE))
-
-    @cached_property
-    def _value_tags(self) -> ValueTags:
-        return ValueTags(self)
+        brace = ("{",) if self.name_close.isspace() else ()
+        return Markers(
+            (*self.structure, *self.key_open, *key_close, *brace, self.name_close, SPELLED_NEWLINE)
+        )
 
     def read(self, tape: Tape, place: Place) -> Reading[None]:
         header, marker = yield from tape.header(self._name_ends)
@@ -63,7 +61,7 @@ class TaggedCalls(TaggedShape):
             header = _take_name_before_key(tape, header)
         elif not (marker and self.name_close.isspace()):
             raise Mismatch
-        framed = place.wraps(self)
+        framed = place.wraps(self) and marker != "{"
         written = self._attributes(header).get(self.name_attribute, "") if self.name_attribute else header
         if self.doubles_name and written not in tape.context.tools:
             half = written[: len(written) // 2]
@@ -78,19 +76,20 @@ class TaggedCalls(TaggedShape):
             tape.write("{}")
             tape.end_call()
             return
-        yield from take_gap(tape)
+        has_lines = "\n" in (yield from take_gap(tape))
         is_json = (yield from tape.peek()) == "{"
         marker = yield from tape.ahead(self._tags)
         if not (is_json or marker in self.key_open + self.closers or (framed and tape.ended)):
             start, schema = tape.position, Schema.of_tool(tape.context.tools.get(name))
-            if schema is ANYTHING or not (yield from take_unopened_key(tape, self, schema.declares)):
+            is_declared = partial(self._is_declared, schema=schema)
+            if schema is ANYTHING or not (yield from take_unopened_key(tape, self, is_declared)):
                 raise Mismatch
             tape.give_back(tape.position - start)
             well_formed = False
         tape.start_call(name, well_formed)
-        yield from (self._copy_arguments(tape) if is_json else self._read_parameters(tape, name))
+        yield from (self._copy_arguments(tape) if is_json else self._read_parameters(tape, name, has_lines))
 
-    def _read_parameters(self, tape: Tape, tool: str) -> Reading[None]:
+    def _read_parameters(self, tape: Tape, tool: str, has_lines: bool) -> Reading[None]:
         parameters = tape.context.tools.get(tool)
         schema = Schema.of_tool(parameters)
         keys: set[str] = set()
@@ -102,27 +101,37 @@ class TaggedCalls(TaggedShape):
                 return False
             return schema.member(other) is not ANYTHING or not (parameters or {}).get("properties")
 
-        ends = ValueEnds(self._value_tags, tape, is_awaited)
+        tags = self.value_tags
+        ends = ValueEnds(tags, tape, is_awaited)
         while True:
-            if header := (yield from take_unopened_key(tape, self, is_awaited)):
-                tape.context.count("malformed_markup")
-                is_key = bool(tape.take(self.key_close))
-            elif (marker := (yield from tape.copy(self._tags, tape.say))) in self.key_open:
+            marker = yield from tape.ahead(self._tags)
+            start = tape.position
+            if marker in self.key_open:
                 tape.take(marker)
-                start = tape.position
-                header, is_key = yield from take_key(tape, self._value_tags, is_awaited)
-                if is_key and tape.position - start != len(header + self.key_close):
-                    tape.context.count("malformed_markup")
-            else:
+                header, is_key = yield from take_key(tape, tags, is_awaited)
+                is_proper = tape.position - start == len(marker + header + self.key_close)
+            elif marker in self.closers:
                 break
+            elif header := (yield from take_unopened_key(tape, self, is_awaited)):
+                is_key, is_proper = bool(tape.take(self.key_close)), False
+            elif marker or not (yield from tape.peek()):
+                break
+            else:
+                yield from self._pass_stray_text(tape)
+                continue
+            if is_key and not is_proper:
+                tape.context.count("malformed_markup")
             key, types = self._key(header, schema)
             if is_key and key is not None:
                 if self.key_attribute and _has_junk(header):
                     tape.context.count("malformed_markup")
+                    tape.doubt = tape.doubt if schema.declares(key) else "markup_in_key"
                 label = f"{', ' if keys else '{'}{quoted(key)}: "
-                value = RawValue(tape, types, self._value_tags.stops + "]" * self.cdata, label, key)
-                if not (yield from self._read_value(tape, value, ends)):
+                value = RawValue(tape, types, tags.stops + "]" * self.cdata, label)
+                if not (yield from self._read_value(tape, value, ends, is_proper, has_lines)):
                     return
+                has_lines = "\n" in (yield from take_gap(tape))
+                tape.drop()
                 if value.is_open:
                     keys.add(key)
                 else:
@@ -132,10 +141,24 @@ class TaggedCalls(TaggedShape):
                 tape.write((", " if keys else "{") + quoted(header)[:-1])
                 return
             else:
+                tape.doubt = "left_outside"
                 tape.release()
-        if marker or not tape.cut:
+        if marker or (keys and not tape.cut):  # else it stops behind its header, or was cut
             tape.write("}" if keys else "{}")
             tape.end_call()
+
+    def _pass_stray_text(self, tape: Tape) -> Reading[None]:
+        """Up to the next tag of the call."""
+        if (yield from take_closing_tags(tape, self.value_tags.behind_value, self.closers)):
+            tape.context.count("malformed_markup")
+            tape.drop()
+        else:  # a tag in which the output ends holds no argument
+            yield from tape.copy(
+                self._tags, tape.say if tape.ends_within(self._tags) else tape.say_inside_call
+            )
+
+    def _is_declared(self, header: str, schema: Schema) -> bool:
+        return schema.declares(self._key(header, schema)[0] or "")
 
     def _key(self, header: str, schema: Schema) -> tuple[str | None, frozenset[str]]:
         """The key, and the types that its value may have."""
@@ -146,25 +169,26 @@ class TaggedCalls(TaggedShape):
         is_text = attributes.get(self.type_attribute, self.text_type) == self.text_type
         return key, _TEXT if is_text else _NOT_TEXT
 
-    def _read_value(self, tape: Tape, value: RawValue, ends: ValueEnds) -> Reading[bool]:
+    def _read_value(
+        self, tape: Tape, value: RawValue, ends: ValueEnds, is_opened: bool, has_lines: bool
+    ) -> Reading[bool]:
         """False if the output ends inside it. The value stays unopened if the key has none."""
         if self.value_open:
             yield from take_gap(tape)
             if tape.take((yield from tape.ahead(markers_of(self.value_open)))):
                 value.open()
             elif (yield from tape.ahead(self._tags)):
-                tape.drop()
                 return True
+            is_opened = is_opened and value.is_open
         if self.value_padding:
-            tape.take((yield from tape.ahead(markers_of(self.value_padding))))
+            has_lines = bool(tape.take((yield from tape.ahead(markers_of(self.value_padding)))))
         tape.drop()
         is_cdata = self.cdata and tape.take((yield from tape.ahead(markers_of(_CDATA_OPEN))))
-        if not (yield from (self._read_cdata(tape, value) if is_cdata else ends.read(value))):
+        reading = self._read_cdata(tape, value) if is_cdata else ends.read(value, is_opened, has_lines)
+        if not (yield from reading):
             value.leave_unfinished()
             return False
         value.end()
-        yield from take_gap(tape)
-        tape.drop()
         return True
 
     def _read_cdata(self, tape: Tape, value: RawValue) -> Reading[bool]:
