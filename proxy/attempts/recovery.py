@@ -46,6 +46,7 @@ class Recovery:
             record,
         )
         self._limit = read_limit(draft.body)
+        self._spent = 0  # tokens of that limit. It may be an estimate, so no client sees it.
         self._so_far: SoFar | None = SoFar("", "")  # None if it was too much to keep
         self._calls: list[Call] = []  # of the attempt that the client's calls come from
         self._asked_again: list[Call] = []
@@ -69,7 +70,9 @@ class Recovery:
         """For an attempt whose ending the client has not had, whatever its error."""
         record = self._record
         events = record.token_events - self._earlier_events
-        self.output.settle_usage(max(events, self._written.chars // _MOST_CHARS_IN_A_TOKEN))
+        estimate = max(events, self._written.chars // _MOST_CHARS_IN_A_TOKEN)
+        self._spent += record.tokens("completion_tokens") or estimate
+        self.output.settle_usage(wrote=events > 0)
         record.attempts[-1].outcome = self.fault or record.attempts[-1].outcome
 
     def plan_answer(self) -> SecondTry | None:
@@ -152,8 +155,7 @@ class Recovery:
 
     def _plan(self, calls: tuple[WantedCall, ...]) -> SecondTry | None:
         """All attempts share the request's token limit."""
-        spent = self._record.tokens("completion_tokens") or 0
-        if self._limit is not None and spent >= self._limit:
+        if self._limit is not None and self._spent >= self._limit:
             return None
         written, so_far = self._written, self._so_far
         reasoning, tags = written.reasoning, self._turn.family.reasoning or THINK_TAGS
@@ -163,7 +165,7 @@ class Recovery:
             self._so_far = SoFar(so_far.reasoning + reasoning, so_far.text + written.text)
         else:
             self._so_far = None
-        return SecondTry(self._so_far, calls, None if self._limit is None else self._limit - spent)
+        return SecondTry(self._so_far, calls, None if self._limit is None else self._limit - self._spent)
 
     def _calls_to_ask_for(self) -> list[Call]:
         """Each faulty call, behind the calls before it, which show which one is meant."""

@@ -73,14 +73,12 @@ class Output:
         self.state, self._is_later = "muted", True
         self._earlier_usage, self._record.usage = self._record.usage or {}, None
 
-    def settle_usage(self, estimate: int | None = None) -> None:
-        """The record gets the sum of all attempts. `estimate` stands in if the engine gave no count."""
-        usage = self._record.usage
-        if usage is None and estimate is not None:
-            usage = {"completion_tokens": estimate}
+    def settle_usage(self, wrote: bool = True) -> None:
+        """The record gets the sum of the attempts that the engine counted. `wrote`: the latest had output."""
+        record = self._record
+        record.usage_is_partial |= wrote and record.tokens("completion_tokens") is None
         if self._earlier_usage is not None:
-            usage, self._earlier_usage = _total(self._earlier_usage, usage or {}), None
-        self._record.usage = usage
+            record.usage, self._earlier_usage = _total(self._earlier_usage, record.usage or {}), None
 
     def checked(self, finish: Finish) -> Finish:
         """The Finish that the client gets. One that is no success makes the reply end with an error."""
@@ -137,7 +135,7 @@ class Output:
             return self.encoder.end(error)
         if error:
             raise error
-        return self.encoder.whole(self._fold.whole(self._record.usage))
+        return self.encoder.whole(self._fold.whole(self._record.complete_usage()))
 
     def whole(self, frame: Frame) -> bytes:
         if self.state == "open" and not (self._is_later or self.failure):
@@ -148,9 +146,8 @@ class Output:
     def conclude(self, events: list[Event], finish: Finish) -> bytes:
         """Ends a reply that no attempt has ended. Raises as `end` does."""
         self.state, self._is_later = "open", False
-        usage = self._record.usage = _total(self._record.usage or {}, {})
         out = self.frame(made_frame(self._header or {}, [*events, self.checked(finish)]))
-        if self.wants_usage:
+        if self.wants_usage and (usage := self._record.complete_usage()):
             out += self.frame(usage_frame(self._header or {}, usage))
         return out + self.end(None)
 
@@ -159,10 +156,11 @@ class Output:
         doc = frame.doc
         if doc is None:
             return True
-        if self.state == "withheld" and not frame.parts:
+        hides_all = self.state == "withheld" or self._record.usage_is_partial
+        if hides_all and not frame.parts:
             self.wants_usage |= type(doc.get("usage")) is dict
             return False
-        if self.state == "withheld" or (self.hides_usage and frame.parts):
+        if hides_all or (self.hides_usage and frame.parts):
             self.wants_usage |= type(doc.pop("usage", None)) is dict
         elif self._earlier_usage is not None and type(doc.get("usage")) is dict:
             doc["usage"] = _total(self._earlier_usage, doc["usage"])

@@ -57,6 +57,8 @@ class Reply:
         self._has_lanes = False  # False only when no choice has a lane or a known envelope
         self._ending = False  # [DONE] is a few events away, so a new lane would not pay
         self._has_early_end = False
+        # A lane can copy logprobs, but another API's encoder has to read them.
+        self._reads_logprobs = not api.native and bool(draft.body.get("logprobs"))
         self._tokens: int | None = 0  # of the finished choices, if the engine counts as it goes
         self.abandoned = False  # the engine goes on, and its work should be ended
         self.ended = False
@@ -179,7 +181,11 @@ class Reply:
     def _pass_on(self, frame: Frame) -> bytes:
         ready = self._backlog.admit(frame)
         out = self.output.frame(ready[0]) if len(ready) == 1 else self._send(ready)
-        if self._ending or (self._backlog.frames and not self._only_choice_withholds()):
+        if (
+            self._ending
+            or self._reads_logprobs
+            or (self._backlog.frames and not self._only_choice_withholds())
+        ):
             if self._has_lanes:
                 self._close_lanes()
             return out
@@ -263,6 +269,8 @@ class Reply:
             return b""
         self._close_lanes()
         ready = self._backlog.give_up()
+        if self._turn.usage_so_far:
+            self._record.usage = self._turn.usage_so_far()
         ready += [self._flush(index, choice, "length") for index, choice in self._choices.items()]
         self.abandoned = True
         return self._send(ready) + self._end(None)

@@ -70,6 +70,7 @@ class Record:
 
     token_events: int = 0  # the engine's events that carried output
     usage: JsonObject | None = None
+    usage_is_partial: bool = False  # the engine gave no count of an attempt, as of one that was stopped
     finish_reasons: list[str] = field(default_factory=list)
     status: int | None = None  # None when the client left before it got one
     observed: bool = False  # the rewrites and repairs were only counted
@@ -91,6 +92,9 @@ class Record:
 
     def named_repairs(self) -> dict[str, int]:
         return {f"{fixer}.{kind}": count for (fixer, kind), count in self.repairs.items()}
+
+    def complete_usage(self) -> JsonObject | None:
+        return None if self.usage_is_partial else self.usage
 
     def tokens(self, kind: str) -> int | None:
         """A count from the engine's usage, such as "prompt_tokens"."""

@@ -1,6 +1,6 @@
 """What the fixers know about the request whose reply they repair."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -39,6 +39,7 @@ class Turn:
 
     thinking: bool | None = None  # the template's switch; None leaves the family's default
     prompt_tail: str | None = None  # the end of the prompt, when the proxy rendered it
+    usage_so_far: Callable[[], JsonObject] | None = None  # when the proxy counts the tokens itself
     separate_reasoning: bool = True
     include_reasoning: bool = True
 

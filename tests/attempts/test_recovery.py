@@ -258,13 +258,21 @@ async def test_a_loop_in_reasoning_is_left_out_of_the_next_prompt(engine, start,
 @pytest.mark.parametrize("pieces", [LOOP, [calls(OBAN)[:-14], *["    "] * 600]], ids=["answer", "arguments"])
 async def test_a_loop_elsewhere_ends_as_length(engine, start, pieces):
     left = asyncio.Event()
-    engine.routes["/tokenize"] = {"count": 11}
     in_turn(engine, never_ends(pieces, left))
     response = await (await start(keep_alive_secs=0.1)).chat(tools=TOOLS, stream=True, **USAGE)
     await left.wait()
     assert (wire.fold(response.data).finish, len(engine.generations)) == ("length", 1)
-    usage = documents(response)[-1]["usage"]
-    assert usage["total_tokens"] - usage["completion_tokens"] == usage["prompt_tokens"] == 11
+    assert not [doc for doc in documents(response) if doc.get("usage")]
+
+
+async def test_an_estimate_bounds_the_next_attempt_and_is_no_usage(engine, start):
+    in_turn(engine, never_ends(LOOP), says("Six."))
+    response = await (await start("kimi-k2.5", keep_alive_secs=0.1)).chat(
+        stream=True, max_tokens=9000, **USAGE
+    )
+    assert wire.fold(response.data).content == "Six."
+    assert 0 < engine.generations[1].json["max_tokens"] <= 9000 - len(LOOP) // 2
+    assert not [doc for doc in documents(response) if doc.get("usage")]
 
 
 async def test_keep_alives_go_out_during_a_second_try_and_a_disconnect_ends_it(engine, start):

@@ -29,7 +29,9 @@ def _begin(
     draft.turn.answer_is_strict = True  # this API has no other kind of schema
     thinking = request.wants_thinking(body)
     shown = config.messages_reasoning == "always" if thinking is None else thinking
-    return draft, partial(MessagesEncoder, draft, shows_reasoning=shown)
+    return draft, partial(
+        MessagesEncoder, draft, shows_reasoning=shown, omits_text=request.omits_thinking(body)
+    )
 
 
 _ID_HEADERS = ("x-request-id", "request-id")

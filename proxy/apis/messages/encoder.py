@@ -4,7 +4,8 @@ import re
 from typing import cast
 
 from proxy.apis.base import PLACEHOLDER, Shortcut, fill_in
-from proxy.apis.blocks import Block, BlockEncoder, Head, escaped, named_event, new_id
+from proxy.apis.blocks import Block, BlockEncoder, Head, escaped, named_event, new_id, unescaped
+from proxy.apis.responses.items import seal
 from proxy.events import CallArgs, CallEnd, CallStart, Event, Reasoning, Text
 from proxy.request.record import Record
 from proxy.rewrites.draft import Draft
@@ -29,13 +30,15 @@ _TYPES = {
 _TOOL_USE_ID = re.compile(r"[a-zA-Z0-9_-]+")
 # Clients drop a thinking block that has no signature. The proxy never checks it.
 _SIGNATURE = "dW5zaWduZWQ="
+THREAD_REFUSED = "thread_unsupported_request"  # on this code the SDK goes on without a thread
 _EARLY_STOPS = {"length": "max_tokens", "content_filter": "refusal"}
 
 
 def error_body(error: ApiError) -> bytes:
     kind = _TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
     message = _too_long(error.message) if error.code == CONTEXT_LENGTH_EXCEEDED else error.message
-    return jsonio.dumps({"type": "error", "error": {"type": kind, "message": message}})
+    details = {"details": {"error_code": error.code}} if error.code == THREAD_REFUSED else {}
+    return jsonio.dumps({"type": "error", "error": {"type": kind, "message": message, **details}})
 
 
 def _too_long(message: str) -> str:
@@ -85,13 +88,33 @@ class _Thinking(_Text):
     kind, delta_kind, delta_key = "thinking", "thinking_delta", "thinking"
 
     def close(self, cut: bool) -> bytes:
-        return self._delta("signature_delta", "signature", _SIGNATURE) + super().close(cut)
+        return self._delta("signature_delta", "signature", self._signature()) + super().close(cut)
 
     def whole(self) -> JsonObject:
-        return super().whole() | {"signature": _SIGNATURE}
+        return super().whole() | {"signature": self._signature()}
 
     def _empty(self) -> JsonObject:
         return super()._empty() | {"signature": ""}
+
+    def _signature(self) -> str:
+        return _SIGNATURE
+
+
+class _OmittedThinking(_Thinking):
+    """Its text goes in the signature, which the client sends back."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index, streamed=False)
+        hidden = self._hidden = bytearray()
+
+        def keep(text: bytes) -> bytes:
+            hidden.extend(text)
+            return b""
+
+        self.shortcut = keep
+
+    def _signature(self) -> str:
+        return seal(unescaped(self._hidden))
 
 
 class _ToolUse(_Text):
@@ -118,15 +141,19 @@ class _ToolUse(_Text):
 
 
 class MessagesEncoder(BlockEncoder):
-    def __init__(self, draft: Draft, record: Record, shows_reasoning: bool) -> None:
+    def __init__(self, draft: Draft, record: Record, shows_reasoning: bool, omits_text: bool) -> None:
         super().__init__(record, shows_reasoning)
         self._id = record.response_id = draft.response_id or new_id("msg")
         self._model = draft.body.get("model") or ""
         self._streamed = draft.stream
+        self._omits_text = omits_text
+        self._turn = draft.turn
         self._recall = draft.changes.recall
         self._blocks: list[_Text] = []
 
     def _start(self) -> bytes:
+        if self._turn.usage_so_far and not self._record.usage:
+            self._record.usage = {"prompt_tokens": self._turn.usage_so_far()["prompt_tokens"]}
         return named_event("message_start", message=self._message([], None, None))
 
     def _new_block(self, head: Head) -> Block:
@@ -135,6 +162,8 @@ class MessagesEncoder(BlockEncoder):
             self._blocks.append(call := _ToolUse(*place, head))
             if self._recall:
                 self._recall.call_ids[head.id] = call.id
+        elif isinstance(head, Reasoning) and self._omits_text:
+            self._blocks.append(_OmittedThinking(len(self._blocks)))
         else:
             self._blocks.append(_Thinking(*place) if isinstance(head, Reasoning) else _Text(*place))
         return self._blocks[-1]
@@ -186,11 +215,19 @@ class MessagesEncoder(BlockEncoder):
         }
 
     def _why_it_stopped(self) -> tuple[str, str | None]:
+        if self._finish_reason == "length" and self._has_filled_context():
+            return "model_context_window_exceeded", None
         if self._finish_reason in _EARLY_STOPS:
             return _EARLY_STOPS[self._finish_reason], None
         if self._stop_string is not None:
             return "stop_sequence", self._stop_string
         return "tool_use" if any(isinstance(block, _ToolUse) for block in self._blocks) else "end_turn", None
+
+    def _has_filled_context(self) -> bool:
+        """The limit was lowered to what fits. A loop and a call that breaks off end as `length` too."""
+        record, written = self._record, self._turn.written
+        is_cut = record.repairs["call_shape", "cut_call"] or (written and written.loop)
+        return "token_limit" in record.rewrites and not is_cut
 
     def _tokens(self) -> JsonObject:
         usage = self._usage()

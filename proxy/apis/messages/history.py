@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from proxy.apis.client_tools import anthropic_tool
+from proxy.apis.responses.items import unseal
 from proxy.apis.translation import (
     Content,
     Translation,
@@ -141,7 +142,7 @@ def _read_assistant(blocks: Any, param: str, out: Translation) -> None:
         if kind == "text" and type(text := block.get("text")) is str:
             out.assistant_says(text)
         elif kind == "thinking" and type(text := block.get("thinking")) is str:
-            out.assistant_reasons(text)
+            out.assistant_reasons(text or unseal(str(block.get("signature"))))
         elif kind == "tool_use" and type(block.get("id")) is str and type(block.get("name")) is str:
             given = block.get("input")
             arguments = given if type(given) is str else jsonio.dumps(given or {}).decode()

@@ -1,5 +1,6 @@
 """A Messages request as a Chat one."""
 
+from proxy.apis.messages.encoder import THREAD_REFUSED
 from proxy.apis.messages.history import read_messages, read_system, read_tools
 from proxy.apis.translation import Translation, objects
 from proxy.catalog.target import Target
@@ -84,11 +85,16 @@ def _keeps_reasoning(body: JsonObject) -> bool | None:
     return None
 
 
+def omits_thinking(body: JsonObject) -> bool:
+    """Each other display shows less than the text, and there is nothing less to give."""
+    return optional(body.get("thinking") or {}, "display", str, "thinking.") not in (None, "summarized")
+
+
 def _refuse_state(body: JsonObject, counting: bool) -> None:
     thread = optional(body, "thread", dict)
     if thread and thread.get("type") != "create":
         message = "This server stores no threads: leave `thread` out, and send the whole conversation."
-        raise ApiError(400, message, param="thread", code="unsupported_parameter")
+        raise ApiError(400, message, param="thread", code=THREAD_REFUSED)
     if body.get("compaction") and not counting:
         message = "`compaction` is not supported: ask the model for a summary, and send that as a message."
         raise ApiError(400, message, param="compaction", code="unsupported_parameter")

@@ -118,6 +118,8 @@ def _plan(model: Model, draft: Draft, chat: bool, images: Sequence[bytes]) -> Pl
         )
         _carry(service, body, message := service.generate_request(job))
         request = message.SerializeToString()
+        if (sampling.max_tokens or 0) > job.room and "token_limit" not in draft.rewrites:
+            draft.rewrites.append("token_limit")  # each service lowers it
         shown_ids = prompt.ids if "token_ids" in draft.nvext_fields else None
         calls.append(
             GenerateCall(job.id, request, len(prompt.ids), shown_ids, _text_of(model, prompt) if echo else "")

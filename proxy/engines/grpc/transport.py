@@ -13,13 +13,14 @@ from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.engines.grpc.channel import Channel, Metadata, identify, is_healthy, metadata_from
 from proxy.engines.grpc.model import Model, ModelLoader, model_card
-from proxy.engines.grpc.plan import Plan, count_tokens, make_plan
+from proxy.engines.grpc.plan import count_tokens, make_plan
 from proxy.engines.grpc.reader import ResponseReader
 from proxy.engines.grpc.services.base import Service
 from proxy.engines.grpc.writer import Writer, usage_of
 from proxy.engines.transport import DiscoveryStatus, EngineRequest, Flow, Headers, Receiver
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
+from proxy.wire.jsonio import JsonObject
 
 log = structlog.get_logger()
 
@@ -67,12 +68,15 @@ class TaskFlow:
 
 
 async def generate(
-    channel: Channel, model: Model, plan: Plan, metadata: Metadata, writer: Writer, flow: TaskFlow
+    channel: Channel,
+    service: Service,
+    readers: list[ResponseReader],
+    metadata: Metadata,
+    writer: Writer,
+    flow: TaskFlow,
 ) -> None:
     """Raises ApiError."""
     flow.begin(writer.headers)
-    readers = [ResponseReader(model, plan, number, writer) for number in range(len(plan.calls))]
-    service = model.identity.service
     calls = [asyncio.create_task(_call(channel, service, metadata, reader, flow)) for reader in readers]
     try:
         await asyncio.gather(*calls)
@@ -83,14 +87,17 @@ async def generate(
     finally:
         for call in calls:
             call.cancel()
+    flow.write(writer.end(_usage(readers)))
+
+
+def _usage(readers: list[ResponseReader]) -> JsonObject:
     reasoning = [output.reasoning_tokens for reader in readers for output in reader.outputs]
-    usage = usage_of(
+    return usage_of(
         prompt_tokens=sum(reader.prompt_tokens for reader in readers),
         cached_tokens=sum(reader.cached_tokens for reader in readers),
         completion_tokens=sum(reader.completion_tokens for reader in readers),
         reasoning_tokens=None if None in reasoning else sum(filter(None, reasoning)),
     )
-    flow.write(writer.end(usage))
 
 
 async def _call(
@@ -186,8 +193,10 @@ class GrpcTransport:
         model = await self._model(metadata)
         plan = await make_plan(model, draft, len(request.body or b""), chat, self._config)
         writer = Writer(model, draft, plan, chat)
+        readers = [ResponseReader(model, plan, number, writer) for number in range(len(plan.calls))]
+        draft.turn.usage_so_far = partial(_usage, readers)
         request.keep_only_bytes()
-        await generate(self._channel, model, plan, metadata, writer, flow)
+        await generate(self._channel, model.identity.service, readers, metadata, writer, flow)
 
     async def _list_models(self, name: str, metadata: Metadata, flow: TaskFlow) -> None:
         identity, model = await identify(self._channel, metadata), self._loader.model

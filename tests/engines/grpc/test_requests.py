@@ -186,6 +186,23 @@ async def test_reasoning_tokens_are_counted_up_to_the_first_closing_tag(engine, 
     assert "completion_tokens_details" not in usage(await ask(kimi, stream, n=3))
 
 
+async def test_a_stopped_loop_has_the_proxys_own_count(engine, start_proxy):
+    engine.says("Let me check again." * 900, step=19)
+    body = await ask(await start_proxy(recover=("loop",)), stream=True)
+    answer = wire.fold(body)
+    assert (answer.finish, len(answer.content) < 19 * 900) == ("length", True)
+    assert usage(body)["completion_tokens"] == len(encode(answer.content))
+
+
+async def test_messages_knows_the_prompts_size_at_its_start_and_a_full_context(engine, proxy):
+    engine.says("Tide", end=())
+    asked = {**wire.ASK, "stream": True, "max_tokens": CONTEXT - 1}
+    async with proxy.post("/v1/messages", json=asked) as response:
+        start, *_, delta, _ = wire.documents(await response.read())
+    assert start["message"]["usage"]["input_tokens"] == len(engine.asked[-1].prompt)
+    assert delta["delta"]["stop_reason"] == "model_context_window_exceeded"
+
+
 async def test_tokens_are_counted_without_the_engine(engine, proxy):
     async with proxy.post("/v1/messages/count_tokens", json=wire.ASK) as response:
         assert await response.json() == {"input_tokens": len(PROMPT)}
