@@ -117,7 +117,7 @@ async def test_each_token_goes_out_before_the_next_one_exists(engine, start_prox
     @engine.on_chat
     async def one_by_one(asked):
         asked.begin()
-        for event in wire.stream("a", "b", "c"):
+        for event in wire.stream("a", "b", "c", finish="length"):
             await asked.send(event)
             await seen.acquire()
         asked.end()
