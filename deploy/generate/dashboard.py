@@ -30,6 +30,10 @@ def document() -> dict[str, Any]:
 
 def _panels() -> list[tuple[str, str, _Queries]]:
     return [
+        ("Outcomes by model", "reqps", _rate("outcomes_total", "model", "outcome")),
+        ("Share of requests rescued, and still wrong", "percentunit", _outcome_shares("rescued", "wrong")),
+        ("Share of prompt tokens cached", "percentunit", _cached_share()),
+        ("Endings by model", "cps", _rate("endings_total", "model", "reason")),
         ("Requests by status (499: the client left)", "reqps", _rate("requests_total", "status")),
         ("Requests in flight", "short", _gauge("requests_in_flight")),
         ("Engine healthy", "bool_yes_no", _gauge("engine_up")),
@@ -39,6 +43,7 @@ def _panels() -> list[tuple[str, str, _Queries]]:
         ("Repairs", "cps", _rate("repairs_total", "fixer", "kind")),
         ("Rewrites", "cps", _rate("rewrites_total", "rewrite")),
         ("Tool calls against their schema", "cps", _rate("tool_calls_total", "schema")),
+        ("Calls in doubt", "cps", _rate("doubtful_calls_total", "kind")),
         ("Replies that are still wrong", "cps", _rate("unrepaired_total", "kind")),
         ("Guided requests", "reqps", _rate("guided_requests_total", "outcome")),
         ("Requests by API", "reqps", _rate("requests_total", "api")),
@@ -54,12 +59,28 @@ def _gauge(metric: str) -> _Queries:
 
 
 def _rate(metric: str, *labels: str) -> _Queries:
-    legend = " ".join("{{" + label + "}}" for label in labels)
-    return {legend: f"sum by ({', '.join(labels)}) (rate(tokenmend_{metric}{{{_CHOSEN}}}[$__rate_interval]))"}
+    return {" ".join("{{" + label + "}}" for label in labels): _summed(metric, ", ".join(labels))}
+
+
+def _summed(metric: str, by: str, *matchers: str) -> str:
+    return f"sum by ({by}) (rate(tokenmend_{metric}{{{','.join((_CHOSEN, *matchers))}}}[$__rate_interval]))"
+
+
+def _outcome_shares(*outcomes: str) -> _Queries:
+    whole = _summed("outcomes_total", "model")
+    parts = {name: _summed("outcomes_total", "model", f'outcome="{name}"') for name in outcomes}
+    return {"{{model}} " + name: f"{part} / {whole}" for name, part in parts.items()}
+
+
+def _cached_share() -> _Queries:
+    cached, whole = (
+        _summed("model_tokens_total", "model", f'kind="{kind}"') for kind in ("cached", "prompt")
+    )
+    return {"{{model}}": f"{cached} / {whole}"}
 
 
 def _quantiles(metric: str) -> _Queries:
-    (buckets,) = _rate(f"{metric}_bucket", "le").values()
+    buckets = _summed(f"{metric}_bucket", "le")
     return {f"p{rank}": f"histogram_quantile({rank / 100}, {buckets})" for rank in (50, 90, 99)}
 
 

@@ -4,15 +4,19 @@ A line holds all that the inspector shows and that a replay needs, and no creden
 """
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any, NamedTuple, get_args
 
 from proxy import __version__
 from proxy.capture.trace import Trace, TracedAttempt, Transcript
+from proxy.catalog.dialects import DIALECTS, GENERIC, Accepted, Dialect
 from proxy.catalog.target import Target
 from proxy.config import Config
-from proxy.request.options import Fault
+from proxy.request.options import Fault, Options
+from proxy.request.recall import Values
 from proxy.request.record import Attempt, Record
+from proxy.rewrites.draft import Draft
+from proxy.telemetry.outcomes import outcome_of
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
@@ -32,16 +36,7 @@ _TELLING_CHARS = 8  # of a key, in a row
 VERSION_KEY = "tokenmend_capture"
 VERSION = 1
 
-# The settings that change a rewrite or a repair.
-SETTINGS = (
-    "disable_fixer",
-    "disable_rewrite",
-    "reasoning_field",
-    "unknown_tools",
-    "harmony_preamble",
-    "guided_calls",
-    "max_held_chars",
-)
+SETTINGS = tuple(field.name for field in fields(Options))  # all that a rewrite or a repair can read
 # What a transport knows about the turn, and the request does not say.
 TURN_FIELDS = ("prompt_tail", "marks_spelled_brackets", "engine_splits_reasoning", "engine_parses_calls")
 _KEY_REFUSALS = (401, 403)  # one may quote the key that it refuses
@@ -130,8 +125,10 @@ def entry_of(trace: Trace, config: Config) -> bytes:
         "engine_status": shown.engine_status,
         "target": trace.target and _target(trace.target),
         "settings": {name: getattr(config, name) for name in SETTINGS},
-        "turn": draft and {name: getattr(draft.turn, name) for name in TURN_FIELDS},
+        "turn": draft and _turn(draft),
+        "prompt": _prompt(draft),
         "request": _body(request, len(trace.request)),
+        "recalled": _recalled(trace.recalled),
         "rewritten": None,
         "from_engine": _reply(shown.from_engine, refused),
         "to_client": _reply(trace.to_client, refused),
@@ -182,8 +179,34 @@ def _attempt(attempt: Attempt, traced: TracedAttempt, keys: list[str]) -> JsonOb
         "error": _error(_engine_error(traced), keys),
         "engine_status": traced.engine_status,
         "request": traced.draft and _request(traced.draft.body),
+        "turn": traced.draft and _turn(traced.draft),
+        "prompt": _prompt(traced.draft),
         "from_engine": _reply(traced.from_engine, traced.engine_status in _KEY_REFUSALS),
     }
+
+
+def _recalled(look_ups: list[Values] | None) -> JsonObject | None:
+    """A replay has no store. A value may be an earlier request, with its secrets."""
+    if look_ups is None:
+        return None
+    if sum(len(value) for values in look_ups for value in values if value) > _MOST_BYTES:
+        return {"values": [], "cut": True}
+    kept = [
+        [value and request_body(value).data.decode("utf-8", "surrogateescape") for value in values]
+        for values in look_ups
+    ]
+    return {"values": kept, "cut": False}
+
+
+def _turn(draft: Draft) -> JsonObject:
+    return {name: getattr(draft.turn, name) for name in TURN_FIELDS}
+
+
+def _prompt(draft: Draft | None) -> JsonObject | None:
+    if not (draft and draft.rendered):
+        return None
+    data = "\n".join(draft.rendered).encode(errors="replace")
+    return _body(Kept(data[:_MOST_BYTES], len(data) > _MOST_BYTES), len(data))
 
 
 def _request(body: JsonObject) -> JsonObject:
@@ -194,6 +217,9 @@ def _request(body: JsonObject) -> JsonObject:
 def _outcome(record: Record) -> JsonObject:
     return {
         "request_id": record.request_id,
+        "engine_request_id": record.engine_id,
+        "outcome": outcome_of(record),
+        "client": record.client,
         "received_at": record.received_at,
         "api": record.api,
         "path": record.path,
@@ -211,6 +237,7 @@ def _outcome(record: Record) -> JsonObject:
         "repairs": record.named_repairs(),
         "guidance": record.guidance,
         "call_checks": dict(record.call_checks),
+        "doubts": dict(record.doubts),
         "unrepaired": dict(record.unrepaired),
     }
 
@@ -218,14 +245,35 @@ def _outcome(record: Record) -> JsonObject:
 def _target(target: Target) -> JsonObject:
     return {
         "engine": target.dialect.name,
+        "transport": "http" if target.dialect.renders_prompt else "grpc",
+        "dialect": _own_fields(target.dialect),
         "profile": target.family.name,
         "model": target.model,
         "splits_reasoning": target.splits_reasoning,
         "parses_calls": target.parses_calls,
+        "lacks_call_reader": target.lacks_call_reader,
+        "context_length": target.context_length,
         "eos_ids": target.eos_ids,
         "unreadable_media": sorted(target.unreadable_media),
         **({"learned": target.learned} if target.learned else {}),
     }
+
+
+def _own_fields(dialect: Dialect) -> JsonObject:
+    """What its transport or its release has changed of the engine's usual dialect."""
+    usual = DIALECTS.get(dialect.name, GENERIC)
+    changed = [
+        each.name for each in fields(dialect) if getattr(dialect, each.name) != getattr(usual, each.name)
+    ]
+    return {name: _as_json(getattr(dialect, name)) for name in changed}
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Accepted):
+        return {key: _as_json(item) for key, item in vars(value).items()}
+    if isinstance(value, tuple):
+        return list(map(_as_json, value))
+    return sorted(value) if isinstance(value, frozenset) else value
 
 
 def _reply(transcript: Transcript, hidden: bool) -> dict[str, Any]:

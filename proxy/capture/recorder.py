@@ -19,6 +19,7 @@ import structlog
 from proxy.capture import detected
 from proxy.capture.inspector.server import Ring
 from proxy.config import Config
+from proxy.telemetry.outcomes import PROBLEMS
 from proxy.wire import jsonio
 from proxy.wire.operator_input import SettingsError
 
@@ -31,10 +32,10 @@ _FLUSH_SECS = 3.0
 
 
 class CaptureFile:
-    def __init__(self, path: Path, most_bytes: int, only_repaired: bool) -> None:
+    def __init__(self, path: Path, most_bytes: int, kept: str = "all") -> None:
         self._path = path
         self._most_file_bytes = most_bytes // 2
-        self._only_repaired = only_repaired
+        self._kept = kept  # the value of --capture-filter
         self._lines: SimpleQueue[bytes | None] = SimpleQueue()
         # Each has one writer, so they need no lock.
         self._bytes_added = self._bytes_done = 0
@@ -66,9 +67,18 @@ class CaptureFile:
 
     def _work(self) -> None:
         while (line := self._lines.get()) is not None:
-            if not self._only_repaired or jsonio.loads(line)["repairs"]:
+            if self._is_wanted(line):
                 self._write(line)
             self._bytes_done += len(line)
+
+    def _is_wanted(self, line: bytes) -> bool:
+        if self._kept == "all":
+            return True
+        entry = jsonio.loads(line)
+        if self._kept == "repaired":
+            return bool(entry["repairs"])
+        # A caller with no key must not be able to push the problems out of the file.
+        return (entry["outcome"] in PROBLEMS or bool(entry["error"])) and not entry["turned_away"]
 
     def _write(self, line: bytes) -> None:
         if len(line) > self._most_file_bytes:
@@ -142,8 +152,8 @@ class Recorder:
         """Opens and closes what has changed. If it raises SettingsError, nothing has."""
         old, file = self._config, self._file
         if old is None or _file_settings(old) != _file_settings(config):
-            path, most_bytes, only_repaired = _file_settings(config)
-            file = CaptureFile(path, most_bytes, only_repaired) if path else None
+            path, most_bytes, kept = _file_settings(config)
+            file = CaptureFile(path, most_bytes, kept) if path else None
         try:
             if old is None or old.debug_port != config.debug_port:
                 await self._move_inspector(config)
@@ -176,8 +186,8 @@ class Recorder:
             await asyncio.to_thread(file.close, _FLUSH_SECS)
 
 
-def _file_settings(config: Config) -> tuple[Path | None, int, bool]:
-    return config.capture_file, config.capture_max_bytes, config.capture_filter == "repaired"
+def _file_settings(config: Config) -> tuple[Path | None, int, str]:
+    return config.capture_file, config.capture_max_bytes, config.capture_filter
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from proxy.catalog.target import Target
+from proxy.request.recall import Values
 from proxy.request.record import Record
 from proxy.rewrites.draft import Draft
 
@@ -46,6 +47,7 @@ class Trace:
     from_engine: Transcript = field(default_factory=Transcript)  # SSE or JSON, Chat-shaped also over gRPC
     to_client: Transcript = field(default_factory=Transcript)
     earlier: list[TracedAttempt] = field(default_factory=list)  # the fields above are the latest attempt's
+    recalled: list[Values] | None = None  # what each look-up in the store gave; None with no store
     keys: list[str] = field(default_factory=list, repr=False)  # only so that they can be hidden in an error
 
     @property

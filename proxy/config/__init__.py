@@ -374,7 +374,8 @@ class Config(Options):
         About(_DEBUG, "Append requests and replies to this JSON Lines file.", placeholder="FILE"),
     ] = None
     capture_filter: Annotated[
-        Literal["all", "repaired"], About(_DEBUG, "Capture every request, or those that needed a repair.")
+        Literal["all", "problems", "repaired"],
+        About(_DEBUG, "Capture every request; failures, rescues and what is still wrong; or any repair."),
     ] = "all"
     capture_max_bytes: Annotated[
         int, About(_DEBUG, "The most disk space that captures take.", at_least=1)

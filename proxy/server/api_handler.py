@@ -95,6 +95,8 @@ class ApiHandler:
                 await asyncio.wait([store.saving])  # the reply's last bytes wait for it
             return response
         finally:
+            if trace:
+                trace.recalled = list(store.recall.found.values())
             store.close()
 
     async def _answer(self, asked: ClientRequest) -> web.StreamResponse:
@@ -272,6 +274,7 @@ class ApiHandler:
         size = max(len(raw), len(taken[1]))
         bodies.count_taken(record, size * _TRACED_COPIES if asked.trace else size, taken[0].turn.tools)
         if asked.trace:
+            taken[0].rendered = []
             # A copy, because the transport empties the one that it is given.
             asked.trace.target, asked.trace.draft = taken[0].target, replace(taken[0])
         return taken

@@ -22,6 +22,7 @@ from proxy.server.api_handler import ApiHandler
 from proxy.server.bodies import identify_unread, json_response
 from proxy.server.connections import ClientConnection
 from proxy.server.forwarding import Forwarder
+from proxy.telemetry.outcomes import client_kind
 from proxy.telemetry.request_log import log_request
 from proxy.wire.errors import ApiError
 
@@ -104,6 +105,7 @@ def _new_record(request: web.BaseRequest, path: str, api: Api | None) -> Record:
         with suppress(ApiError):  # refused later, on the routes that use it
             request_id = check_id(given, "X-Request-Id")
     record = Record(api.name if api else "forwarded", path, request_id or f"{random.getrandbits(96):024x}")
+    record.client = client_kind(request.headers.get("User-Agent", ""))
     record.traceparent = request.headers.get("traceparent")
     return record
 

@@ -5,6 +5,7 @@ from typing import Any
 import structlog
 
 from proxy.request.record import Record
+from proxy.telemetry.outcomes import outcome_of
 
 log = structlog.get_logger()
 
@@ -21,6 +22,12 @@ def log_request(record: Record) -> None:
         "rewrites": record.rewrites,
         "repairs": record.named_repairs() if record.repairs else {},
     }
+    if outcome := outcome_of(record):
+        fields["outcome"] = outcome
+    if record.model:
+        fields["model"] = record.model
+    if record.client:
+        fields["client"] = record.client
     if record.first_token_secs is not None:
         fields["ttft_ms"] = _millis(record.first_token_secs)
     if record.status:
@@ -39,6 +46,8 @@ def log_request(record: Record) -> None:
         fields["guidance"] = record.guidance
     if record.call_checks:
         fields["call_checks"] = record.call_checks
+    if record.doubts:
+        fields["doubts"] = record.doubts
     if record.unrepaired:
         fields["unrepaired"] = record.unrepaired
     if record.was_tried_again():
@@ -51,6 +60,8 @@ def log_request(record: Record) -> None:
         fields["traceparent"] = record.traceparent[:_LONGEST_VALUE]
     if record.usage:
         fields |= {kind: count for kind in _TOKEN_COUNTS if (count := record.tokens(kind))}
+        if (cached := record.cached_tokens()) is not None:
+            fields["cached_tokens"] = cached
     if error := record.error:
         fields["error"] = f"The engine answered {error.status}." if error.from_engine else error.message
     write = log.warning if record.dropped or (error and error.status >= 500) else log.info

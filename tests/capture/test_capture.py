@@ -59,6 +59,21 @@ async def test_only_repaired_requests(start_proxy, engine, path):
     assert [entry["request_id"] for entry in await entries(path, 1)] == ["leaky"]
 
 
+async def test_only_problems(start_proxy, engine, path):
+    proxy = await start_proxy(
+        capture_file=path, capture_filter="problems", profile="kimi-k2.5", api_key=("k",)
+    )
+    key = {"Authorization": "Bearer k"}
+    await proxy.chat(request_id="no-key")
+    for name, text in (("parsed", "{}"), ("rescued", '{"days": "2"}'), ("wrong", '{"days": "two"}')):
+        engine.says("Hm.</think>" + wire.kimi_call("tide_table", text))
+        await proxy.chat(key, request_id=name, tools=traffic.TOOLS)
+    traffic.refuses(engine, 500, "It fell over.")
+    await proxy.chat(key, request_id="failed")
+    kept = [(entry["request_id"], entry["outcome"]) for entry in await entries(path, 3)]
+    assert kept == [(name, name) for name in ("rescued", "wrong", "failed")]
+
+
 async def test_a_full_disk_costs_no_request(start_proxy, engine, path, logs, monkeypatch):
     proxy = await start_proxy(capture_file=path)
     write = os.write
@@ -87,7 +102,7 @@ async def test_a_wrong_path_stops_the_start(start_proxy, tmp_path):
 
 def test_the_newest_lines_are_kept_within_the_limit(path, logs):
     path.write_bytes(b"cut")
-    file = CaptureFile(path, most_bytes=100, only_repaired=False)
+    file = CaptureFile(path, most_bytes=100)
     for line in [b"%09d\n" % number for number in range(22)] + [b"x" * 60 + b"\n"]:
         file.add(line)
     file.close(20)

@@ -99,3 +99,20 @@ def refuses(engine, status, message):
     @engine.on_chat
     async def refuse(asked):
         asked.reply({"error": {"message": message}}, status)
+
+
+def answers(engine, *texts, pause=0, **extra):
+    """The engine's next attempts write these texts, and the last one from then on."""
+    left = list(texts)
+
+    @engine.on_chat
+    async def answer(asked):
+        text = left.pop(0) if len(left) > 1 else left[0]
+        if not asked.json.get("stream"):
+            return asked.reply(wire.completion(text, **extra))
+        asked.begin()
+        pieces = [text[at : at + 64] for at in range(0, len(text), 64)]
+        for event in wire.stream(*pieces, usage="stream_options" in asked.json):
+            await asked.send(event)
+            await asyncio.sleep(pause)
+        return asked.end()

@@ -12,7 +12,7 @@ Key = tuple[str, ...]  # a series' name, then its labels' values
 _IN_FLIGHT, _LAST_TOKEN, _OVERFLOW, _FIRST_NAMED = range(4)
 _CELLS = 4096
 _CELL_BYTES = 8
-_DIRECTORY_BYTES = _CELLS * 96  # one line for each named cell, in the cells' order
+_DIRECTORY_BYTES = _CELLS * 128  # one line for each named cell, in the cells' order
 
 
 class Board:
@@ -44,6 +44,7 @@ class Sheet:
         self._cells = cells
         self._directory = directory
         self._places = {key: cell for cell, key in enumerate(_keys(directory), _FIRST_NAMED)}
+        self.model_labels: dict[str | None, str] = {}  # of the models that have series here
 
     def add(self, key: Key, amount: float = 1) -> None:
         self._cells[self._places.get(key) or self._place(key)] += amount

@@ -8,11 +8,15 @@ from proxy.request import repairs
 from proxy.request.recall import Sought
 from proxy.request.record import Record
 from proxy.telemetry.metrics.board import Sheet
+from proxy.telemetry.outcomes import ENDINGS as ENDING_NAMES
+from proxy.telemetry.outcomes import Outcome, endings_of, outcome_of
 from proxy.wire.errors import ApiError
 
 CLIENT_LEFT = "499"  # nginx's status for it
 SUM = "sum"
 RELOAD_FAILING = ("reload_failing",)  # a gauge
+_TOKEN_KINDS = ("prompt", "cached", "completion")
+_MOST_MODELS = 100  # in one worker; each takes 15 cells of its sheet
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +40,15 @@ class Histogram:
 
 REQUESTS = Counter("requests", "Finished requests. Status 499: the client left.", ("api", "status"))
 TOKENS = Counter("tokens", "Tokens, in the replies for which the engine gave usage.", ("kind",))
+OUTCOMES = Counter("outcomes", "Generations, by what the proxy made of them.", ("model", "outcome"))
+ENDINGS = Counter("endings", "Choices, by how they ended.", ("model", "reason"))
+MODEL_TOKENS = Counter("model_tokens", "The tokens of each served model.", ("model", "kind"))
 OUTPUT_EVENTS = Counter("output_events", "The engine's events that carried output.")
 ENGINE_ERRORS = Counter("engine_errors", "Requests that the engine did not serve.", ("kind",))
 REPAIRS = Counter("repairs", "Repairs made, or only found in observe mode.", ("fixer", "kind"))
 REWRITES = Counter("rewrites", "Requests that a rewrite changed, or would in observe mode.", ("rewrite",))
 TOOL_CALLS = Counter("tool_calls", "Finished tool calls, by whether they fit their schema.", ("schema",))
+DOUBTFUL_CALLS = Counter("doubtful_calls", "Calls in doubt, whether mended or not.", ("kind",))
 UNREPAIRED = Counter("unrepaired", "Choices that were still wrong after repair.", ("kind",))
 GUIDED_REQUESTS = Counter("guided_requests", "Requests whose calls were due a grammar.", ("outcome",))
 ATTEMPTS = Counter("attempts", "Tries of the requests that needed more than one.", ("cause", "outcome"))
@@ -69,7 +77,7 @@ LOOP_LAG = Histogram(
 
 COUNTERS = (
     *(STORE_LOOKUPS, STORE_FAILURES),
-    LOG_LINES_DROPPED,
+    *(LOG_LINES_DROPPED, OUTCOMES, ENDINGS, MODEL_TOKENS, DOUBTFUL_CALLS),
     *(REQUESTS, TOKENS, OUTPUT_EVENTS, ENGINE_ERRORS, REPAIRS, REWRITES),
     *(TOOL_CALLS, UNREPAIRED, GUIDED_REQUESTS, ATTEMPTS, RELOADS, WORKER_RESTARTS),
 )
@@ -83,9 +91,10 @@ _ENGINE_ERROR_KINDS = {
 # A series that first appears as 1 shows no increase, so an alert would miss its first event.
 ZERO_AT_START = (
     *((ENGINE_ERRORS.name, kind) for kind in (*_ENGINE_ERROR_KINDS.values(), "refused", "failed")),
-    *((TOKENS.name, kind) for kind in ("prompt", "cached", "completion")),
+    *((TOKENS.name, kind) for kind in _TOKEN_KINDS),
     *((TOOL_CALLS.name, schema) for schema in ("valid", "invalid", "unchecked")),
     *((UNREPAIRED.name, kind) for kind in repairs.UNREPAIRED),
+    *((DOUBTFUL_CALLS.name, kind) for kind in repairs.DOUBTS),
     (REPAIRS.name, "chain", "fixer_failed"),
     *((RELOADS.name, outcome) for outcome in ("applied", "failed")),
     *((STORE_LOOKUPS.name, kind, outcome) for kind in get_args(Sought) for outcome in ("hit", "miss")),
@@ -103,16 +112,30 @@ def count_request(sheet: Sheet, record: Record) -> None:
     if record.first_token_secs is not None:
         FIRST_TOKEN.observe(sheet, record.first_token_secs, record.api)
     add((OUTPUT_EVENTS.name,), record.token_events)
-    if record.usage:
-        add((TOKENS.name, "prompt"), record.tokens("prompt_tokens") or 0)
-        add((TOKENS.name, "cached"), record.cached_tokens() or 0)
-        add((TOKENS.name, "completion"), record.tokens("completion_tokens") or 0)
+    if outcome := outcome_of(record):
+        model = sheet.model_labels.get(record.model) or _begin_model(sheet, record.model)
+        add((OUTCOMES.name, model, outcome))
+        for ending in endings_of(record):
+            add((ENDINGS.name, model, ending))
+        if record.usage:
+            counts = (
+                record.tokens("prompt_tokens"),
+                record.cached_tokens(),
+                record.tokens("completion_tokens"),
+            )
+            for kind, tokens in zip(_TOKEN_KINDS, counts, strict=True):
+                if tokens:
+                    add((TOKENS.name, kind), tokens)
+                    add((MODEL_TOKENS.name, model, kind), tokens)
     for rewrite in record.rewrites:
         add((REWRITES.name, rewrite))
     for (fixer, repair), count in record.repairs.items():
         add((REPAIRS.name, fixer, repair), count)
     for fit, count in record.call_checks.items():
         add((TOOL_CALLS.name, fit), count)
+    if record.doubts:
+        for doubt, count in record.doubts.items():
+            add((DOUBTFUL_CALLS.name, doubt), count)
     if record.unrepaired:
         for fault, count in record.unrepaired.items():
             add((UNREPAIRED.name, fault), count)
@@ -121,8 +144,24 @@ def count_request(sheet: Sheet, record: Record) -> None:
     if record.was_tried_again():
         for attempt in record.attempts:
             add((ATTEMPTS.name, attempt.cause, str(attempt.outcome)))
-    if record.error and (kind := _engine_error_kind(record.error)):
-        add((ENGINE_ERRORS.name, kind))
+    if record.error and (error_kind := _engine_error_kind(record.error)):
+        add((ENGINE_ERRORS.name, error_kind))
+
+
+def _begin_model(sheet: Sheet, model: str | None) -> str:
+    """Its label. All its series start at 0, so that a later first event shows as an increase."""
+    if len(sheet.model_labels) >= _MOST_MODELS:
+        return "other"
+    label = "".join(char if char.isprintable() else " " for char in (model or "unknown")[:200])
+    sheet.model_labels[model] = label
+    for counter, values in (
+        (OUTCOMES, get_args(Outcome)),
+        (ENDINGS, ENDING_NAMES),
+        (MODEL_TOKENS, _TOKEN_KINDS),
+    ):
+        for value in values:
+            sheet.add((counter.name, label, value), 0)
+    return label
 
 
 def _engine_error_kind(error: ApiError) -> str | None:
