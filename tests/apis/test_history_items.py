@@ -95,7 +95,9 @@ def test_reasoning_without_thinking(setting, thinking, shown):
         (200, {"id": "resp_1"}, None),
     ],
 )
-async def test_a_route_that_needs_state(proxy, engine, status, body, advice):
+async def test_a_route_that_needs_state(start_proxy, engine, status, body, advice):
+    proxy = await start_proxy(store="off")
+
     async def answer(asked):
         asked.reply(body, status)
 

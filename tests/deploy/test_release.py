@@ -20,7 +20,8 @@ def test_the_lock_file_meets_the_images_requirements():
     wanted = [
         each
         for each in map(Requirement, requires("tokenmend"))
-        if each.marker is None or any(each.marker.evaluate({"extra": name}) for name in ("vision", "otel"))
+        if each.marker is None
+        or any(each.marker.evaluate({"extra": name}) for name in ("vision", "otel", "redis"))
     ]
     assert len(wanted) > 10
     unmet = [str(each) for each in wanted if not each.specifier.contains(locked.get(each.name, "0"))]

@@ -21,6 +21,7 @@ import aiohttp
 import psutil
 import pytest
 
+from proxy.config import Config
 from tests import command
 from tests.conftest import Proxy
 from tests.support import wire
@@ -78,9 +79,10 @@ async def proxy(engine, recover):
             status = await asyncio.to_thread(Path(f"/proc/{process.pid}/status").read_text)
         finally:
             process.kill()
-    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
-    print(f" peak {peak // MIB} MiB, longest /livez {max(waits):.2f} s")
-    assert peak < WITH_ROOM_TO_SPARE
+    peak, shared = (int(re.search(rf"{name}:\s*(\d+)", status)[1]) << 10 for name in ("VmHWM", "RssShmem"))
+    print(f" peak {peak // MIB} MiB, store {shared // MIB} MiB, longest /livez {max(waits):.2f} s")
+    assert shared < Config.store_max_bytes + MIB
+    assert peak - shared < WITH_ROOM_TO_SPARE
 
 
 def encoded(**fields):
@@ -220,6 +222,28 @@ async def test_the_largest_reply_beside_queued_prompts(engine, proxy):
         assert (await proxy.chat(logprobs=True)).status == 200
 
     assert await hold(engine, proxy, [prompt(4 * MIB)] * 63, begins=False, meanwhile=ask) == {200: 63}
+
+
+async def test_the_largest_reply_beside_a_full_store(engine, proxy):
+    """Both halves of the store are filled several times over, while one conversation goes on."""
+
+    async def respond(**fields):
+        async with proxy.post("/v1/responses", json={"model": "m", **fields}) as response:
+            engine.asked.clear()
+            assert response.status == 200
+            return (await response.json())["id"]
+
+    engine.says("</think>Well.")
+    unused, going_on = await respond(input="Hi"), None
+    for number in range(600):
+        if number % 10 == 0:
+            engine.says("</think>Well.")
+            going_on = await respond(input="Go on.", previous_response_id=going_on)
+            engine.says(" ".join(map(str, range(20_000))) + "</think>Well.")
+        await respond(input="x" * 400_000)
+    async with proxy.get(f"/v1/responses/{unused}") as response:
+        assert response.status == 404
+    await test_the_largest_reply_beside_queued_prompts(engine, proxy)
 
 
 @pytest.mark.parametrize("engine_streams", [False, True])
