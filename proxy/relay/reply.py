@@ -15,6 +15,7 @@ from proxy.relay.fast_lane import FastLane
 from proxy.relay.output import HEADER_KEYS, Output, made_frame, usage_frame
 from proxy.request.options import FIXER_NAMES, Options
 from proxy.request.record import Record
+from proxy.request.written import Call
 from proxy.rewrites.draft import Draft
 from proxy.wire import engine_errors, frames, jsonio, sse
 from proxy.wire.errors import ApiError
@@ -76,6 +77,10 @@ class Reply:
             if choice.lane:
                 events += choice.lane.skipped
         return events
+
+    @property
+    def calls(self) -> dict[int, list[Call]]:
+        return {index: choice.calls for index, choice in self._choices.items()}
 
     @property
     def is_final(self) -> bool:

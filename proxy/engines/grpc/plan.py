@@ -92,6 +92,8 @@ def _plan(model: Model, draft: Draft, chat: bool, images: Sequence[bytes]) -> Pl
         if images:
             raise bad_field("truncate_prompt_tokens", "cannot be used with images for a gRPC engine")
         prompts = [replace(prompt, ids=prompt.ids[-kept:]) for prompt in prompts]
+    if draft.rendered is not None:
+        draft.rendered += [_text_of(model, replace(prompt, tail="")) for prompt in prompts]
     if is_paired(body) and len(prompts) * sampling.n > 1:
         raise bad_field("bootstrap_room", "serves one choice of one prompt")
     stop_ids = _stop_ids(model, body, sampling, prompts[0])
