@@ -46,6 +46,7 @@ REWRITES: dict[str, str] = {
     "null_required": "`required: null` and `properties: null` go from tools' schemas, as they are refused.",
     "tool_choice": "This engine cannot honour the choice. It prints the tools; the proxy reads calls.",
     "guided_calls": "The engine gets a grammar that allows only valid calls.",
+    "reasoning_first": "A constraint becomes a grammar that lets the model finish its reasoning first.",
     "stop_strings": "The proxy matches `stop` itself, since the engine would also stop inside reasoning.",
     "nvext_fields": "The engine is asked for what the request's `nvext` wants in the reply.",
     "strict_fields": "Fields that this engine refuses go.",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from proxy.catalog.family import Family
+from proxy.catalog.family import Family, Thinking
 from proxy.request.written import Written
 from proxy.wire.jsonio import JsonObject
 
@@ -37,7 +37,7 @@ class Turn:
     prior_calls: int = 0  # in the whole history; Kimi's ids count on from here
     after_results: bool = False  # the last message is a tool's
 
-    thinking: bool | None = None  # the template's switch; None leaves the family's default
+    thinking: Thinking = None  # the template's switch; None leaves the family's default
     prompt_tail: str | None = None  # the end of the prompt, when the proxy rendered it
     usage_so_far: Callable[[], JsonObject] | None = None  # when the proxy counts the tokens itself
     separate_reasoning: bool = True

@@ -1,14 +1,13 @@
 """The rewrite that asks the engine for valid calls, and says what became of a grammar that was due."""
 
-from typing import Any, Literal
+from typing import Any
 
 from proxy.guidance import grammar
 from proxy.guidance.fitting import ANY_OBJECT, fit
 from proxy.rewrites.constraints import remove_constraint
 from proxy.rewrites.draft import Draft, Guidance
+from proxy.rewrites.thinking import grammar_start
 from proxy.wire.jsonio import JsonObject
-
-SENT: tuple[Guidance, ...] = ("guided", "partial")
 
 
 def guided_calls(draft: Draft) -> bool:
@@ -83,15 +82,6 @@ def _answer_beside_calls(draft: Draft) -> JsonObject | None:
 def _offered(draft: Draft) -> list[Any]:
     lists = (draft.body.get("tools") or (), *(tools for _, tools in draft.history.declared_tools))
     return [tool for tools in lists for tool in tools]
-
-
-def grammar_start(draft: Draft) -> Literal["open", "may_open", "none"]:
-    turn, target = draft.turn, draft.target
-    if turn.continues == "content":
-        return "none"
-    if not turn.starts_in_reasoning:
-        return "may_open" if turn.family.reasons(turn.thinking) else "none"
-    return "none" if target.splits_reasoning and target.dialect.grammar_waits_for_reasoning else "open"
 
 
 def _obstacle(draft: Draft, offered: list[Any], has_answer: bool) -> Guidance | None:

@@ -62,6 +62,7 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "null_required": null_required,
     "tool_choice": tools.tool_choice,
     "guided_calls": guided_calls,
+    "reasoning_first": thinking.reasoning_first,
     "stop_strings": stop_strings,
     "nvext_fields": fields.nvext_fields,
     "strict_fields": strict.strict_chat,

@@ -10,10 +10,10 @@ from proxy.request.changes import SecondTry, SoFar, WantedCall
 from proxy.rewrites import constraints
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import lower_limit
-from proxy.rewrites.guided_calls import grammar_start, wants_grammar
+from proxy.rewrites.guided_calls import wants_grammar
 from proxy.rewrites.history import text_of
 from proxy.rewrites.prefill import can_continue
-from proxy.rewrites.thinking import switch_off
+from proxy.rewrites.thinking import grammar_start, switch_off
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 

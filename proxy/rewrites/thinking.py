@@ -11,7 +11,6 @@ from proxy.catalog.family import COMMON_SWITCHES, EFFORT, EFFORT_ALIASES, EFFORT
 from proxy.guidance import grammar, tags
 from proxy.rewrites import constraints
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.guided_calls import grammar_start
 from proxy.rewrites.optional_fields import KWARGS, READ_KWARGS, leave_out
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import assign, optional, put, remove
@@ -22,7 +21,7 @@ _THINKING_KEYS = ("type", "budget_tokens", "effort", "keep", "clear_thinking")
 _NO_EFFORT = ("none", "off")
 
 
-def read_switch(body: JsonObject, family: Family) -> Any:
+def read_switch(body: JsonObject, family: Family) -> Thinking:
     """Whether the caller wants reasoning. None leaves it to the template."""
     switch = family.switch
     asked = _read_top_level_switch(body, switch)
@@ -233,6 +232,15 @@ def reasoning_first(draft: Draft) -> bool:
     whole = grammar.answer_format(turn.family, answer, grammar_start(draft))
     body["response_format"] = {"type": "structural_tag", "format": whole}
     return True
+
+
+def grammar_start(draft: Draft) -> grammar.Start:
+    turn, target = draft.turn, draft.target
+    if turn.continues == "content":
+        return "none"
+    if not turn.starts_in_reasoning:
+        return "may_open" if turn.family.reasons(turn.thinking) else "none"
+    return "none" if target.splits_reasoning and target.dialect.grammar_waits_for_reasoning else "open"
 
 
 def must_leave_room(draft: Draft) -> bool:

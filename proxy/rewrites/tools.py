@@ -5,6 +5,7 @@ from typing import Any
 from proxy.catalog.dialects import GENERIC
 from proxy.request.turn import Turn
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.thinking import must_leave_room
 from proxy.schemas.keywords import (
     may_hold_null_keywords,
     rebased,
@@ -101,7 +102,9 @@ def tool_choice(draft: Draft) -> bool:
         # With no markup to parse, the engine's refusal is more use than calls that never come.
         is_refused = lacks_parser and dialect.renders_prompt  # token ids come with no choice
         return is_refused and turn.family.has_markers and assign(draft.body, "tool_choice", "none")
-    if not lacks_parser and dialect.takes_required:
+    # With no parser, the engine's own schema for a forced call would bind before the reasoning.
+    cuts_reasoning = not (draft.target.parses_calls or turn.constraint) and must_leave_room(draft)
+    if not lacks_parser and dialect.takes_required and not cuts_reasoning:
         return False
     draft.body["tool_choice"] = "none" if lacks_parser else "auto"
     if turn.constraint:

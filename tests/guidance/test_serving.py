@@ -175,3 +175,16 @@ async def test_the_record_lists_each_attempt_and_only_the_final_error(engine, pr
     assert (second.cause, second.outcome) == ("grammar_refused", "ok")
     assert first.start_secs <= first.end_secs <= second.start_secs <= second.end_secs
     assert record.error is None
+
+
+async def test_an_engine_that_refuses_room_for_reasoning_gets_the_callers_constraint(engine, start_proxy):
+    @engine.on_chat
+    async def answer(asked):
+        is_tag = asked.json["response_format"]["type"] == "structural_tag"
+        asked.reply(*((NO_GRAMMAR, 400) if is_tag else (wire.completion('{"port": "Oban"}'), 200)))
+
+    proxy = await start_proxy(profile="kimi-k2.5")
+    response = await proxy.chat(response_format={"type": "json_object"})
+    assert wire.fold(response.data).content == '{"port": "Oban"}'
+    sent = [asked.json["response_format"]["type"] for asked in engine.generations]
+    assert sent == ["structural_tag", "json_object"]
