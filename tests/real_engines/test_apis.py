@@ -130,7 +130,8 @@ def test_a_forced_call(kimi_claude):
         [{"name": "tides", "input_schema": OBAN}],
         {"type": "any", "disable_parallel_tool_use": True},
     )
-    reply = message(kimi_claude, True, max_tokens=60, tools=tools, tool_choice=choice)
+    off = {"type": "disabled"}  # the small model would never close its reasoning
+    reply = message(kimi_claude, True, max_tokens=60, tools=tools, tool_choice=choice, thinking=off)
     assert (reply.content[-1].input, reply.stop_reason) == ({"port": "Oban"}, "tool_use")
 
 

@@ -1,11 +1,13 @@
 """A regex makes the small model write Kimi's markup, which then arrives cut into real tokens."""
 
+import contextlib
 import json
 import re
 
+import openai
 import pytest
 
-from tests.command import eventually
+from tests.command import eventually, serving, status_of
 from tests.real_engines.asking import ask, both_ways, saying
 
 PARAMETERS = {"type": "object", "properties": {"port": {"type": "string"}, "days": {"type": "integer"}}}
@@ -84,13 +86,45 @@ def test_a_forced_call(kimi, stream, tool_choice):
     parameters = {"type": "object", "properties": {"port": {"enum": ["Oban"]}}, "required": ["port"]}
     function = {"name": "tides", "parameters": {**parameters, "additionalProperties": False}}
     tools = [{"type": "function", "function": function}]
-    reply = ask(kimi, stream, tools=tools, tool_choice=tool_choice, parallel_tool_calls=False, max_tokens=60)
+    options = {"parallel_tool_calls": False, "max_tokens": 60, "extra_body": {"thinking": False}}
+    reply = ask(kimi, stream, tools=tools, tool_choice=tool_choice, **options)
     (call,) = reply.choices[0].message.tool_calls
     assert (call.function.name, json.loads(call.function.arguments)) == ("tides", {"port": "Oban"})
     assert reply.choices[0].finish_reason == "tool_calls"
 
 
-@both_ways
-def test_a_constrained_answer_is_not_filed_as_reasoning(kimi, stream):
-    reply = ask(kimi, stream, max_tokens=20, response_format={"type": "regex", "pattern": "tide [0-9]{3}"})
-    assert re.fullmatch("tide [0-9]{3}", reply.choices[0].message.content)
+@contextlib.contextmanager
+def client_of(folder, *flags):
+    with serving(folder / "log", *flags) as served:
+        eventually(lambda: status_of(f"{served.url}/health") == 200)
+        with openai.OpenAI(base_url=f"{served.url}/v1", api_key="unused", max_retries=0) as client:
+            yield client
+
+
+def test_a_constrained_answer_is_not_filed_as_reasoning(tmp_path, engine_url, kimi_flags):
+    flags = ("--upstream", engine_url, *kimi_flags, "--disable-rewrite", "reasoning_first")
+    with client_of(tmp_path, *flags) as client:
+        for stream in (False, True):
+            reply = ask(client, stream, max_tokens=20, extra_body={"regex": "tide [0-9]{3}"})
+            assert re.fullmatch("tide [0-9]{3}", reply.choices[0].message.content)
+
+
+def test_a_constraint_binds_once_the_model_has_closed_its_reasoning(tmp_path, engine_url, kimi_flags):
+    """The small model never writes Kimi's closing tag, so a full stop stands for it."""
+    profile = tmp_path / "dotted.toml"
+    profile.write_text('name = "dotted"\nextends = "kimi-k2.5"\nreasoning = ["<think>", "."]\n')
+    flags = ("--upstream", engine_url, "--profile-file", str(profile), "--profile", "dotted", *kimi_flags[2:])
+    schema = {"type": "object", "properties": {"port": {"enum": ["Oban"]}}, "required": ["port"]}
+    schema["additionalProperties"] = False
+    shaped = {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}}
+    tools = [{"type": "function", "function": {"name": "tides", "parameters": schema}}]
+    forced = {"tools": tools, "tool_choice": {"type": "function", "function": {"name": "tides"}}}
+    with client_of(tmp_path, *flags) as client:
+        answers = [
+            ask(client, True, max_tokens=100, extra_body=fields).choices[0].message
+            for fields in (shaped, {"regex": "tide [0-9]{3}"}, forced)
+        ]
+    assert all("France" in answer.reasoning_content for answer in answers)
+    assert json.loads(answers[0].content) == {"port": "Oban"}
+    assert re.fullmatch("tide [0-9]{3}", answers[1].content)
+    assert json.loads(answers[2].tool_calls[0].function.arguments) == {"port": "Oban"}
