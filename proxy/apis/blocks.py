@@ -6,6 +6,7 @@ out   start 0, '{"a":', '1}', end 0, start 1, '{}', end 1, Finish
 Only what arrives behind an unfinished call waits. A call gets a CallEnd only if its JSON is complete.
 """
 
+import base64
 import os
 from abc import ABC, abstractmethod
 from collections import deque
@@ -18,6 +19,7 @@ from proxy.apis.base import Shortcut
 from proxy.events import CallArgs, CallEnd, CallStart, Event, Finish, Reasoning, Text
 from proxy.formats.json_scanner import JsonScanner
 from proxy.request.record import Record
+from proxy.rewrites.draft import Draft
 from proxy.wire import engine_errors, jsonio, sse
 from proxy.wire.errors import ApiError
 from proxy.wire.frames import Frame, Part
@@ -28,6 +30,7 @@ Head = Text | Reasoning | CallStart  # the event that begins a block
 # What a prefill worker tells its router, at the top of a reply or on its choice.
 _HANDOVER_KEYS = frozenset({"kv_transfer_params", "ec_transfer_params", "disaggregated_params"})
 _BACKSLASH = ord("\\")
+_SEAL = "tokenmend.1."
 
 
 @dataclass(slots=True)
@@ -117,14 +120,20 @@ class Usage(NamedTuple):
     prompt: int  # cached tokens included
     cached: int
     completion: int
-    reasoning: int
+    reasoning: int | None  # None if it is not known
 
 
 class BlockEncoder(ABC):
     """Encodes the one choice of a reply. A reply that is not streamed takes the same steps."""
 
-    def __init__(self, record: Record, shows_reasoning: bool = True) -> None:
+    def __init__(self, draft: Draft, record: Record, shows_reasoning: bool = True) -> None:
         self._record = record
+        self._turn = draft.turn
+        self._model = draft.body.get("model") or ""
+        target = draft.target
+        # Of any other name, only the engine's reply can say which model answers it.
+        self._knows_model = not target.listed or self._model in target.listed
+        self._kinds: set[type] = set()  # of the events so far
         self._shows_reasoning = shows_reasoning
         self._order = InOrder()
         self._started = False
@@ -133,7 +142,7 @@ class BlockEncoder(ABC):
         self._call_index = 0
         self._stop_string: str | None = None
         self._finish_reason: str | None = None
-        self._ended_early = False
+        self._ended_early = self._is_at_limit = False
         self._handover: JsonObject = {}
         self._has_broken_call = False
         self.error: ApiError | None = None  # set by `end`, if the API has no other way to say it
@@ -156,7 +165,10 @@ class BlockEncoder(ABC):
     def frame(self, frame: Frame) -> bytes:
         if frame.doc:
             self._keep_handover(frame.doc)
-        if not frame.parts:
+            if not (self._knows_model or self._started) and type(name := frame.doc.get("model")) is str:
+                self._model = name or self._model
+        # SGLang's first chunk has only the role. Its next may have the prompt's size, which the start needs.
+        if not frame.parts or not (self._started or frame.parts[0].sent or frame.parts[0].fixed):
             return b""
         out = [self._start_once()]
         for part in frame.parts:
@@ -216,14 +228,20 @@ class BlockEncoder(ABC):
 
     def _usage(self) -> Usage:
         usage = self._record.usage
-        prompt = _count(usage, "prompt_tokens")
-        return Usage(
-            prompt,
-            min(_count(usage, "prompt_tokens_details", "cached_tokens"), prompt),
-            _count(usage, "completion_tokens"),
-            _count(usage, "completion_tokens_details", "reasoning_tokens")
-            or _count(usage, "reasoning_tokens"),
+        prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+        cached = min(_count(usage, "prompt_tokens_details", "cached_tokens"), prompt)
+        counted = _count(usage, "completion_tokens_details", "reasoning_tokens") or _count(
+            usage, "reasoning_tokens"
         )
+        return Usage(prompt, cached, completion, counted or self._evident_reasoning_tokens(completion))
+
+    def _evident_reasoning_tokens(self, completion: int) -> int | None:
+        """An engine that does not split reasoning off gives no count of it, or 0."""
+        if not (self._turn.include_reasoning and self._turn.separate_reasoning):
+            return None
+        if Reasoning not in self._kinds:
+            return 0
+        return completion if self._kinds <= {Reasoning, Finish} else None
 
     def _start_once(self) -> bytes:
         if self._started:
@@ -233,9 +251,11 @@ class BlockEncoder(ABC):
 
     def _read(self, part: Part) -> list[Event]:
         events = part.fixed
+        self._kinds.update(map(type, events))
         if events and type(last := events[-1]) is Finish:
             reason = "length" if last.reason == "repetition" else last.reason  # vLLM cut a loop short
             self._finish_reason, self._stop_string = reason, last.stop
+            self._is_at_limit = last.why == "limit"
             self._keep_handover(part.choice)
             # A whole reply is complete even if it gives no reason.
             is_early = last.why in ("limit", "loop", "broken") or reason == "content_filter"
@@ -272,6 +292,21 @@ class BlockEncoder(ABC):
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def seal(reasoning: str) -> str:
+    """For a field that clients send back unread. It is encoded, and not encrypted."""
+    return _SEAL + base64.b64encode(reasoning.encode(errors="surrogatepass")).decode()
+
+
+def unseal(content: str) -> str:
+    """Empty for another server's content."""
+    if not content.startswith(_SEAL):
+        return ""
+    try:
+        return base64.b64decode(content.removeprefix(_SEAL)).decode(errors="surrogatepass")
+    except ValueError:
+        return ""
 
 
 def named_event(kind: str, **fields: object) -> bytes:

@@ -3,17 +3,17 @@
 import argparse
 import asyncio
 import math
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from itertools import count
 
 from proxy.capture.answers import Columns, printable, show, show_json
+from proxy.cli.arguments import http_url, read_key
 from proxy.config import Config
-from proxy.config.schema import engine_url
 from proxy.config.sources import REPAIR_FLAGS, add_settings, given_settings, offline_config
 from proxy.telemetry import logs
+from proxy.tools.connect import KEY_VARIABLE
 from proxy.tools.doctor import report
 from proxy.tools.doctor.checkup import (
     GROUP_OF,
@@ -27,7 +27,6 @@ from proxy.tools.doctor.checkup import (
 from proxy.tools.doctor.probe import Options, Probe, UnusableError
 from proxy.wire.operator_input import SettingsError, one_of
 
-_KEY_VARIABLE = "TOKENMEND_API_KEY"
 _PROXY_FLAGS = ("engine", "model_dir", *REPAIR_FLAGS, "disable_rewrite", "guided_calls")
 
 
@@ -39,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--compare", action="store_true", help="Probe the engine bare, then through a proxy in this process.")
     add("--json", action="store_true", help="Print the report as JSON.")
     add("--model", metavar="NAME", help="The model to ask for. Default: the first that is listed.")
-    add("--api-key-env", metavar="NAME", help=f"The variable that holds the key. Default: {_KEY_VARIABLE}.")
+    add("--api-key-env", metavar="NAME", help=f"The variable that holds the key. Default: {KEY_VARIABLE}.")
     for flag, verb in (("--only", "Run only"), ("--skip", "Leave out")):
         add(flag, action="append", metavar="NAME", help=f"{verb} these probes or groups, split by commas.")
     for flag, kind, default, about in (
@@ -52,13 +51,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    url = _url(arguments.url)
+    url = http_url(arguments.url, "doctor")
     settings = given_settings(arguments, _PROXY_FLAGS)
     if settings and not arguments.compare:
         raise SettingsError(f"--{next(iter(settings)).replace('_', '-')} needs --compare")
     config = offline_config({**settings, "upstream": url, "listen": "127.0.0.1:0"})
     logs.configure(config)
-    key = _key(arguments.api_key_env)
+    key = read_key(arguments.api_key_env)
     options = Options(
         arguments.model, key, arguments.max_tokens, arguments.concurrency, arguments.timeout_secs
     )
@@ -101,29 +100,6 @@ def _progress(side: str, total: int) -> Callable[[Result], None]:
     if rewriting:
         tell(f"{side}[0/{total}] waiting for the first reply\r")
     return on_result
-
-
-def _url(text: str) -> str:
-    try:
-        url = engine_url(text)
-    except ValueError as error:
-        raise SettingsError(f"URL: {error}") from None
-    if url.startswith("grpc"):
-        raise SettingsError(
-            "URL: doctor speaks HTTP; for a gRPC engine, probe `tokenmend serve` in front of it"
-        )
-    return url
-
-
-def _key(variable: str | None) -> str | None:
-    """No message names the variable: the user may have given the key in its place."""
-    key = os.environ.get(variable or _KEY_VARIABLE, "")
-    key = (key if variable else key.partition(",")[0]).strip()  # serve reads a list from it
-    if variable and not key:
-        raise SettingsError("--api-key-env: no such variable is set; give its name, not the key")
-    if not (key.isascii() and key.isprintable()):
-        raise SettingsError("the key holds a character that an HTTP header cannot")
-    return key or None
 
 
 def _probes(arguments: argparse.Namespace) -> list[Probe]:

@@ -35,6 +35,12 @@ def events_of(body):
     return events
 
 
+def validated(response):
+    """The SDK's model demands a count of reasoning tokens, which is left out when it is not known."""
+    usage = response["usage"] and {"output_tokens_details": {"reasoning_tokens": 0}} | response["usage"]
+    return Response.model_validate(response | {"usage": usage})
+
+
 class _Canned:
     """An SDK client that is answered with `body`."""
 
@@ -160,7 +166,9 @@ class Responses(_Api):
     def accumulate(self, body):
         """The last event, as the SDK gives it, or the error that it raises."""
         for event in events_of(body):
-            self._event.validate_python(event)
+            self._event.validate_python(
+                event | ({"response": validated(event["response"])} if "response" in event else {})
+            )
         self._client.body = body
         try:
             with self._client.sdk.responses.stream(model="m", input="Go.") as stream:
@@ -169,7 +177,7 @@ class Responses(_Api):
             return error
 
     def read_whole(self, doc):
-        Response.model_validate(doc)
+        validated(doc)
         return self._seen(doc)
 
     def _seen(self, response):

@@ -165,7 +165,7 @@ async def test_a_silent_engine_gets_the_client_keep_alives(api, start_proxy, eng
         asked.end()
 
     async with proxy.post(api.path, json={**api.ask, "stream": True}) as response:
-        body = await response.content.readuntil(b"event: ping" if api is messages else b": keep-alive")
+        body = await response.content.readuntil(b"event: ping" if api is messages else b'"sequence_number":2')
         heard.set()
         assert api.read(body + await response.read()).blocks == [("text", "One")]
 

@@ -4,8 +4,7 @@ import re
 from typing import cast
 
 from proxy.apis.base import PLACEHOLDER, Shortcut, fill_in
-from proxy.apis.blocks import Block, BlockEncoder, Head, escaped, named_event, new_id, unescaped
-from proxy.apis.responses.items import seal
+from proxy.apis.blocks import Block, BlockEncoder, Head, escaped, named_event, new_id, seal, unescaped
 from proxy.events import CallArgs, CallEnd, CallStart, Event, Reasoning, Text
 from proxy.request.record import Record
 from proxy.rewrites.draft import Draft
@@ -142,19 +141,18 @@ class _ToolUse(_Text):
 
 class MessagesEncoder(BlockEncoder):
     def __init__(self, draft: Draft, record: Record, shows_reasoning: bool, omits_text: bool) -> None:
-        super().__init__(record, shows_reasoning)
+        super().__init__(draft, record, shows_reasoning)
         self._id = record.response_id = draft.response_id or new_id("msg")
-        self._model = draft.body.get("model") or ""
         self._streamed = draft.stream
         self._omits_text = omits_text
-        self._turn = draft.turn
         self._recall = draft.changes.recall
         self._blocks: list[_Text] = []
 
     def _start(self) -> bytes:
+        usage = self._tokens() | {"output_tokens_details": None}
         if self._turn.usage_so_far and not self._record.usage:
-            self._record.usage = {"prompt_tokens": self._turn.usage_so_far()["prompt_tokens"]}
-        return named_event("message_start", message=self._message([], None, None))
+            usage["input_tokens"] = self._turn.usage_so_far()["prompt_tokens"]
+        return named_event("message_start", message=self._message([], None, None) | {"usage": usage})
 
     def _new_block(self, head: Head) -> Block:
         place = len(self._blocks), self._streamed
@@ -215,7 +213,7 @@ class MessagesEncoder(BlockEncoder):
         }
 
     def _why_it_stopped(self) -> tuple[str, str | None]:
-        if self._finish_reason == "length" and self._has_filled_context():
+        if self._is_at_limit and self._has_filled_context():
             return "model_context_window_exceeded", None
         if self._finish_reason in _EARLY_STOPS:
             return _EARLY_STOPS[self._finish_reason], None
@@ -230,10 +228,13 @@ class MessagesEncoder(BlockEncoder):
         return "token_limit" in record.rewrites and not is_cut
 
     def _tokens(self) -> JsonObject:
-        usage = self._usage()
+        """Clients refuse a reply without the counts of input and output, so there 0 stands for unknown."""
+        usage, has_cache = self._usage(), self._record.cached_tokens() is not None
+        has_details = usage.completion and usage.reasoning is not None
         return {
             "input_tokens": usage.prompt - usage.cached,  # Anthropic's counts add up to the prompt
-            "cache_creation_input_tokens": 0,
-            "cache_read_input_tokens": usage.cached,
+            "cache_creation_input_tokens": 0 if has_cache else None,
+            "cache_read_input_tokens": usage.cached if has_cache else None,
             "output_tokens": usage.completion,
+            "output_tokens_details": {"thinking_tokens": usage.reasoning} if has_details else None,
         }

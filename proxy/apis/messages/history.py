@@ -6,8 +6,8 @@ Agents resend hundreds of blocks on every turn, so the usual ones are checked in
 import re
 from typing import Any
 
+from proxy.apis.blocks import unseal
 from proxy.apis.client_tools import anthropic_tool
-from proxy.apis.responses.items import unseal
 from proxy.apis.translation import (
     Content,
     Translation,

@@ -20,7 +20,7 @@ from proxy.apis.responses.tools import Toolbox
 from proxy.events import CallStart, Event, Reasoning
 from proxy.request.record import Record
 from proxy.rewrites.draft import Draft
-from proxy.wire import jsonio, sse
+from proxy.wire import jsonio
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.wire.errors import ApiError
 from proxy.wire.frames import Frame
@@ -56,14 +56,13 @@ class ResponsesEncoder(BlockEncoder):
     def __init__(
         self, request: JsonObject, toolbox: Toolbox, stored: Stored, draft: Draft, record: Record
     ) -> None:
-        super().__init__(record)
+        super().__init__(draft, record)
         record.response_id = stored.begin(request, draft.response_id)
         self._stored = stored
         self._header = {
             "id": record.response_id,
             "object": "response",
             "created_at": int(record.received_at),
-            "model": draft.body.get("model") or "",
         }
         reasoning, text = request.get("reasoning"), request.get("text") or {}
         self._settings = {
@@ -118,7 +117,8 @@ class ResponsesEncoder(BlockEncoder):
         return self._items[-1]
 
     def _ping(self) -> bytes:
-        return sse.KEEP_ALIVE
+        """An event, since Codex gives up on a stream of comments."""
+        return self._lifecycle("in_progress", self._response("in_progress"))
 
     def _stop(self, error: ApiError | None) -> bytes:
         response = self._body() | self._handover
@@ -148,7 +148,7 @@ class ResponsesEncoder(BlockEncoder):
         else:
             now = self._record.received_at + self._record.elapsed()
             outcome = self._response("completed") | {"completed_at": int(now)}
-        return outcome | {"usage": self._tokens() if self._record.usage else None}
+        return outcome | {"usage": self._tokens()}
 
     def _lifecycle(self, step: str, response: JsonObject | orjson.Fragment) -> bytes:
         return named_event(f"response.{step}", sequence_number=next(self._numbers), response=response)
@@ -156,19 +156,28 @@ class ResponsesEncoder(BlockEncoder):
     def _response(self, status: str) -> JsonObject:
         return {
             **self._header,
+            "model": self._model,
             "status": status,
             "output": [item.value for item in self._items],
             **dict.fromkeys(("error", "incomplete_details", "completed_at", "usage")),
             **self._settings,
         }
 
-    def _tokens(self) -> JsonObject:
-        usage = self._usage()
+    def _tokens(self) -> JsonObject | None:
+        record, usage = self._record, self._usage()
+        if record.usage_is_partial or None in map(record.tokens, ("prompt_tokens", "completion_tokens")):
+            return None
+        # Left out as a whole if it is not known, since Codex takes no null inside it.
+        details = (
+            {}
+            if usage.reasoning is None
+            else {"output_tokens_details": {"reasoning_tokens": usage.reasoning}}
+        )
         return {
             "input_tokens": usage.prompt,
             "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
             "output_tokens": usage.completion,
-            "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+            **details,
             "total_tokens": usage.prompt + usage.completion,
         }
 

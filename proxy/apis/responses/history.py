@@ -6,8 +6,8 @@ Agents resend hundreds of items on every turn, so the plain ones build no parts 
 from types import NoneType
 from typing import Any
 
+from proxy.apis.blocks import unseal
 from proxy.apis.responses import tools
-from proxy.apis.responses.items import unseal
 from proxy.apis.responses.stored import Stored, as_items, is_reference
 from proxy.apis.responses.tools import Toolbox, function_name
 from proxy.apis.translation import (

@@ -1,32 +1,15 @@
 """The output items of a response, and the events of each."""
 
-import base64
 from collections.abc import Iterator
 from typing import ClassVar
 
 from proxy.apis.base import PLACEHOLDER, Shortcut
-from proxy.apis.blocks import escaped, named_event, new_id, unescaped
+from proxy.apis.blocks import escaped, named_event, new_id, seal, unescaped
 from proxy.apis.client_tools import InputStream, whole_input
 from proxy.apis.responses.logprobs import Logprobs
 from proxy.apis.responses.tools import Tool, item_fields
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
-
-_VERSION = "tokenmend.1."
-
-
-def seal(reasoning: str) -> str:
-    return _VERSION + base64.b64encode(reasoning.encode(errors="surrogatepass")).decode()
-
-
-def unseal(content: str) -> str:
-    """Empty for another server's content."""
-    if not content.startswith(_VERSION):
-        return ""
-    try:
-        return base64.b64decode(content.removeprefix(_VERSION)).decode(errors="surrogatepass")
-    except ValueError:
-        return ""
 
 
 class Item:

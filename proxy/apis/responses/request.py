@@ -47,7 +47,9 @@ def read(body: JsonObject, out: Translation, toolbox: Toolbox, stored: Stored) -
     if optional(body, "parallel_tool_calls", bool) is False and out.tools:
         out.chat["parallel_tool_calls"] = False
     out.limit(optional(body, "max_output_tokens", int), "max_output_tokens")
-    optional(body, "include", list)
+    included, top_count = optional(body, "include", list) or (), optional(body, "top_logprobs", int)
+    if top_count or "message.output_text.logprobs" in included:
+        out.chat |= {"logprobs": True, "top_logprobs": top_count or 0}
 
 
 def _read_settings(source: JsonObject, path: str, out: Translation) -> None:
