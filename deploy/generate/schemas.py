@@ -57,7 +57,7 @@ def library() -> Schema:
     needed["properties"] |= {
         "settings": _some_of(**settings),
         "liveSettings": _SWITCH,
-        "adminApiKey": _some_of(**secret["properties"]),
+        **dict.fromkeys(("adminApiKey", "storeUrl"), _some_of(**secret["properties"])),
         "profiles": {**_LABELS, "propertyNames": _matching(r"[a-zA-Z0-9][-._a-zA-Z0-9]*\.toml")},
         "resources": _resources(),
         "securityContext": _OBJECT,

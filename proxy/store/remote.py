@@ -8,7 +8,7 @@ import structlog
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
 from proxy.request.recall import Keys, Values
 
@@ -35,10 +35,12 @@ class Remote:
             protocol=2,
             retry=Retry(NoBackoff(), 1),  # for a connection from before the server restarted
         )
+        pool.connection_kwargs["decode_responses"] = False  # whatever the URL says
         pool.connection_class(**pool.connection_kwargs)  # so that a wrong option shows now
         self._client = Redis.from_pool(pool)
         self._max_age_ms = int(max_age_secs * 1000)
         self._is_away = False
+        self._refusals: set[str] = set()
         self.on_failure: Callable[[], None] = lambda: None
 
     async def get(self, keys: Keys) -> Values:
@@ -81,6 +83,11 @@ class Remote:
         try:
             async with asyncio.timeout(_TIMEOUT_SECS):
                 return await command()
+        except ResponseError as error:  # it is there, and may be full or forbid the command
+            if (cause := type(error).__name__) not in self._refusals:
+                self._refusals.add(cause)
+                log.warning("store_refused", cause=cause)
+            return None
         except (RedisError, OSError) as error:
             if not self._is_away:  # the library's message may quote the address or an entry
                 log.warning("store_away", cause=type(error).__name__)

@@ -192,6 +192,12 @@ def test_what_the_proxy_accepts_is_not_refused(sidecar):
     assert container(pod_with({"sidecar": sidecar}), "tokenmend")
 
 
+def test_the_stores_url_comes_from_a_secret():
+    source = {"secretKeyRef": {"name": "valkey", "key": "url"}}
+    variables = container(pod_with({"sidecar": {"storeUrl": {"secretName": "valkey"}}}), "tokenmend")["env"]
+    assert {"name": "TOKENMEND_STORE_URL", "valueFrom": source} in variables
+
+
 @pytest.mark.parametrize(
     ("text", "named"),
     [
@@ -306,6 +312,7 @@ def test_selectors_take_the_server_pods_alone():
         ("sidecar.settings.workers=0", "workers"),
         ("sidecar.settings.workers=many", "workers"),
         ("sidecar.settings.api-key[0]=in-the-clear", "api-key"),
+        ("sidecar.settings.store-url=redis://in-the-clear", "store-url"),
         ("sidecar.settings.listen=:1", "listen"),
         ("sidecar.profiles.acme=x", "acme"),
         ("sidecar.upstream=127.0.0.1:30000", "upstream"),

@@ -60,6 +60,16 @@ async def test_a_reply_ends_only_once_the_server_has_it(start, server):
         assert client.dbsize() > 0
 
 
+async def test_a_server_that_is_full_is_still_read(start, server, logs):
+    proxy = await start(store_url=server.url + "?decode_responses=true")
+    response = await respond(proxy)
+    with redis.Redis.from_url(server.url, protocol=2) as client:
+        client.config_set("maxmemory", 1)
+    for _ in range(2):
+        await respond(proxy, previous_response_id=response["id"], input=results(response))
+    assert [line["event"] for line in logs if line["event"].startswith("store")] == ["store_refused"]
+
+
 async def test_a_damaged_entry_is_a_miss(start, server):
     proxy = await start(store_url=server.url)
     response = await respond(proxy)

@@ -46,6 +46,10 @@ adminApiKey:
 upstreamApiKey:
   secretName: ""
   key: api-key
+# The URL of a Valkey or Redis server, on which replicas share the store. Without it, each pod has its own in memory.
+storeUrl:
+  secretName: ""
+  key: url
 # A kubernetes.io/tls Secret. With it, the port speaks HTTPS.
 tls:
   secretName: ""

@@ -52,6 +52,7 @@ disable-rewrite:
 - preambles
 - prefill
 - reasoning_effort
+- reasoning_first
 - reasoning_parts
 - refused_fields
 - regex

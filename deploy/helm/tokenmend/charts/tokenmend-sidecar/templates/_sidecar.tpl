@@ -19,6 +19,11 @@ env:
   {{- toYaml . | nindent 2 }}
   {{- end }}
   {{- include "tokenmend-sidecar._settings" (list . "env") | trim | nindent 2 }}
+  {{- with (.Values.storeUrl).secretName }}
+  - name: TOKENMEND_STORE_URL
+    valueFrom:
+      secretKeyRef: {name: {{ quote . }}, key: {{ $.Values.storeUrl.key | default "url" | quote }}}
+  {{- end }}
   {{- if include "tokenmend-sidecar._isLive" . }}
   - name: TOKENMEND_CONFIG
     value: /etc/tokenmend/profiles/_settings.toml
