@@ -3,6 +3,7 @@
 from proxy.events import CallDoubt, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.constrained_answer import breaks_pattern
 from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.fixers.leaks import Edges
 from proxy.request.stops import StopMatcher
 from proxy.request.turn import Turn
 from proxy.schemas.validation import is_json, judge_value
@@ -11,7 +12,10 @@ _MOST_KEPT_CHARS = 1 << 20
 
 
 class StopStrings(Fixer):
-    """Ends the choice at the first stop string in the answer, of those that the engine was not given."""
+    """Ends the choice at the first stop string in the answer, of those that the engine was not given.
+
+    TensorRT-LLM ends a reply with the end token's text, in which no stop string may be found.
+    """
 
     name = "reasoning"
 
@@ -19,26 +23,31 @@ class StopStrings(Fixer):
         super().__init__(context)
         stops = context.turn.stops
         assert stops
-        self._starts = "".join(stop[0] for stop in stops.strings)
+        self._ends = Edges(context.turn.family.leak_markers, context.buffer(), lambda kind: None, False)
+        self._starts = "".join(stop[0] for stop in stops.strings) + self._ends.tokens.stops
         self._matcher = StopMatcher(stops.strings, stops.keep)
 
     def feed(self, event: Event, out: list[Event]) -> None:
         matcher = self._matcher
         if matcher.matched:
             return
-        if type(event) is not Text:
-            if held := matcher.flush():
-                out.append(Text(held))
-            out.append(event)
-            return
-        if text := matcher.push(event.text):
+        is_text = type(event) is Text
+        text, end = self._ends.feed(event.text) if type(event) is Text else self._ends.release(), ""
+        if not is_text and text.rstrip().endswith(self._context.turn.family.leaks):
+            text, end = "", text
+        text = matcher.push(text)
+        if not (is_text or matcher.matched):
+            text += matcher.flush() + end
+        if text:
             out.append(Text(text))
         if matcher.matched:
             self._count("stop_string")
             out.append(Finish("stop", matcher.matched))
+        elif not is_text:
+            out.append(event)
 
     def lane(self, lane: Lane) -> Lane | None:
-        if self._matcher.matched or self._matcher.holding:
+        if self._matcher.matched or self._matcher.holding or self._ends.holding:
             return None
         return narrowed(lane, self._starts) if lane.output is Text else lane
 

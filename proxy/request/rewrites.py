@@ -30,7 +30,7 @@ REWRITES: dict[str, str] = {
     "split_calls": "The template prints one call or text in a message, so each gets a message of its own.",
     "keep_reasoning": "The request asks to keep past reasoning, so the template's kwarg for that is set.",
     "thinking": "The request's thinking switch is set in the kwargs that the template reads.",
-    "answer_schema": "The answer's schema goes if it would rule out a forced call, or loses null keywords.",
+    "answer_schema": "The answer's schema goes if it would rule out a forced call, or is fitted.",
     "eos_ids": "The model's end tokens are added, since the engine may not know them all.",
     "token_limit": "A token limit that does not fit the context is removed or lowered.",
     "request_id": "The engine gets the request's id, so that its logs can be searched for it.",

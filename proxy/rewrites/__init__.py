@@ -53,6 +53,7 @@ def prepare_completion(
 ) -> Draft:
     turn = Turn(target.family)
     turn.constraint, turn.regex = read_constraint(body)
+    turn.answer_schema = read_answer_schema(body) if turn.constraint == "json" else None
     draft = Draft(body, target, turn, _NO_HISTORY, config, changes)
     _read_request(draft, header_id)
     prompt = body.get("prompt")

@@ -3,10 +3,11 @@
 from typing import Any
 
 from proxy.guidance import grammar
-from proxy.guidance.fitting import ANY_OBJECT, fit
+from proxy.guidance.fitting import ANY_OBJECT, fit, fit_answer
 from proxy.rewrites.constraints import remove_constraint
 from proxy.rewrites.draft import Draft, Guidance
 from proxy.rewrites.thinking import grammar_start
+from proxy.wire.fields import assign
 from proxy.wire.jsonio import JsonObject
 
 
@@ -21,6 +22,8 @@ def guided_calls(draft: Draft) -> bool:
     answer = _answer_beside_calls(draft)
     if not due and answer is None:
         return False
+    if draft.target.dialect.rewrites_harmony(turn.family):
+        return _ask_for_engines_grammar(draft, offered, due or names)
     draft.guidance = _obstacle(draft, offered, answer is not None)
     if draft.guidance:
         return False
@@ -39,7 +42,7 @@ def guided_calls(draft: Draft) -> bool:
         forced=turn.forces_call,
         many=turn.parallel_calls and turn.named_tool is None,
         reasoning=grammar_start(draft),
-        answer=answer,
+        answer=answer and fit_answer(answer),
         xgrammar=xgrammar,
     )
     if answer is not None:
@@ -52,6 +55,16 @@ def guided_calls(draft: Draft) -> bool:
     if turn.forces_call and draft.body["tool_choice"] != "none":
         draft.body["tool_choice"] = "auto"
     return True
+
+
+def _ask_for_engines_grammar(draft: Draft, offered: list[Any], names: list[str]) -> bool:
+    """Ours would bind the final channel, and forbid every call. Its own allows calls if a tool is strict."""
+    functions = [tool["function"] for tool in offered if (tool.get("function") or {}).get("name") in names]
+    changed = False
+    for function in functions if draft.target.parses_calls else ():
+        changed |= assign(function, "strict", True)
+    draft.guidance = "partial" if changed else "left_to_engine"
+    return changed
 
 
 def wants_grammar(draft: Draft) -> bool:

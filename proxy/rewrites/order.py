@@ -73,7 +73,15 @@ CHAT = _FOR_THE_MODEL | _FOR_THE_ENGINE
 
 COMPLETION = {
     name: CHAT[name]
-    for name in ("eos_ids", "token_limit", "request_id", "regex", "constraints", "nvext_fields")
+    for name in (
+        "answer_schema",
+        "eos_ids",
+        "token_limit",
+        "request_id",
+        "regex",
+        "constraints",
+        "nvext_fields",
+    )
 } | {
     "strict_fields": strict.strict_completion,
     "refused_fields": refused_fields,

@@ -32,7 +32,9 @@ def ask_again(draft: Draft, second_try: SecondTry) -> None:
 
 def has_call_grammar(family: Family, target: Target) -> bool:
     """Whether one grammar can ask for a row of calls in the family's own markup."""
-    return target.dialect.takes_structural_tag and grammar.covers(family, target.dialect.xgrammar)
+    dialect = target.dialect
+    takes_ours = dialect.takes_structural_tag and not dialect.rewrites_harmony(family)
+    return takes_ours and grammar.covers(family, dialect.xgrammar)
 
 
 def can_forbid_ending(target: Target) -> bool:

@@ -240,13 +240,16 @@ def grammar_start(draft: Draft) -> grammar.Start:
         return "none"
     if not turn.starts_in_reasoning:
         return "may_open" if turn.family.reasons(turn.thinking) else "none"
-    return "none" if target.splits_reasoning and target.dialect.grammar_waits_for_reasoning else "open"
+    waits = target.splits_reasoning and target.dialect.grammar_waits_for_reasoning
+    return "none" if waits or target.dialect.defers_grammar else "open"
 
 
 def must_leave_room(draft: Draft) -> bool:
     """Whether a constraint would cut off reasoning that is due, and a grammar can prevent that."""
     turn, target = draft.turn, draft.target
     if draft.changes.without_grammar or not target.dialect.takes_structural_tag:
+        return False
+    if target.dialect.defers_grammar or target.dialect.rewrites_harmony(turn.family):  # the engine leaves it
         return False
     start = grammar_start(draft)
     # A model that opens its own reasoning answers as well without, unless it was asked to or always does.

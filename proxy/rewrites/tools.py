@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from proxy.catalog.dialects import GENERIC
+from proxy.catalog.dialects import GENERIC, NEEDS_HARMONY_PARSER
+from proxy.guidance import grammar
+from proxy.guidance.fitting import fit
 from proxy.request.turn import Turn
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.thinking import must_leave_room
@@ -97,6 +99,10 @@ def tool_choice(draft: Draft) -> bool:
     if lacks_parser and dialect.renders_prompt and turn.family.prompt == "kimi-k3":
         raise ApiError(400, _K3_NEEDS_PARSER, param="tools", code="engine_needs_tool_parser")
     if turn.tool_choice == "auto":
+        if dialect.discards_calls:
+            raise ApiError(400, NEEDS_HARMONY_PARSER, param="tools", code="engine_needs_tool_parser")
+        if dialect.rewrites_harmony(turn.family):  # it takes "auto" with any flags
+            return False
         if draft.target.lacks_call_reader:
             raise ApiError(400, _NO_CALL_READER, param="tools", code="model_not_recognized")
         # With no markup to parse, the engine's refusal is more use than calls that never come.
@@ -108,28 +114,37 @@ def tool_choice(draft: Draft) -> bool:
         return False
     draft.body["tool_choice"] = "none" if lacks_parser else "auto"
     if turn.constraint:
-        draft.dropped.append("tool_choice")
+        raise bad_field("tool_choice", "cannot demand a call beside a regex or a grammar for the answer")
+    names = list(turn.tools) if turn.named_tool is None else [turn.named_tool]
+    schemas = {name: _arguments_schema(turn.tools[name]) for name in names}
+    if turn.family.prompt == "harmony" and not (lacks_parser or dialect.takes_required):
+        # TensorRT-LLM holds only the final channel to a schema, and the model could call any tool instead.
+        calls = grammar.Calls(schemas, forced=True, many=False, reasoning="may_open")
+        held = {"type": "structural_tag", "format": grammar.reply_format(turn.family, calls)}
     else:
-        schema = {"name": "tool_calls", "schema": _forced_call_schema(turn)}
-        draft.body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        schema = (
+            schemas[turn.named_tool] if turn.named_tool else _array_of_calls(schemas, turn.parallel_calls)
+        )
+        held = {"type": "json_schema", "json_schema": {"name": "tool_calls", "schema": schema}}
+    draft.body["response_format"] = held
     return True
 
 
-def _forced_call_schema(turn: Turn) -> JsonObject:
-    """A named tool's bare arguments, or an array of {name, parameters}."""
-    if turn.named_tool is not None:
-        return {"type": "object"} | turn.tools[turn.named_tool]
+def _arguments_schema(schema: JsonObject) -> JsonObject:
+    """Of a schema that cannot be fitted, the engine says what is wrong."""
+    fitted = fit(schema)
+    return fitted.schema if fitted else {"type": "object"} | schema
+
+
+def _array_of_calls(schemas: dict[str, JsonObject], many: bool) -> JsonObject:
     # Each schema keeps its own $defs, since two tools may give one name to different things.
-    homes = {name: f"tool_{number}" for number, name in enumerate(turn.tools)}
+    homes = {name: f"tool_{number}" for number, name in enumerate(schemas)}
     return {
         "type": "array",
         "minItems": 1,
-        **({} if turn.parallel_calls else {"maxItems": 1}),
+        **({} if many else {"maxItems": 1}),
         "items": {"anyOf": [_call_schema(name, f"#/$defs/{home}") for name, home in homes.items()]},
-        "$defs": {
-            home: {"type": "object"} | rebased(turn.tools[name], f"#/$defs/{home}")
-            for name, home in homes.items()
-        },
+        "$defs": {home: rebased(schemas[name], f"#/$defs/{home}") for name, home in homes.items()},
     }
 
 

@@ -291,6 +291,8 @@ class ApiHandler:
         sent_headers.append(("content-type", "application/json"))
         if draft.engine_id:
             sent_headers.append(("x-request-id", draft.engine_id))
+        if draft.target.dialect.traces_for_id and not asked.record.traceparent:
+            sent_headers.append(("traceparent", headers.trace_for(asked.record.request_id)))
         query = asked.request.rel_url.raw_query_string if asked.api.native else ""
         path = f"{asked.api.engine_path}?{query}" if query else asked.api.engine_path
         return EngineRequest("POST", path, sent_headers, body, draft)

@@ -1,5 +1,7 @@
 """Which headers cross the proxy."""
 
+import hashlib
+import os
 from collections.abc import Iterable
 
 from proxy.engines.transport import Headers
@@ -14,6 +16,11 @@ READ_REQUEST = RELAYED_REQUEST | {"content-type", "accept-encoding", "x-request-
 KEYS = frozenset({"authorization", "x-api-key"})
 RELAYED_RESPONSE = _HOP_BY_HOP | {"content-length"}
 READ_RESPONSE = RELAYED_RESPONSE | {"content-type", "content-encoding", "x-request-id", "request-id"}
+
+
+def trace_for(request_id: str) -> str:
+    """A `traceparent` whose trace id anyone can work out from the request's id."""
+    return f"00-{hashlib.sha256(request_id.encode()).hexdigest()[:32]}-{os.urandom(8).hex()}-01"
 
 
 def crossing(headers: Iterable[tuple[str, str]], dropped: frozenset[str]) -> Headers:

@@ -13,7 +13,8 @@ _OVERLONG = re.compile(
     r"maximum context length|context[ _]length[ _]exceeded|exceeds the available context"
     r"|longer than the (model's context|maximum model) length|exceeds the maximum allowed length"
     r"|(prompt|input)[ _](token )?len(gth)?\b.{0,120}\bexceed|prompt is too long"
-    r"|context length is only|`?default_max_tokens`? (\(-?\d+\) )?(must|should) be greater than 0",
+    r"|context length is only|`?default_max_tokens`? (\(-?\d+\) )?(must|should) be greater than 0"
+    r"|max_tokens must be at least 1, got 0\b",  # vLLM has lowered the limit to the room that is left
     re.IGNORECASE,
 )
 # Pydantic's messages go on to quote the request.
@@ -86,6 +87,8 @@ def from_doc(doc: JsonObject, status: int | None = None) -> ApiError:
     message = _message(fields.get("message") or fields.get("detail")) or f"The engine answered {status}."
     if _OVERLONG.search(message):
         status, code = 400, CONTEXT_LENGTH_EXCEEDED
+        if "exceed max_num_tokens" in message:
+            message += " TensorRT-LLM takes longer prompts with `enable_chunked_prefill: true`."
     return ApiError(
         status,
         message,

@@ -129,7 +129,7 @@ def test_a_prefill_is_continued_outside_reasoning():
     assert (prepared.body["continue_final_message"], prepared.body["add_generation_prompt"]) == (True, False)
     assert not prepared.turn.starts_in_reasoning
     strict = prepare(messages, request, dialect=TRTLLM)
-    assert (strict.dropped, "add_generation_prompt" in strict.body) == (["continue_final_message"], False)
+    assert strict.body["chat_template_kwargs"]["continue_final_message"] is True
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,14 @@ async def test_without_proof_nothing_is_refused(engine, profile, answer):
     assert (target.dialect, target.parses_calls, target.warnings) == (DIALECTS[engine], True, ())
 
 
+async def test_tools_are_refused_where_every_call_would_be_lost():
+    target = await probed("vllm", "gpt-oss", reply("stop", stop_reason=200012, reasoning="Ping."))
+    assert "--tool-call-parser openai" in target.warnings[0]
+    with pytest.raises(ApiError, match="--tool-call-parser openai"):
+        ask(target, tools=[tool()])
+    assert ask(target, tools=[tool()], tool_choice="required").body["response_format"]
+
+
 async def test_other_engines_are_not_asked():
     transport = Answering(None)
     for engine, profile in (("sglang", "gpt-oss"), ("vllm", "qwen3"), ("generic", "gpt-oss")):

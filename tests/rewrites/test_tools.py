@@ -5,6 +5,7 @@ from jsonschema import Draft202012Validator
 
 from proxy.rewrites import prepare_chat
 from proxy.rewrites.constraints import find_constraint, read_answer_schema
+from proxy.wire.errors import ApiError
 from tests.rewrites.builders import USER, prepare, sent, tool, work_to_prepare
 
 NAMED = {"type": "function", "function": {"name": "read"}}
@@ -40,10 +41,10 @@ def test_one_call_is_forced_when_parallel_calls_are_off():
     assert not fits(body, [call, call])
 
 
-def test_the_callers_constraint_wins_over_required_and_that_is_reported():
-    prepared = prepare({"tools": [tool()], "tool_choice": "required", "regex": "a"}, "trtllm")
-    assert prepared.body["response_format"] == {"type": "regex", "regex": "a"}
-    assert prepared.dropped == ["tool_choice"]
+def test_a_forced_call_beside_the_callers_regex_is_refused():
+    with pytest.raises(ApiError) as refusal:
+        prepare({"tools": [tool()], "tool_choice": "required", "regex": "a"}, "trtllm")
+    assert refusal.value.param == "tool_choice"
 
 
 def test_vllm_without_a_parser_still_renders_the_tools():

@@ -59,7 +59,8 @@ async def test_a_worker_answers_the_proxys_own_requests_alone(engine, start_prox
 @pytest.mark.parametrize(
     ("path", "fields"), [("/v1/messages", {**wire.ASK, "max_tokens": 1}), ("/v1/responses", {"input": "Go."})]
 )
-async def test_a_handover_crosses_both_ways(engine, proxy, path, fields, stream):
+async def test_a_handover_crosses_both_ways(engine, start_proxy, path, fields, stream):
+    proxy = await start_proxy(engine="generic")  # no known engine has all of these fields
     engine.routes["/v1/chat/completions"] = wire.completion("a", "length") | HANDOVER
     async with proxy.post(path, json={**fields, **HANDOVER, "stream": stream}) as response:
         assert json.dumps(HANDOVER, separators=(",", ":"))[1:-1] in await response.text()

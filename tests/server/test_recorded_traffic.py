@@ -39,7 +39,7 @@ async def test_replay(engine, start_proxy, name):
     engine.routes[path] = play
     dialect = next(dialect for prefix, dialect in DIALECTS.items() if name.startswith(prefix))
     field = "reasoning" if dialect == "vllm" else "reasoning_content"
-    proxy = await start_proxy(engine=dialect, engine_parsers="on", reasoning_field=field)
+    proxy = await start_proxy(engine=dialect, engine_parsers="on", reasoning_field=field, recover=())
     async with proxy.http.request(method, proxy.url + path, data=body) as response:
         got = await response.read()
 
