@@ -35,7 +35,7 @@ REWRITES: dict[str, str] = {
     "token_limit": "A token limit that does not fit the context is removed or lowered.",
     "request_id": "The engine gets the request's id, so that its logs can be searched for it.",
     "history_reasoning": "Past reasoning is copied to the field that this engine reads.",
-    "prefill": "A message that is to be continued is closed off from the reasoning that the prompt opens.",
+    "prefill": "A message that is to be continued is put as this engine needs it.",
     "thinking_budget": "The thinking budget is copied to this engine's own field.",
     "template_kwargs": "Template kwargs that would be an error for this model or engine go.",
     "reasoning_effort": "The effort becomes the nearest one that the model and the engine take.",
@@ -49,7 +49,7 @@ REWRITES: dict[str, str] = {
     "reasoning_first": "A constraint becomes a grammar that lets the model finish its reasoning first.",
     "stop_strings": "The proxy matches `stop` itself, since the engine would also stop inside reasoning.",
     "nvext_fields": "The engine is asked for what the request's `nvext` wants in the reply.",
-    "strict_fields": "Fields that this engine refuses go.",
+    "strict_fields": "Fields that this engine refuses go, or get its name for them.",
     "refused_fields": "An optional field that the engine has refused goes.",
 }
 
