@@ -125,6 +125,8 @@ def _send_switch(draft: Draft) -> bool:
 def _send_as_effort(draft: Draft) -> bool:
     """The caller's effort stays if the template reads it as the switch that was asked for."""
     body, switch, asked = draft.body, draft.target.family.switch, draft.turn.thinking
+    if (body.get(KWARGS) or {}).get(EFFORT) is not None:  # engines differ on which of the two wins
+        return remove(body, EFFORT)
     if (effort := body.get(EFFORT)) is not None and _effort_is_on(effort, switch) == asked:
         is_misread = effort in _NO_EFFORT and switch.off and effort not in switch.off
         if not is_misread:

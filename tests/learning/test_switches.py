@@ -165,6 +165,13 @@ def test_an_effort_prints_as_the_nearest_that_works(start, printed, engine):
         assert model.prompt({"thinking": False}, engine).startswith(printed.split()[0])
 
 
+def test_a_callers_own_kwarg_is_the_only_effort_that_is_sent():
+    fields = {"reasoning_effort": "high", "chat_template_kwargs": {"reasoning_effort": "no_think"}}
+    prepared = prepare(fields, "vllm", "hunyuan-v3-preview")
+    assert "reasoning_effort" not in prepared.body
+    assert not prepared.turn.starts_in_reasoning
+
+
 def test_an_effort_that_opens_another_tag_is_not_sent():
     model = Model("{% if reasoning_effort == 'low' %}<|glance|>{% else %}OPEN{% endif %}")
     assert model.prompt({"reasoning_effort": "low"}).endswith(OPEN)
