@@ -240,6 +240,8 @@ class ApiHandler:
                 sought, keys = error.sought, error.keys
             if keys:
                 await store.fetch(sought, keys)
+            # A small request may bring a large history with it.
+            self._engine_client.bodies.hold(asked.record, max(asked.size - asked.record.buffered_bytes, 0))
 
     async def _read(self, asked: ClientRequest, changes: Changes) -> tuple[Draft, bytes, Reply]:
         raw, record = asked.body, asked.record

@@ -138,7 +138,7 @@ class Bodies:
             message = f"The request body did not arrive within {self._config.body_timeout_secs:g} s."
             raise ApiError(408, message, code="request_timeout") from None
         try:
-            self._hold(record, len(body))
+            self.hold(record, len(body))
         except ApiError:
             identify(record, body)
             raise
@@ -197,7 +197,8 @@ class Bodies:
         record.buffered_bytes = 0
         self._schemas.release(record)
 
-    def _hold(self, record: Record, size: int) -> None:
+    def hold(self, record: Record, size: int) -> None:
+        """`size` more bytes of a request. Raises ApiError."""
         record.buffered_bytes += size
         self._buffered += size
         if record.buffered_bytes > self._config.max_body_bytes:
@@ -237,7 +238,7 @@ class Bodies:
         pieces = []
         async with asyncio.timeout(self._config.body_timeout_secs):
             while piece := await request.content.readany():
-                self._hold(record, len(piece))
+                self.hold(record, len(piece))
                 pieces.append(piece)
                 if compressed:  # the next piece is ready at once, so other streams would get no turn
                     await asyncio.sleep(0)

@@ -17,9 +17,15 @@ CHAT = "/v1/chat/completions"
 GO = {"role": "user", "content": "Go."}
 
 
+def sdk(package, url, key):
+    """Loading certificates would take most of each test's time."""
+    http = package.DefaultAsyncHttpxClient(verify=False)
+    return package.AsyncClient(base_url=url, api_key=key, max_retries=0, http_client=http)
+
+
 async def chat_step(proxy, history, stream=False, key="ann", **fields):
     """Like LangChain, it keeps only the calls, and writes their arguments in its own way."""
-    async with openai.AsyncOpenAI(base_url=proxy.url + "/v1", api_key=key, max_retries=0) as client:
+    async with sdk(openai, proxy.url + "/v1", key) as client:
         asked = {"model": "m", "messages": history, "tools": [TOOL], **fields}
         if stream:
             chunks = [chunk async for chunk in await client.chat.completions.create(**asked, stream=True)]
@@ -38,7 +44,7 @@ async def chat_step(proxy, history, stream=False, key="ann", **fields):
 
 
 async def messages_step(proxy, history, stream=False, key="ann"):
-    async with anthropic.AsyncAnthropic(base_url=proxy.url, api_key=key, max_retries=0) as client:
+    async with sdk(anthropic, proxy.url, key) as client:
         tools = [{"name": "read", "input_schema": TOOL["function"]["parameters"]}]
         asked = {"model": "m", "messages": history, "tools": tools, "max_tokens": 99}
         if stream:
@@ -53,7 +59,7 @@ async def messages_step(proxy, history, stream=False, key="ann"):
 
 
 async def responses_step(proxy, history, stream=False, key="ann", **fields):
-    async with openai.AsyncOpenAI(base_url=proxy.url + "/v1", api_key=key, max_retries=0) as client:
+    async with sdk(openai, proxy.url + "/v1", key) as client:
         got = await client.responses.create(
             model="m", input=history, tools=[FLAT_TOOL], stream=stream, **fields
         )

@@ -1,10 +1,12 @@
 """Responses' stored state: `previous_response_id`, `item_reference`, retrieval and deletion."""
 
+import asyncio
+
 import openai
 import pytest
 
 from tests.store.conftest import FLAT_TOOL, RESPONSES, respond, results, send, thoughts
-from tests.support import wire
+from tests.support import sockets, wire
 
 GO = {"role": "user", "content": "Go."}
 
@@ -126,6 +128,16 @@ async def test_a_large_history_is_served_up_to_the_body_limit(start, model, stor
         413,
         "request_too_large",
     )
+
+
+async def test_a_stored_history_counts_as_buffered(start, model, store):
+    proxy = await start(**store, max_buffered_bytes=2_000_000)
+    asked = {"previous_response_id": (await respond(proxy, input="x" * 1_200_000))["id"]}
+    model.on_chat(lambda asked: asked.hung_up())
+    waiting = asyncio.create_task(respond(proxy, **asked))
+    await sockets.until(lambda: len(model.generations) == 2)
+    assert await refusal(proxy, **asked) == (429, "too_many_requests")
+    waiting.cancel()
 
 
 async def test_references_cannot_multiply_an_item(start, model):
