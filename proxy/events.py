@@ -93,6 +93,8 @@ class Finish:
     reason: str | None
     stop: str | None = None  # the caller's stop string that ended it
     unmet: Guarantee | None = field(default=None, compare=False)  # a server makes an error of it
+    # Usage equals the token limit. An engine's parser reports `tool_calls` also for a call that this has cut.
+    at_limit: bool = field(default=False, compare=False)
 
     @property
     def why(self) -> Ending:

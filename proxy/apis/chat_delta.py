@@ -25,7 +25,7 @@ def wire_fault(part: Part, reasoning_keys: tuple[str, ...]) -> tuple[str, str] |
     message = part.message
     if part.sent and isinstance(part.sent[0], Reasoning) and not all(map(message.get, reasoning_keys)):
         return "reasoning", "field_name"
-    if message.get("tool_calls") and not all(map(_well_formed, call_entries(message))):
+    if message.get("tool_calls") and not _well_formed(message["tool_calls"]):
         return "call_shape", "field_type"
     return None
 
@@ -45,9 +45,9 @@ def patch(part: Part, delta: list[Event], reasoning_keys: tuple[str, ...], strea
     if text != sent_text:
         message["content"] = text or None
     if not calls:
-        if sent_calls:
+        if message.get("tool_calls"):
             del message["tool_calls"]
-    elif calls != sent_calls or not all(map(_well_formed, call_entries(message))):
+    elif calls != sent_calls or not _well_formed(message["tool_calls"]):
         entries = call_entries(message) if sent_calls else ()
         originals = {entry["id"]: entry for entry in entries if isinstance(entry.get("id"), str)}
         message["tool_calls"] = [_entry(call, originals.get(call.id, {}), streamed) for call in calls]
@@ -86,7 +86,13 @@ def _channels(delta: list[Event]) -> _Channels:
     return reasoning, text, calls, reason
 
 
-def _well_formed(entry: JsonObject) -> bool:
+def _well_formed(entries: object) -> bool:
+    return isinstance(entries, list) and all(map(_is_entry, entries))
+
+
+def _is_entry(entry: object) -> bool:
+    if not isinstance(entry, dict):
+        return False
     function = entry.get("function")
     if not isinstance(function, dict):
         return True

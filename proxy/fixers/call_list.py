@@ -156,7 +156,7 @@ class CallList(Fixer):
             for source, index in self._open.items():
                 if source < 0 and (index in self._blank or self._reads_tags()):
                     continue  # it stops behind its header or in a value: Arguments ends it, as unfinished
-                is_natural = event.why == "model"
+                is_natural = event.why == "model" and not event.at_limit
                 self._end(index, out, "turn" if is_natural else "cut", index == self._total - 1)
             out.append(event)
         else:

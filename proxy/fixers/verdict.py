@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from proxy.formats.names import PROSE, named_tools
+from proxy.formats.value_ends import ValueTags
 from proxy.request.turn import Turn
 from proxy.schemas.types import Schema
 
@@ -69,13 +70,28 @@ class _Reading:
             return "markup_in_key"
         for tags in self._markup.value_tags if self._markup else ():
             for value in _strings(self._members):
-                if tags.holds_open_call(value, self._tools):
-                    return "call_in_value"
-                for start in tags.possible_ends(value):
-                    text = value[start : start + REACH]
-                    if self._shows_lacking_key(text) or self._opens_lacking_key(text, tags.shape.key_open):
-                        return "key_in_value"
+                if doubt := self._doubt_about_value(value, tags):
+                    return doubt
         return "left_outside" if behind.strip() and self._goes_on(behind) else None
+
+    def _doubt_about_value(self, value: str, tags: ValueTags) -> str | None:
+        """Raw text has no escapes, so a slip makes a value take in what follows it."""
+        if tags.holds_open_call(value, self._tools):
+            return "call_in_value"
+        last_end = None
+        for start in tags.possible_ends(value):
+            text = value[start : start + REACH]
+            if self._shows_lacking_key(text) or self._opens_lacking_key(text, tags.shape.key_open):
+                return "key_in_value"
+            if call := tags.next_call(text, self._tools):
+                last_end = last_end or max(value.rfind(closer) for closer in tags.shape.closers)
+                keys = _AS_KEY.findall(PROSE.split(value[last_end : last_end + REACH], 1)[0])
+                # A whole example has its end, and none of its keys behind that.
+                if last_end < start + call[1] or any(
+                    map(Schema.of_tool(self._tools[call[0]]).declares, keys)
+                ):
+                    return "call_in_value"
+        return None
 
     def _holds_markup(self, text: str) -> bool:
         return self._markup is not None and self._markup.pieces.search(text) is not None

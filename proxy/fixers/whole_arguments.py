@@ -67,9 +67,22 @@ class WholeArguments:
         if inner := self._unwrapped(value, _DEEPEST_WRAPPER):
             self._fault("wrapper")
             value = inner
-        if "lost_closer" in self.faults and not self._has_required(value):
-            return None  # more than a closer is missing
+        if "lost_closer" in self.faults and not self._lacks_only_last_closers(value):
+            return None
         return value
+
+    def _lacks_only_last_closers(self, closed: str) -> bool:
+        """After a closer lost further in, or a doubled opener, closers at the end give another value."""
+        coercions: list[str] = []
+        if "[[" in closed:
+            coerced(closed, self._schema, self._context.buffer(), coercions.append)
+        outer, schema = _members(closed) or {}, self._schema
+        while outer and type(inner := outer[key := next(reversed(outer))]) is dict:
+            own = schema.member(key)
+            if any(schema.declares(each) and not (each in outer or own.declares(each)) for each in inner):
+                return False
+            outer, schema = inner, own
+        return self._has_required(closed) and "to_string" not in coercions
 
     def _as_json(self, text: str, closing: Closing) -> str | None:
         key = _FIRST_KEY.match(text)

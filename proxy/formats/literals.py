@@ -129,6 +129,8 @@ class LiteralReader:
                 if len(are_escapes) > 1:
                     raise Mismatch
             elif ends is self._quote and (in_pair or not (yield from self._ends_string(end))):
+                if not in_pair and self._last not in _BEFORE_STRING and self._closers[-1:] == ["]"]:
+                    raise Mismatch  # it may as well end an item that has lost its comma
                 in_pair = not in_pair and self._last in _BEFORE_STRING
                 tape.skip(end)
                 self._copied(end)

@@ -30,7 +30,7 @@ _MOST_CLOSING_CHARS = 256
 
 # What may stand in a broken header before the tool's name, and what shows that arguments follow it.
 _HEADER_WORDS = re.compile(r"(?:[\W\d_]|(?:nam|func|tool|call|type|id|invo)[a-z]*+)*+", re.IGNORECASE)
-_ARGUMENTS = re.compile(r"""[{(]|["']\s*:|</?[^\s<>]+[ =>]|\A[\W\d]*\Z""")
+_ARGUMENTS = re.compile(r"""[{(]|["']\s*[:,]|</?[^\s<>]+[ =>]|\A[\W\d]*\Z""")
 
 _WORD = re.compile(r"[\w.+-]*")
 _LITERAL_WORD = re.compile(r"[ru]|True|False|None|true|false|null|[-+.0-9_].*")

@@ -31,9 +31,10 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, partial
+from operator import itemgetter
 
 from proxy.formats.markers import Markers, any_of, markers_of, pieces_of
-from proxy.formats.names import named_tools
+from proxy.formats.names import PROSE, named_tools
 from proxy.formats.shape import CallShape, Spellings, take_closing_tags
 from proxy.formats.tape import Reading, Tape
 from proxy.formats.values import RawValue
@@ -118,6 +119,7 @@ class ValueTags:
         self.holds_newline = shape.value_padding in ("", "\n")
         self.stops = markers_of(*self.bare.values()).stops if self.holds_newline else self.in_value.stops
         self.plain_key_open = tuple({TOKEN.sub("", tag) for tag in shape.key_open} - {*shape.key_open})
+        self.closers = shape.value_close + shape.closers
         self.behind_value = Markers(shape.structure + shape.key_open + shape.value_close)
         self.between_values = Markers(shape.structure + shape.key_open)
         behind_key = filter(None, (shape.key_close, shape.value_open))
@@ -126,10 +128,11 @@ class ValueTags:
 
     @cached_property
     def pieces(self) -> re.Pattern[str]:
+        """Finds a part of the shape's markup, or what looks like any special token."""
         shape = self.shape
         pieces = pieces_of(shape.structure + shape.inner_markers + self.near_closers + self.plain_key_open)
-        closer = shape.value_close[0]
-        return re.compile(f"{pieces.pattern}|(?:{any_of(closer[:size] for size in range(8))})\\Z")
+        started_closer = any_of(shape.value_close[0][:size] for size in range(8))
+        return re.compile(rf"{pieces.pattern}|<\|\w+\|>|(?:{started_closer})\Z")
 
     @cached_property
     def _pairs(self) -> re.Pattern[str]:
@@ -152,6 +155,15 @@ class ValueTags:
             else:
                 yield tag.end()
         yield from (start for start in opened if value[start - 1 : start].isalnum())
+
+    def next_call(self, text: str, tools: Collection[str]) -> tuple[str, int] | None:
+        """The tool that is named right behind a call's end with which the text starts, and where."""
+        if not text.lstrip().startswith(self.shape.closers):
+            return None
+        header = PROSE.split(text, 1)[0]
+        words = self.name_ends.removed_from(header, " ")
+        named = [tool for tool in tools if tool in words and re.search(rf"{re.escape(tool)}(?!\w)", words)]
+        return min(((tool, header.find(tool)) for tool in named), key=itemgetter(1), default=None)
 
     def holds_open_call(self, value: str, tools: Collection[str]) -> bool:
         """Whether a value has the header and a key of a call to one of these tools, but not its end."""
@@ -246,8 +258,8 @@ class ValueEnds:
         while found := (yield from tape.copy(tags.in_value, value.add, promise)):
             marker, tag = yield from self._take_tag(found)
             is_closed = tag in _CLOSERS or tags.bare[marker] in tags.near_closers
-            # With no proper tag behind it, the second of two closers may stand for that tag.
-            is_doubled = not self._is_proper and value.tail.rstrip().endswith(self._shape.value_close)
+            # With no proper tag behind it, a closer that follows other closers may stand for another tag.
+            is_doubled = not self._is_proper and value.tail.rstrip().endswith(tags.closers)
             if tag is _Tag.KEY and not (is_closed or self._is_in_place(marker, value.tail, has_lines)):
                 self._quoted.add(tag)
             elif (yield from self._ends_value(tag, marker)):
@@ -264,7 +276,7 @@ class ValueEnds:
     def _is_in_place(self, marker: str, before: str, has_lines: bool) -> bool:
         """Whether a key stands where the template would write the next one, and so is no mention."""
         last = before[-1:]
-        if marker != self._tags.bare[marker] or last in ("", "\n") or before.endswith(self._shape.call_open):
+        if marker != self._tags.bare[marker] or last in ("", "\n") or before.endswith(self._shape.structure):
             return True
         if last in "'\"`" and before.rpartition("\n")[2].count(last) % 2:
             return False

@@ -17,6 +17,7 @@ from proxy.request.options import FIXER_NAMES, Options
 from proxy.request.record import Record
 from proxy.request.written import Call
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.fields import read_limit
 from proxy.wire import engine_errors, frames, jsonio, sse
 from proxy.wire.errors import ApiError
 from proxy.wire.frames import Frame, Part
@@ -47,6 +48,8 @@ class Reply:
         turn.holds_calls, output.engine = True, draft.target.dialect.name
         self._expected_choices = draft.choices
         output.hides_usage = turn.stops is not None and turn.stops.hides_usage
+        self._body = draft.body
+        self._waiting_finish: Frame | None = None  # for the usage that follows it
         self._config = config
         self._record = record
         self._splitter = sse.Splitter()
@@ -104,6 +107,7 @@ class Reply:
         """The end of the client's stream, once the engine's has ended or failed."""
         last = self._splitter.flush()
         out = self._event(last + b"\n\n") if _is_complete(last) else b""
+        out += self._release_finish(None)
         if self.ended:
             return out
         complete = self._all_finished() and len(self._choices) >= self._expected_choices
@@ -112,6 +116,7 @@ class Reply:
     def whole(self, body: bytes, doc: JsonObject | None = None) -> bytes:
         """Raises ApiError when the body is an error or unreadable. `doc` is the body, if it is parsed."""
         frame = frames.decode(body, _read_whole(body, doc))
+        self._note_limit(frame, frame.doc)
         self._fix(frame)
         for part in frame.parts:
             # A choice without a finish_reason must be flushed too.
@@ -133,6 +138,8 @@ class Reply:
     def _event(self, event: bytes) -> bytes:
         if self.ended:
             return b""
+        if self._waiting_finish:
+            return self._release_finish(_read_object(sse.payload(event))) + self._event(event)
         if self._has_lanes and (out := self._in_known_envelope(event)) is not None:
             return out
         if self._has_lanes and self._backlog.frames:
@@ -144,9 +151,40 @@ class Reply:
             return self._send(self._backlog.admit(Frame(event, None, [])))
         if engine_errors.is_error(doc):
             return self._end(engine_errors.from_doc(doc))
-        frame, record = frames.decode(event, doc), self._record
+        frame = frames.decode(event, doc)
         if self._has_early_end and not self._drop_ended_choices(frame, doc):
             return self._end_if_unwanted()
+        if self._note_limit(frame, doc):
+            self._close_lanes()
+            self._waiting_finish = frame
+            return b""
+        return self._frame(frame)
+
+    def _note_limit(self, frame: Frame, doc: JsonObject | None) -> bool:
+        """Marks a finish of `tool_calls` if `doc` shows usage at the limit. True if usage is yet to come."""
+        sent = frame.parts[0].sent if frame.parts and self._expected_choices == 1 else None
+        if not sent or type(finish := sent[-1]) is not Finish or finish.reason != "tool_calls":
+            return False
+        limit, usage, options = (
+            read_limit(self._body),
+            (doc or {}).get("usage"),
+            self._body.get("stream_options"),
+        )
+        if type(usage) is not dict:
+            return bool(limit and type(options) is dict and options.get("include_usage"))
+        if limit and usage.get("completion_tokens") == limit:
+            sent[-1] = Finish(finish.reason, at_limit=True)
+        return False
+
+    def _release_finish(self, following: JsonObject | None) -> bytes:
+        frame, self._waiting_finish = self._waiting_finish, None
+        if frame is None:
+            return b""
+        self._note_limit(frame, following)
+        return self._frame(frame)
+
+    def _frame(self, frame: Frame) -> bytes:
+        record = self._record
         self._fix(frame)
         if record.first_token_secs is None and record.token_events:
             record.first_token_secs = record.elapsed()

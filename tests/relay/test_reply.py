@@ -97,3 +97,37 @@ def test_the_splitter_gives_the_same_events_however_it_is_fed():
     splitter = sse.Splitter()
     assert [event for byte in b"".join(events) for event in splitter.feed(bytes([byte]))] == events
     assert splitter.feed(b"".join(events)) == events
+
+
+def engine_call(arguments):
+    return {"index": 0, "id": "a", "type": "function", "function": {"name": "write", "arguments": arguments}}
+
+
+@pytest.mark.parametrize(
+    ("limit", "arguments", "result", "finish"),
+    [
+        (7, '{"l": ["a"', '{"l": ["a"', "length"),
+        (8, '{"l": ["a"', '{"l": ["a"]}', "tool_calls"),
+        (7, '{"l": ["a"]}', '{"l": ["a"]}', "tool_calls"),
+    ],
+)
+def test_usage_that_equals_the_limit_shows_a_cut(limit, arguments, result, finish):
+    asked = {**TOOLS, "max_tokens": limit, "stream_options": {"include_usage": True}}
+    calls = {"tool_calls": [engine_call(arguments)]}
+    streamed = relayed(wire.stream(calls, finish="tool_calls", usage=True), asked)
+    whole = new_reply({**TOOLS, "max_tokens": limit})[0].whole(
+        json.dumps(wire.completion(calls, "tool_calls")).encode()
+    )
+    assert wire.fold(streamed) == wire.fold(whole) == wire.Answer(calls=[["write", result]], finish=finish)
+    assert wire.documents(streamed)[-1]["usage"] == wire.USAGE
+
+
+def test_a_finish_that_waits_for_usage_goes_out_without_it():
+    asked = {**TOOLS, "max_tokens": 7, "stream_options": {"include_usage": True}}
+    sent = wire.stream({"tool_calls": [engine_call('{"size": 1}')]}, finish="tool_calls")
+    assert relayed(sent, asked) == relayed(sent[:-1], asked) == b"".join(sent)
+
+
+def test_a_null_entry_of_tool_calls_is_dropped():
+    sent = wire.stream({"tool_calls": [None]}, {"tool_calls": [None, engine_call("{}")]}, finish="tool_calls")
+    assert wire.fold(relayed(sent, TOOLS)) == wire.Answer(calls=[["write", "{}"]], finish="tool_calls")

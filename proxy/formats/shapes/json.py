@@ -158,22 +158,24 @@ class JsonCalls(CallShape):
 
     def _copy_enclosed(self, tape: Tape, tool: str) -> Reading[None]:
         """The arguments, any copies of them, and declared keys that a brace too many has put beside them."""
-        scanner, brace, is_empty = JsonScanner(), "", True
+        scanner, brace, last = JsonScanner(), "", ""
 
         def write(text: str) -> None:
-            nonlocal brace, is_empty
+            nonlocal brace, last
             if scanner.complete:
                 text, brace = text[:-1], "}"
-            is_empty = is_empty and not text.strip("{ \t\r\n")
+            last = text.rstrip()[-1:] or last
             tape.write(text)
 
         if not (yield from copy_value(tape, self.markers, write, True, scanner)):
             return
+        if last == "}" and (yield from tape.after_space()) not in (",", "{", "}") and not tape.cut:
+            brace = ""  # it is the call object's, and the fixers must judge where one was lost
         while brace and (key := (yield from self._take_declared_key(tape, tool))):
             tape.drop()
             tape.context.count("malformed_markup")
-            tape.write(key.removeprefix(",") if is_empty else key)
-            is_empty = False
+            tape.write(key.removeprefix(",") if last == "{" else key)
+            last = ""
             if not (yield from copy_value(tape, self.markers, tape.write, True)):
                 return
         tape.write(brace)
