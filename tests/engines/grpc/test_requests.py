@@ -90,7 +90,19 @@ async def test_constraints_in_any_spelling(engine, proxy):
 
 
 @only(Sglang)
-async def test_sglang_is_told_when_reasoning_comes_before_the_constraint(engine, kimi):
+async def test_a_grammar_that_allows_reasoning_binds_at_once(engine, kimi):
+    await ask(kimi, regex="ok")
+    (asked,) = engine.asked
+    assert "</think>" in asked.sampling.structural_tag
+    assert not asked.raw.require_reasoning
+
+
+@only(Sglang)
+async def test_sglang_is_told_when_reasoning_comes_before_the_constraint(
+    engine, start_proxy, thinking_model_dir
+):
+    settings = {"model_dir": thinking_model_dir, "disable_rewrite": ("reasoning_first",)}
+    kimi = await start_proxy(profile="kimi-k2.5", **settings)
     await ask(kimi, regex="ok")
     await ask(kimi, regex="ok", thinking={"type": "disabled"})
     await ask(kimi, response_format=TAG)
