@@ -1,51 +1,46 @@
-// One tool loop with the Vercel AI SDK: node ai_sdk.js PROVIDER generate|stream URL. Prints what happened.
+// One tool loop with the Vercel AI SDK: node ai_sdk.js PROVIDER generate|stream. Prints what happened.
 import { createAnthropic } from "@ai-sdk/anthropic";
-import { createOpenAI } from "@ai-sdk/openai";
+import { openai } from "@ai-sdk/openai";
 import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { generateText, stepCountIs, streamText, tool } from "ai";
 import { z } from "zod";
 
-const [provider, mode, url] = process.argv.slice(2);
-const settings = { baseURL: `${url}/v1`, apiKey: "unused" };
-const models = {
-  anthropic: () => createAnthropic(settings)("kimi"),
-  "openai-compatible": () => createOpenAICompatible({ ...settings, name: "tokenmend", includeUsage: true })("kimi"),
-  openai: () => createOpenAI(settings).responses("kimi"),
+const [provider, mode] = process.argv.slice(2);
+const settings = { baseURL: process.env.OPENAI_BASE_URL, apiKey: process.env.OPENAI_API_KEY };
+const providers = {
+  anthropic: createAnthropic(settings),
+  "openai-compatible": createOpenAICompatible({ ...settings, name: "tokenmend" }),
+  openai,
 };
 
 const ran = [];
+const errors = [];
+const recording = (answer) => async (input) => {
+  ran.push(input);
+  return answer(input);
+};
 const options = {
-  model: models[provider](),
+  model: providers[provider](process.env.MODEL),
   prompt: "When is high tide?",
-  maxRetries: 0,
-  maxOutputTokens: 4096,
   stopWhen: stepCountIs(5),
-  providerOptions: {
-    anthropic: { thinking: { type: "enabled", budgetTokens: 1024 } },
-    openai: { store: false, include: ["reasoning.encrypted_content"] },
-  },
   tools: {
     tides: tool({
       inputSchema: z.object({ port: z.string(), days: z.number().int() }),
-      execute: async (input) => {
-        ran.push(input);
-        return `High tide at port ${input.port}: 14:05`;
-      },
+      execute: recording(({ port }) => `High tide at port ${port}: 14:05`),
+    }),
+    // Any object fits it, since the SDK strips unknown keys and fills in defaults.
+    clear: tool({
+      inputSchema: z.object({ folder: z.string().default("everything") }),
+      execute: recording(() => "Cleared."),
     }),
   },
-  onError: ({ error }) => {
-    console.error(error);
-    process.exitCode = 1;
-  },
+  onError: ({ error }) => errors.push(String(error?.message ?? error)),
 };
 
-const result = mode === "stream" ? streamText(options) : await generateText(options);
-const steps = await result.steps;
-console.log(
-  JSON.stringify({
-    ran,
-    text: await result.text,
-    finishes: steps.map((step) => step.finishReason),
-    usage: steps.map((step) => [step.usage.inputTokens, step.usage.outputTokens]),
-  }),
-);
+let answer = null;
+try {
+  answer = await (mode === "stream" ? streamText(options) : await generateText({ ...options, maxRetries: 0 })).text;
+} catch (error) {
+  errors.push(error.message);
+}
+console.log(JSON.stringify({ ran, answer, errors }));

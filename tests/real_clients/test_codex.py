@@ -2,74 +2,46 @@ import json
 
 import pytest
 
+from tests.real_clients.conftest import ANSWER, MODEL
 from tests.support.wire import kimi_call
 
-CONFIG = """
-model = "{model}"
-model_provider = "tokenmend"
-model_context_window = 262144
-web_search = "disabled"
-check_for_update_on_startup = false
-
-[analytics]
-enabled = false
-
-[model_providers.tokenmend]
-name = "tokenmend"
-base_url = "{url}/v1"
-wire_api = "responses"
-request_max_retries = 0
-stream_max_retries = 0
-"""
+PATCH = '*** Begin Patch\n*** Add File: tide.txt\n+High tide: "14:05" 潮\n*** End Patch\n'
 
 
 @pytest.fixture
-def codex(clients, node, home, kimi):
+def codex(agent):
     """Runs one task, and gives the items that Codex completed."""
 
-    async def run(model):
-        (home / ".codex").mkdir()
-        (home / ".codex/config.toml").write_text(CONFIG.format(model=model, url=kimi.url))
-        command = clients / "node_modules/@openai/codex/bin/codex.js"
+    async def run(**options):
         flags = ("--json", "--skip-git-repo-check", "--sandbox", "workspace-write")
-        events = map(json.loads, (await node(command, "exec", *flags, "Note the tide.")).splitlines())
+        events = map(
+            json.loads, (await agent("codex", "exec", *flags, "Note the tide.", **options)).splitlines()
+        )
         return [event["item"] for event in events if event["type"] == "item.completed"]
 
     return run
 
 
-async def test_a_shell_loop(codex, engine, script):
-    script(
-        # A call inside the reasoning, with a number written as a string.
-        "I need a shell."
-        + kimi_call("exec_command", '{"cmd": "echo tide-$((7 * 2))", "yield_time_ms": "9000"}'),
-        "That is all.</think>High tide is at 14.<|im_end|>",
+async def test_commands_and_a_patch_with_no_warning(codex, three_steps, home):
+    check = three_steps(
+        ("exec_command", {"cmd": "echo tide-$((7 * 2))", "yield_time_ms": "9000"}, "tide-14"),
+        ("exec_command", {"cmd": "echo ebb-$((4 * 5))"}, "ebb-20"),
+        ("apply_patch", {"input": PATCH}, "tide.txt"),
     )
-    items = await codex("kimi")
-    assert items[-1]["text"] == "High tide is at 14."
-    *_, turn, result = engine.generations[-1].json["messages"]
-    assert turn["reasoning_content"] == "I need a shell."
-    assert turn["tool_calls"][0]["id"] == result["tool_call_id"] == "functions.exec_command:0"
-    assert "tide-14" in result["content"]
+    items = await codex()
+    assert items[-1]["text"] == ANSWER
+    assert not [item for item in items if item["type"] == "error"]  # which is how it shows a warning
+    assert (home / "tide.txt").read_text() == 'High tide: "14:05" 潮\n'
+    check()
 
 
-PATCH = '*** Begin Patch\n*** Add File: tide.txt\n+High tide: "14:05" 潮\n*** End Patch\n'
-
-
-# Codex offers free-form tools only to the models that it knows.
-@pytest.mark.parametrize(
-    ("model", "tool", "text"),
-    [
-        ("gpt-5.5", "apply_patch", PATCH),
-        ("gpt-6-sol", "exec", f"await tools.apply_patch({json.dumps(PATCH)})"),
-    ],
-    ids=["patch", "script"],
-)
-async def test_a_free_form_tool(codex, engine, script, home, model, tool, text):
-    arguments = json.dumps({"input": text})
-    script("I will write it." + kimi_call(tool, arguments), "Good.</think>Noted.[EOS]")
-    assert (await codex(model))[-1]["text"] == "Noted."
+async def test_a_script_under_one_of_openais_names(codex, engine, script, home):
+    """With its own metadata for this model, Codex offers one free-form tool that calls the others."""
+    arguments = {"input": f"await tools.apply_patch({json.dumps(PATCH)})"}
+    script("I will write it." + kimi_call("exec", json.dumps(arguments)), "Good.</think>Noted.[EOS]")
+    items = await codex(edit=lambda text: text.replace(MODEL, "gpt-6-sol").replace("model_catalog_json", "#"))
+    assert items[-1]["text"] == "Noted."
     assert (home / "tide.txt").read_text() == 'High tide: "14:05" 潮\n'
     *_, turn, result = engine.generations[-1].json["messages"]
-    assert json.loads(turn["tool_calls"][0]["function"]["arguments"]) == {"input": text}
-    assert result["tool_call_id"] == f"functions.{tool}:0"
+    assert json.loads(turn["tool_calls"][0]["function"]["arguments"]) == arguments
+    assert result["tool_call_id"] == "functions.exec:0"
