@@ -180,6 +180,8 @@ class ApiHandler:
 
     async def _count(self, asked: ClientRequest, cause: str, changes: Changes) -> Outcome | None:
         draft, body, _ = await self._take_in(asked, changes)
+        if asked.store:
+            asked.store.recall.unsaved.clear()
         try:
             asked.prompt_tokens = await self._count_tokens(asked, draft, body)
         except ApiError as error:
@@ -218,6 +220,8 @@ class ApiHandler:
         ):
             # The engine was stopped before it gave its usage.
             apart = replace(asked, record=Record(record.api, record.path, ""), trace=None, recovery=None)
+            if asked.store:
+                asked.store.save()  # since a count drops what is unsaved
             try:
                 with suppress(ApiError, TimeoutError):
                     async with asyncio.timeout(_ASIDE_SECS):

@@ -162,6 +162,30 @@ async def test_a_failed_stream_is_stored_as_it_ended(start, model):
     assert failed["status"] == "failed"
 
 
+async def test_a_reply_that_a_second_try_could_not_mend_is_continued(start, model):
+    """Its usage comes from reading the request once more, which must not store it again."""
+    proxy, usual = await start(), model.routes["/v1/chat/completions"]
+
+    @model.on_chat
+    async def loop_and_fail(asked):
+        if len(model.generations) > 1:
+            return asked.reply({"error": {"message": "Down."}}, 500)
+        asked.begin()
+        await asked.send(
+            *[wire.chunk({"content": "Round we go again. " * 50}, usage={"completion_tokens": 9})] * 40
+        )
+        return await asked.hung_up()
+
+    async with proxy.post(
+        RESPONSES, json={"input": "Go.", "stream": True}, headers={"X-Api-Key": "ann"}
+    ) as reply:
+        ended = wire.documents(await reply.read())[-1]["response"]
+    assert ended["status"] == "incomplete"
+    assert any("tokenize" in asked.path for asked in model.asked)
+    model.on_chat(usual)
+    await respond(proxy, previous_response_id=ended["id"])
+
+
 async def test_with_the_store_off_a_caller_is_told(start):
     proxy = await start(store="off")
     response = await respond(proxy)
