@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from proxy.apis.base import Api
+from proxy.catalog.dialects import HARMONY_CALL_TOKEN, NEEDS_HARMONY_PARSER
 from proxy.events import Event, Finish
 from proxy.fixers.chain import build_chain
 from proxy.fixers.fixer import Context, Fixer
@@ -47,6 +48,9 @@ class Reply:
         self._turn = turn = draft.turn
         turn.holds_calls, output.engine = True, draft.target.dialect.name
         self._expected_choices = draft.choices
+        self._may_lose_calls = (
+            draft.target.dialect.rewrites_harmony(turn.family) and turn.tool_choice == "auto"
+        )
         output.hides_usage = turn.stops is not None and turn.stops.hides_usage
         self._body = draft.body
         self._waiting_finish: Frame | None = None  # for the usage that follows it
@@ -116,6 +120,8 @@ class Reply:
     def whole(self, body: bytes, doc: JsonObject | None = None) -> bytes:
         """Raises ApiError when the body is an error or unreadable. `doc` is the body, if it is parsed."""
         frame = frames.decode(body, _read_whole(body, doc))
+        if self._may_lose_calls and self._has_lost_call(frame):
+            raise _lost_call()
         self._note_limit(frame, frame.doc)
         self._fix(frame)
         for part in frame.parts:
@@ -152,6 +158,8 @@ class Reply:
         if engine_errors.is_error(doc):
             return self._end(engine_errors.from_doc(doc))
         frame = frames.decode(event, doc)
+        if self._may_lose_calls and self._has_lost_call(frame):
+            return self._end(_lost_call())
         if self._has_early_end and not self._drop_ended_choices(frame, doc):
             return self._end_if_unwanted()
         if self._note_limit(frame, doc):
@@ -261,6 +269,11 @@ class Reply:
                     self._note_finish(choice, fixed, frame)
             elif choice.lane:
                 choice.catch_up()
+
+    def _has_lost_call(self, frame: Frame) -> bool:
+        """The model ended its turn with a call, and the engine reports none."""
+        endings = [(part.choice.get("finish_reason"), part.choice.get("stop_reason")) for part in frame.parts]
+        return ("stop", HARMONY_CALL_TOKEN) in endings and bool(self._turn.tools)
 
     def _with_stop_string(self, finish: Finish, part: Part) -> Finish:
         matched = part.choice.get("matched_stop") or part.choice.get("stop_reason")
@@ -376,6 +389,10 @@ class Reply:
 
     def _all_finished(self) -> bool:
         return bool(self._choices) and all(map(_is_finished, self._choices.values()))
+
+
+def _lost_call() -> ApiError:
+    return ApiError(400, NEEDS_HARMONY_PARSER, param="tools", code="engine_needs_tool_parser")
 
 
 def _read_object(data: bytes | None) -> JsonObject | None:

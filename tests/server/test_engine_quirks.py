@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 import pytest
 
@@ -88,3 +89,17 @@ async def test_messagepack_from_trtllms_router_is_relayed(engine, start_proxy):
     async with proxy.post(data=packed, headers={"X-TRTLLM-Msgpack": "1"}) as response:
         assert (response.status, await response.json()) == (200, wire.completion("a"))
     assert (engine.generations[-1].body, engine.generations[-1].headers["x-trtllm-msgpack"]) == (packed, "1")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_call_that_vllm_discards_is_an_error_that_names_the_flags(engine, start_proxy, stream):
+    name = "gpt_oss_no_tool_parser" + "_stream" * stream
+    recording = (Path(__file__).parents[1] / f"captures/vllm-0.35.0/{name}.response.http").read_bytes()
+    proxy = await start_proxy(engine="vllm", profile="gpt-oss")
+    await proxy.chat()  # discovery's probe meets an engine that shows nothing
+
+    async def play(asked):
+        asked.writer.write(recording)
+
+    engine.routes[CHAT] = play
+    assert b"--tool-call-parser openai" in (await proxy.chat(tools=[tool()], stream=stream)).data
