@@ -1,19 +1,23 @@
-"""A replayed reply as a test case, in the format of tests/cases."""
+"""A replayed reply as a test case, in the format of tests/cases, and such a case as a reply to replay."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
-from proxy.capture.answers import Answer, documents, json_object, read_answers
-from proxy.capture.replay import Rerun
+from proxy.capture import replay
+from proxy.capture.answers import Answer, AnsweredCall, documents, json_object, read_answers
+from proxy.capture.replay import Given, Rerun
+from proxy.capture.saved import UnreadableError
+from proxy.catalog.dialects import DIALECTS, GENERIC
 from proxy.events import CallFragment, Event, Reasoning, Text
 from proxy.request.turn import SPELLED_BRACKET, Turn
-from proxy.wire import frames
+from proxy.wire import frames, jsonio, sse
 from proxy.wire.jsonio import JsonObject
 
 
 def case_of(case_id: str, rerun: Rerun, index: int) -> JsonObject:
     """It expects what the fixers do now, and holds the request's tools and switches but no prompt."""
-    outcome, turn = rerun.run(), rerun.draft.turn
+    outcome, turn = rerun.run(holds_calls=False), rerun.draft.turn
     raw = read_answers(rerun.reply)[index]
     engine: JsonObject = {"text": raw.content}
     if raw.reasoning or raw.calls:
@@ -31,6 +35,44 @@ def case_of(case_id: str, rerun: Rerun, index: int) -> JsonObject:
         "engine": engine,
         "expect": _expect(outcome.answers.get(index, Answer())),
     }
+
+
+def rerun_of(case: JsonObject, given: Given) -> Rerun:
+    """Raises UnreadableError."""
+    if "expect" not in case:
+        raise UnreadableError("it expects no reply")
+    with replay.reading("the case"):
+        engine = case["engine"]
+        choices = [
+            {"index": 0, "delta": delta} for delta in engine.get("deltas") or [{"content": engine["text"]}]
+        ]
+        choices.append({"index": 0, "delta": {}, "finish_reason": engine.get("finish_reason", "stop")})
+        reply = b"".join(sse.encode(jsonio.dumps({"choices": [choice]})) for choice in choices)
+        own = {"profile": case["profile"], "engine_parsers": "on" if engine.get("engine_parsers") else "off"}
+        request = given.request or {"model": case.get("model"), **case.get("request", {})}
+        rerun = replay.from_reply(reply, Given(own | dict(given.settings), request, given.thinking), [])
+        dialect = DIALECTS.get(case.get("upstream", "sglang"), GENERIC)
+    return replace(rerun, target=replace(rerun.target, dialect=dialect))
+
+
+def is_met(case: JsonObject, answer: Answer) -> bool:
+    """Raises UnreadableError."""
+    with replay.reading("the case"):
+        expect = case["expect"]
+        wanted = [expect.get("reasoning", ""), expect.get("content", ""), expect.get("finish_reason", "stop")]
+        calls = expect.get("tool_calls", [])
+        if wanted != [answer.reasoning, answer.content, answer.finish or None] or len(calls) != len(
+            answer.calls
+        ):
+            return False
+        return all(map(_is_call, calls, answer.calls))
+
+
+def _is_call(wanted: JsonObject, call: AnsweredCall) -> bool:
+    """As JSON, 1 differs from 1.0 and from true."""
+    arguments = call.arguments if isinstance(wanted["arguments"], str) else _arguments(call.arguments)
+    sides = [wanted["name"], wanted.get("id", call.id), wanted["arguments"]], [call.name, call.id, arguments]
+    return len({json.dumps(side, sort_keys=True) for side in sides}) == 1
 
 
 def beyond_a_case(rerun: Rerun) -> list[str]:

@@ -11,9 +11,9 @@ from proxy.wire.jsonio import JsonObject
 
 UNEXPLAINED = "not seen in a replay"
 MEANINGS = {
-    "messages.hidden_reasoning": "The request did not ask for `thinking`. See `--messages-reasoning`.",
+    "messages.hidden_reasoning": "The request's `thinking`, or `--messages-reasoning`, hides reasoning.",
     "messages.tool_use_id": "An id may hold only letters, digits, `_` and `-`, so the call got a new one.",
-    "messages.raw_arguments": "`input` must be an object, so other arguments go out under `raw_arguments`.",
+    "messages.broken_call": "A call with broken arguments goes out as text, so that no client runs it.",
     "messages.input_object": "The arguments go out as the object `input`, without the model's spacing.",
     "messages.stop_reason": "The finish reason goes out as Messages' `stop_reason`.",
     "responses.status": "The finish reason goes out as the response's `status`, or why it is incomplete.",
@@ -22,7 +22,7 @@ MEANINGS = {
     "responses.built_in_call": "A call to shell, local_shell or apply_patch goes out as its own item.",
     "chat.custom_input": "A custom tool gets the text of `input`, and no JSON around it.",
     "chat.function_call": "A request with `functions` gets one `function_call`, which has no id.",
-    "second_attempt": "`--recover` stopped the engine or asked it again, and that changed this part.",
+    "second_attempt": "The engine was stopped or asked again, and that changed this part.",
     "client_left": "The client had left before this part was sent.",
     "error": "The request failed before this part was sent.",
     "not_kept": "Only the first 4 MiB of each side were kept, and they end in different places.",
@@ -31,17 +31,36 @@ MEANINGS = {
 _FINISH_FIELDS = {"messages": "messages.stop_reason", "responses": "responses.status"}
 
 
+def client_answers(api: str, body: bytes) -> dict[int, Answer]:
+    """As that API spells them. Raises ValueError if the reply is not in its shape."""
+    if api in CONVERTERS:
+        body = as_chat(api, body, literal=True)
+    elif b'"function_call"' in body or b'"custom"' in body:
+        body = _with_plain_calls(body)
+    return read_answers(body)
+
+
+def _with_plain_calls(body: bytes) -> bytes:
+    """Chat's legacy and custom calls, as the function calls that `read_answers` knows."""
+    docs = documents(body)
+    for choice in (choice for doc in docs for choice in doc.get("choices") or ()):
+        message = choice.get("delta") or choice.get("message") or {}
+        if message.get("function_call"):
+            message["tool_calls"] = [{"index": 0, "function": message["function_call"]}]
+        for call in message.get("tool_calls") or ():
+            if custom := call.get("custom"):
+                call["function"] = {"name": custom.get("name"), "arguments": custom.get("input")}
+    written = map(jsonio.dumps, docs)
+    return b"".join(map(sse.encode, written) if is_stream(body) else written)
+
+
 class Delivery:
     def __init__(self, entry: JsonObject) -> None:
         """Raises ValueError if the client's reply cannot be read."""
         self._api, body = entry["api"], bytes_of(entry["to_client"])
-        self._is_legacy = False
+        self._is_legacy = b'"function_call":{' in body
         self._mishap = _mishap(entry)
-        if self._api in CONVERTERS:
-            body = as_chat(self._api, body, literal=True)
-        elif b'"function_call"' in body or b'"custom"' in body:
-            body = self._with_plain_calls(body)
-        self.answers = read_answers(body)
+        self.answers = client_answers(self._api, body)
 
     def cause(self, label: str, repaired: Answer, got: Answer) -> str | None:
         """Of a difference in one of Answer.labelled's values. None if it is no more than a new random id."""
@@ -51,6 +70,8 @@ class Delivery:
             return None
         if self._is_legacy and channel not in ("reasoning", "content") and (not now or channel == "finish"):
             return "chat.function_call"
+        if api == "messages" and channel not in ("reasoning", "finish") and _has_call_as_text(repaired, got):
+            return "messages.broken_call"
         if channel == "id" and was and now:
             return "messages.tool_use_id" if api == "messages" and now.startswith("toolu_") else None
         if channel == "finish" and now and api in _FINISH_FIELDS and self._mishap != "second_attempt":
@@ -71,23 +92,11 @@ class Delivery:
         before, after = (json_object(text.encode("utf-8", "surrogatepass")) for text in (was, now))
         if self._api != "messages":
             return f"{self._api}.custom_input" if before and now in before.values() else None
-        if after == {"raw_arguments": was.lstrip()}:
-            return "messages.raw_arguments"
         return "messages.input_object" if before is not None and before == after else None
 
-    def _with_plain_calls(self, body: bytes) -> bytes:
-        """Chat's legacy and custom calls, as the function calls that `read_answers` knows."""
-        docs = documents(body)
-        for choice in (choice for doc in docs for choice in doc.get("choices") or ()):
-            message = choice.get("delta") or choice.get("message") or {}
-            if message.get("function_call"):
-                self._is_legacy = True
-                message["tool_calls"] = [{"index": 0, "function": message["function_call"]}]
-            for call in message.get("tool_calls") or ():
-                if custom := call.get("custom"):
-                    call["function"] = {"name": custom.get("name"), "arguments": custom.get("input")}
-        written = map(jsonio.dumps, docs)
-        return b"".join(map(sse.encode, written) if is_stream(body) else written)
+
+def _has_call_as_text(repaired: Answer, got: Answer) -> bool:
+    return len(got.calls) < len(repaired.calls) and len(got.content) > len(repaired.content)
 
 
 def _mishap(entry: JsonObject) -> str | None:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from proxy.capture.answers import Answer
 from proxy.capture.delivery import UNEXPLAINED
-from proxy.capture.replay import Outcome, Rerun
+from proxy.capture.replay import Repaired, Rerun
 from proxy.formats.json_scanner import type_of
 from proxy.request.options import FIXER_NAMES
 
@@ -21,8 +21,9 @@ _ANCHOR = 12
 
 _CHAIN_ORDER = ("reasoning", "calls", "leaks", "json_answer", "call_shape", "coercion")
 _LEAVE_TEXT_ALONE = {"id", "finish_reason", "cut_call", "field_name", "field_type", "empty_entry"}
+_STOP_STRING = "reasoning.stop_string"  # it ends the reply, and moves nothing
 _ID_CAUSES = ("call_shape.id", "calls.", "call_shape.repeated_header", "call_shape.", "")
-_FINISH_CAUSES = ("call_shape.cut_call", "call_shape.finish_reason")
+_FINISH_CAUSES = ("call_shape.cut_call", "call_shape.finish_reason", _STOP_STRING)
 
 _WORDS = re.compile(r"<[|｜][^<>\s]{1,60}>|</?\w{1,60}>|\w+|.", re.DOTALL)
 _JSON_VALUES = re.compile(r'"(?:[^"\\]|\\.)*+"|[\w.+-]+|.', re.DOTALL)
@@ -110,7 +111,7 @@ def marked_choices(
     rerun: Rerun, sent: dict[int, Answer] | None, cause: Cause = lambda *_: None
 ) -> dict[int, tuple[Side, Side]]:
     """Each choice, raw and repaired. `sent` is what the client got, where that is known."""
-    final = rerun.outcome
+    final = rerun.repaired
     stages = list(_stages(rerun, final))
     choices = {}
     for index, raw in rerun.raw.items():
@@ -129,7 +130,7 @@ def plain(answer: Answer) -> Side:
     return {label: [MarkedText(text)] for label, text in answer.labelled().items() if text}
 
 
-def _stages(rerun: Rerun, final: Outcome) -> Iterator[tuple[Outcome, list[str]]]:
+def _stages(rerun: Rerun, final: Repaired) -> Iterator[tuple[Repaired, list[str]]]:
     order = [*_CHAIN_ORDER, *(name for name in FIXER_NAMES if name not in _CHAIN_ORDER)]
     for at, fixer in enumerate(order):
         if repairs := [name for name in final.repairs if name.startswith(f"{fixer}.")]:
@@ -171,6 +172,7 @@ class _Tracker:
         adders = {now: change.name for change in aligned.changes for now in change.news}
         for was in set(range(len(old))) - set(sources.values()):
             self._mark_raw(slice(starts[was], starts[was + 1]), Mark("removed", removers.get(was, together)))
+        moved = Mark("moved", ", ".join(name for name in together.split(", ") if name != _STOP_STRING))
         marks: list[Mark | None] = []
         origins: list[int | None] = []
         for now, token in enumerate(new):
@@ -183,8 +185,8 @@ class _Tracker:
             if old[sources[now]].channel == token.channel:
                 marks += self._marks[chars]
             else:
-                self._mark_raw(chars, Mark("moved", together))
-                marks += [Mark("moved", together)] * len(token.text)
+                self._mark_raw(chars, moved)
+                marks += [moved] * len(token.text)
         self._marks, self._origins = marks, origins
 
     def sides(self, repaired: Answer, repairs: list[str], causes: dict[str, str | None]) -> tuple[Side, Side]:

@@ -1,39 +1,54 @@
-"""A saved reply through the real relay and fixers, with no sockets."""
+"""A saved reply through the real relay, fixers and rules for attempts, with no sockets."""
 
 import copy
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from proxy.apis.base import Api
 from proxy.apis.chat import CHAT, ChatEncoder
 from proxy.apis.routes import APIS
+from proxy.attempts.recovery import Recovery, can_recover
+from proxy.attempts.refusals import Refusal
+from proxy.attempts.rules import Outcome, next_attempt
 from proxy.capture import entries
 from proxy.capture.answers import Answer, documents, is_stream, json_object, read_answers
 from proxy.capture.as_chat import as_chat
+from proxy.capture.delivery import client_answers
 from proxy.capture.saved import UnreadableError
-from proxy.catalog.dialects import DIALECTS, GENERIC
+from proxy.catalog.dialects import DIALECTS, GENERIC, Accepted, Dialect
 from proxy.catalog.family import Family
 from proxy.catalog.profiles import load_profiles
+from proxy.catalog.request_fields import Fields
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.config.schema import settings_of
 from proxy.config.sources import offline_config
-from proxy.relay.intake import ReplyReader, open_reply
-from proxy.request.changes import NO_CHANGES
+from proxy.events import Finish
+from proxy.relay.intake import ReplyReader, take_in
+from proxy.relay.output import Output
+from proxy.relay.reply import Reply
+from proxy.request.changes import NO_CHANGES, Changes
 from proxy.request.options import Fault
-from proxy.request.record import Record
+from proxy.request.recall import NotReadyError, Recall, Values
+from proxy.request.record import FIRST_ATTEMPT, Attempt, Record
 from proxy.request.turn import SPELLED_BRACKET
+from proxy.request.written import Call
 from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio, sse
+from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 from proxy.wire.operator_input import SettingsError
 
+_Value = TypeVar("_Value", Dialect, Accepted)
+
 _ANY_MESSAGES = [{"role": "user", "content": "Go."}]
+_THINKING_BLOCK = re.compile(rb'"type":\s*"thinking"')
 _TOOL_NAME = re.compile(r'(?:"name":\s*"|functions\.|<function=)([\w-]+)')
 
 
@@ -47,10 +62,43 @@ class _OrderedRepairs(Counter[tuple[str, str]]):
         super().__setitem__(key, count)
 
 
+class _Unchecked(Output):
+    """Leaves each ending as the fixers gave it."""
+
+    def checked(self, finish: Finish) -> Finish:
+        return finish
+
+
 @dataclass(frozen=True)
-class Outcome:
+class Repaired:
     answers: dict[int, Answer]
     repairs: list[str]  # "fixer.kind", in the order in which they were made
+
+
+class Answered(NamedTuple):
+    """What the engine made of one attempt."""
+
+    status: int
+    body: bytes
+    turn: JsonObject  # what the transport knew
+
+
+class SeenCall(NamedTuple):
+    choice: int
+    number: int
+    written: Call  # as the model first wrote it
+    final: Call  # after any second try
+
+
+@dataclass
+class Result:
+    """What the client would get."""
+
+    answers: dict[int, Answer] = field(default_factory=dict)  # as its API spells them
+    repairs: list[str] = field(default_factory=list)
+    error: ApiError | None = None
+    unanswered: str | None = None  # the cause of a second try for which there is no saved reply
+    calls: list[SeenCall] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -58,19 +106,18 @@ class Rerun:
     """All that decides how a reply is repaired."""
 
     request: JsonObject
-    reply: bytes  # the engine's: Chat chunks, or a whole Chat reply
+    reply: bytes  # the engine's, that began the client's: Chat chunks, or a whole Chat reply
     target: Target
     config: Config
     api: Api = CHAT  # the request's
     turn: JsonObject = field(default_factory=dict)  # what the transport knew
     header_id: str | None = None
+    attempts: tuple[Answered, ...] = ()  # all of them, if there were several
+    recalled: list[Values] | None = None  # None if there was no store
 
     @cached_property
     def draft(self) -> Draft:
-        draft, _ = self.api.begin(
-            copy.deepcopy(self.request), self.header_id, self.target, self.config, NO_CHANGES
-        )
-        return replace(draft, turn=replace(draft.turn, **self.turn))
+        return self._take_in(Record(self.api.name, "", "replay"), NO_CHANGES, None, self.turn)[0]
 
     @cached_property
     def raw(self) -> dict[int, Answer]:
@@ -79,22 +126,113 @@ class Rerun:
         return read_answers(self.reply.replace(SPELLED_BRACKET.encode(), b"<") if marked else self.reply)
 
     @cached_property
-    def outcome(self) -> Outcome:
+    def repaired(self) -> Repaired:
         return self.run()
 
-    def run(self, without: tuple[str, ...] = ()) -> Outcome:
-        """Raises ApiError when the request would be refused, or the reply is an error."""
+    def run(self, without: tuple[str, ...] = (), holds_calls: bool = True) -> Repaired:
+        """The fixers alone, on `reply`. Raises ApiError if the request is refused, or that is an error."""
         config = replace(self.config, disable_fixer=(*self.config.disable_fixer, *without))
         repairs = _OrderedRepairs()
         record = Record(self.api.name, "", "replay", repairs=repairs)
         # Every API encodes the same events, so Chat's encoding shows the repairs of all.
         api = self.api if self.api.native else CHAT
-        draft = replace(self.draft, options=config)
-        reply = open_reply(api, draft, ChatEncoder(draft, record), config, record)
-        reader = ReplyReader(reply, stream=is_stream(self.reply))
-        reader.head(200, content_type="")
+        draft = replace(self.draft, options=config, turn=replace(self.draft.turn))
+        reply = Reply(api, draft, _Unchecked(ChatEncoder(draft, record), record, api.native), config, record)
+        draft.turn.holds_calls = holds_calls
+        reader = ReplyReader(reply, stream=True)  # which keeps what came before an error
+        reader.head(200, _content_type(self.reply))
         out = reader.feed(self.reply) + reader.end()
-        return Outcome(read_answers(out), repairs.names)
+        return Repaired(read_answers(out), repairs.names)
+
+    def play(self) -> Result:
+        """The whole request, by the rules of `ApiHandler.generate`, with the saved replies as the engine."""
+        repairs = _OrderedRepairs()
+        record, result = Record(self.api.name, "", "replay", repairs=repairs), Result(repairs=repairs.names)
+        sent: list[bytes] = []
+        try:
+            self._make_attempts(record, result, sent)
+        except ApiError as error:
+            result.error = error
+        if record.stream or not result.error:
+            result.answers = client_answers(self.api.name, b"".join(sent))
+        return result
+
+    def _make_attempts(self, record: Record, result: Result, sent: list[bytes]) -> None:
+        attempts = self.attempts or (Answered(200, self.reply, self.turn),)
+        cause, changes, recovery = FIRST_ATTEMPT, NO_CHANGES, None
+        for made, answered in enumerate(attempts, 1):
+            record.attempts.append(Attempt(cause, 0))
+            output = recovery.output if recovery and changes.second_try else None
+            draft, reply = self._take_in(record, changes, output, answered.turn)
+            if recovery and output:
+                recovery.watch(draft, reply)
+            else:
+                recovery = Recovery(draft, reply, record) if can_recover(self.api, draft) else None
+            out = _read(reply, record.stream, answered)
+            if not draft.turn.mends_calls:
+                result.calls += _calls_of(reply)
+            refusal = (
+                Refusal(reply.error, answered.status, draft) if reply.error and not reply.began else None
+            )
+            withheld = recovery if reply.output.state != "open" else None
+            result.error, result.unanswered = None if withheld else reply.error, None
+            sent += [] if refusal else [out]
+            if withheld:
+                withheld.end_attempt()
+            if following := next_attempt(Outcome(changes, refusal, withheld), made):
+                cause, changes = following
+                result.unanswered = None if refusal else cause
+            elif (
+                not refusal
+            ):  # what the engine had taught the proxy may be why a refused attempt was repeated
+                break
+        if recovery and recovery.output.state != "open":
+            sent.append(recovery.conclude())
+            result.error = recovery.output.error
+
+    def _take_in(
+        self, record: Record, changes: Changes, output: Output | None, turn: JsonObject
+    ) -> tuple[Draft, Reply]:
+        raw, taken = jsonio.dumps(self.request), None
+        changes = replace(changes, recall=self._recall())
+        while taken is None:
+            with suppress(NotReadyError):  # it asks for a thread once much has been found
+                taken = take_in(
+                    raw, self.header_id, self.api, self.target, self.config, record, changes, output
+                )
+        draft, _, reply = taken
+        for name, value in turn.items():
+            setattr(draft.turn, name, value)
+        return draft, reply
+
+    def _recall(self) -> Recall | None:
+        """A store that answers each look-up as the captured one did."""
+        if self.recalled is None:
+            return None
+        found = iter(self.recalled)
+        return Recall(b"", lambda keys: [*next(found, ()), *[None] * len(keys)][: len(keys)], 0, sys.maxsize)
+
+
+def _content_type(body: bytes) -> str:
+    return "text/event-stream" if is_stream(body) else "application/json"
+
+
+def _read(reply: Reply, stream: bool, answered: Answered) -> bytes:
+    reader = ReplyReader(reply, stream)
+    reader.head(answered.status, _content_type(answered.body))
+    out = reader.feed(answered.body)
+    try:
+        return out if reply.ended else out + reader.end()
+    except ApiError as error:
+        return out + reply.close(error)
+
+
+def _calls_of(reply: Reply) -> list[SeenCall]:
+    return [
+        SeenCall(choice, number, copy.copy(call), call)
+        for choice, calls in reply.calls.items()
+        for number, call in enumerate(calls, 1)
+    ]
 
 
 @dataclass(frozen=True)
@@ -108,7 +246,7 @@ class Given:
 
 def from_entry(entry: JsonObject, given: Given) -> Rerun:
     """Raises UnreadableError when the entry has no reply to repair."""
-    with _reading():
+    with reading():
         if entry["engine_status"] == 200 and not entry["target"]:
             raise UnreadableError("it was passed on unread")
         reply = engine_reply(entry)
@@ -119,7 +257,7 @@ def from_entry(entry: JsonObject, given: Given) -> Rerun:
 
 def request_of(entry: JsonObject, given: Given) -> Rerun:
     """For its rewrites alone, so it needs no reply. Raises UnreadableError."""
-    with _reading():
+    with reading():
         header_id = entry["request_id"] if "request_id" in entry["rewrites"] else None
         return replace(_from_entry(entry, given, b""), header_id=header_id)
 
@@ -130,14 +268,19 @@ def engine_reply(entry: JsonObject) -> bytes:
     return as_chat(entry["api"], reply, literal=False) if entry.get("observed") else reply
 
 
-def sent_answers(entry: JsonObject) -> dict[int, Answer] | None:
-    """What the client got, if the entry has all of it as Chat, and repairs alone made it."""
-    sent = entry.get("to_client")
-    partial = entry.get("client_left") or entry["from_engine"].get("cut")
-    recovered = any(attempt.get("outcome") in get_args(Fault) for attempt in entry.get("attempts") or ())
-    if entry["api"] != "chat" or partial or recovered or not isinstance(sent, dict) or sent.get("cut"):
-        return None
-    return read_answers(entries.bytes_of(sent)) or None
+def differs(entry: JsonObject, result: Result) -> bool:
+    """From what the client got, apart from random ids. Raises UnreadableError if that is not known."""
+    with reading():
+        replies = [each["from_engine"] for each in (entry, *entry.get("attempts", ()))]
+        if entry["client_left"]:
+            raise UnreadableError("its client left before the end")
+        # That may be why it is now refused.
+        was_cut = result.error and (entry["request"]["cut"] or (entry.get("recalled") or {}).get("cut"))
+        if was_cut or any(body["cut"] and body["text"] for body in (entry["to_client"], *replies)):
+            raise UnreadableError("the capture has only a part of it")
+        got = client_answers(entry["api"], entries.bytes_of(entry["to_client"]))
+    then, now = ([answer.without_ids() for answer in side.values()] for side in (got, result.answers))
+    return then != now or bool(entry.get("error")) != bool(result.error) or bool(result.unanswered)
 
 
 def from_text(text: str, finish_reason: str, given: Given, notes: list[str]) -> Rerun:
@@ -158,9 +301,8 @@ def from_reply(reply: bytes, given: Given, notes: list[str]) -> Rerun:
         notes.append("the model's family is not known, so its markup is not parsed; set --profile")
     splits, parses = any(each.reasoning for each in answers), any(each.calls for each in answers)
     target = _with_parsers(Target(GENERIC, family, None, splits, parses), config)
-    rerun = Rerun(
-        _request({"messages": _ANY_MESSAGES, **(given.request or {})}, given), reply, target, config
-    )
+    request = {"messages": _ANY_MESSAGES, **(given.request or {}), "stream": True}
+    rerun = Rerun(_request(request, given), reply, target, config)
     if given.request is None and (called := _called_tools(rerun)):
         notes.append("with no --request, each tool that is called counts as offered, and no type is coerced")
         return _offering(rerun, called)
@@ -168,11 +310,11 @@ def from_reply(reply: bytes, given: Given, notes: list[str]) -> Rerun:
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def reading(what: str = "its capture line") -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, ValueError, AttributeError):
-        raise UnreadableError("its capture line lacks a key, or has a value of the wrong kind") from None
+        raise UnreadableError(f"{what} lacks a key, or has a value of the wrong kind") from None
 
 
 def _from_entry(entry: JsonObject, given: Given, reply: bytes) -> Rerun:
@@ -183,31 +325,96 @@ def _from_entry(entry: JsonObject, given: Given, reply: bytes) -> Rerun:
     api = next((api for api in APIS.values() if api.name == entry["api"]), None)
     if api is None:
         raise UnreadableError("this tokenmend does not know its API")
-    config = offline_config({**_captured_settings(entry["settings"]), **given.settings})
+    settings = _captured_settings(_defaults_then(entry) | entry["settings"])
+    config = offline_config(
+        settings | dict(given.settings) | ({"recover": ()} if entry.get("observed") else {})
+    )
     target = Target(
-        DIALECTS.get(known["engine"], GENERIC),
+        _captured_dialect(known),
         _captured_family(config, known),
         model=known.get("model"),
         splits_reasoning=known["splits_reasoning"],
         parses_calls=known["parses_calls"],
         eos_ids=tuple(known.get("eos_ids", ())),
+        lacks_call_reader=known.get("lacks_call_reader", False) and config.profile == "auto",
+        context_length=known.get("context_length"),
         unreadable_media=set(known.get("unreadable_media", ())),
     )
-    turn = {key: value for key, value in (entry["turn"] or {}).items() if key in entries.TURN_FIELDS}
+    attempts = tuple(
+        Answered(
+            each["engine_status"] or 502,
+            entries.bytes_of(each["from_engine"]),
+            _turn(each.get("turn") or _turn_then(entry, each), config, given),
+        )
+        for each in entry.get("attempts", ())
+    )
+    turn = _turn(entry["turn"] or {}, config, given)
+    target = _with_parsers(target, config)
+    return Rerun(_request(request, given), reply, target, config, api, turn, None, attempts, _recalled(entry))
+
+
+def _recalled(entry: JsonObject) -> list[Values] | None:
+    if not (recalled := entry.get("recalled")):
+        return None
+    return [
+        [None if text is None else text.encode("utf-8", "surrogateescape") for text in values]
+        for values in recalled["values"]
+    ]
+
+
+def _turn(captured: JsonObject, config: Config, given: Given) -> JsonObject:
+    turn = {key: value for key, value in captured.items() if key in entries.TURN_FIELDS}
     if config.engine_parsers != "auto":
         turn = {key: value for key, value in turn.items() if not key.startswith("engine_")}
-    if given.thinking is not None:
-        turn |= {"prompt_tail": None, "thinking": given.thinking}
-    return Rerun(_request(request, given), reply, _with_parsers(target, config), config, api, turn)
+    return turn if given.thinking is None else turn | {"prompt_tail": None, "thinking": given.thinking}
+
+
+def _turn_then(entry: JsonObject, attempt: JsonObject) -> JsonObject:
+    """Early captures have only the first turn, and a second try's prompt ends elsewhere."""
+    turn: JsonObject = entry["turn"] or {}
+    return turn | {"prompt_tail": None} if attempt["cause"] in get_args(Fault) else turn
+
+
+def _defaults_then(entry: JsonObject) -> JsonObject:
+    """Early captures lack these settings. Each had its old default, unless the entry shows another."""
+    faults = [each["outcome"] for each in entry.get("attempts", ()) if each["outcome"] in get_args(Fault)]
+    shows_reasoning = _THINKING_BLOCK.search(entries.bytes_of(entry.get("to_client")))
+    return {
+        "recover": faults,
+        "hosted_tools": "drop",
+        "messages_reasoning": "always" if shows_reasoning else "asked",
+    }
 
 
 def _captured_settings(captured: JsonObject) -> dict[str, Any]:
     settings = settings_of(Config)
-    return {
-        name: settings[name].parse([str(item) for item in (value if isinstance(value, list) else [value])])
+    texts = {
+        name: [str(item) for item in (value if isinstance(value, list) else [value])]
         for name, value in captured.items()
-        if name in entries.SETTINGS and value != []
+        if name in entries.SETTINGS and value is not None
     }
+    return {name: settings[name].parse(text) if text else () for name, text in texts.items()}
+
+
+def _captured_dialect(known: JsonObject) -> Dialect:
+    usual = DIALECTS.get(known["engine"], GENERIC)
+    return _with_fields(usual, known.get("dialect", {}))
+
+
+def _with_fields(usual: _Value, own: JsonObject) -> _Value:
+    """JSON has only lists, so each field's declared type says what one was."""
+    changed: dict[str, Any] = {}
+    for each in fields(usual):
+        value, declared = own.get(each.name), str(each.type)
+        if isinstance(value, dict) and "Accepted" in declared:
+            value = _with_fields(Accepted(frozenset(), frozenset()), value)
+        elif isinstance(value, list) and "Fields" in declared:
+            value = Fields(*map(frozenset, value))
+        elif isinstance(value, list):
+            value = frozenset(value) if "frozenset" in declared else tuple(value)
+        if each.name in own:
+            changed[each.name] = value
+    return replace(usual, **changed)
 
 
 def _captured_family(config: Config, known: JsonObject) -> Family:

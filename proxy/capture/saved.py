@@ -1,4 +1,4 @@
-"""Reads what people save: a capture, a `curl -N` stream, a whole reply or plain model text."""
+"""Reads what people save: a capture, cases, a `curl -N` stream, a whole reply or plain model text."""
 
 import codecs
 import json
@@ -12,6 +12,7 @@ from proxy.wire.jsonio import JsonObject
 
 _HTTP_HEADS = re.compile(r"(?:HTTP/[\d.]+ \d{3}.*\n(?:.+\n)*\n)+")  # curl -i
 _CAPTURE = re.compile(rf'^[\[\s]{{0,16}}\{{\s*"{VERSION_KEY}"|[{{,]\s*"{VERSION_KEY}"\s*:\s*\d', re.MULTILINE)
+_CASE_KEYS = [re.compile(rf'[{{,]\s*"{key}"\s*:') for key in ("id", "profile", r"expect\w*")]
 _EVENT = re.compile(r'^[ \t]*data: ?\{\s*"', re.MULTILINE)
 _STREAM_START = re.compile(r"\s*(?:data:|event:|id:|retry:|:)")
 _PASTED_LINES = re.compile(r"\A(?:[ \t]*(?:```|//|#|\$ ).*\n|\s)+|\n```\s*\Z")  # a fence, comment or command
@@ -26,9 +27,10 @@ class UnreadableError(Exception):
 
 @dataclass
 class Saved:
-    """One of `entries`, `reply` and `text` is filled."""
+    """One of `entries`, `cases`, `reply` and `text` is filled."""
 
     entries: list[JsonObject] = field(default_factory=list)
+    cases: list[JsonObject] = field(default_factory=list)
     reply: bytes = b""
     text: str = ""
     notes: list[str] = field(default_factory=list)  # what was left out
@@ -43,7 +45,11 @@ def read_saved(data: bytes) -> Saved:
     body = text[head.end() :] if head else text
     bare = _PASTED_LINES.sub("", body)
     if (bare.startswith(("[", "{")) and _CAPTURE.search(body)) or f'\n{{"{VERSION_KEY}"' in body:
-        saved.entries = _entries(body, saved.notes)
+        saved.entries = _records(body, "capture", VERSION_KEY, saved.notes)
+        if others := [each[VERSION_KEY] for each in saved.entries if each[VERSION_KEY] != VERSION]:
+            raise UnreadableError(f"its capture version is {others[0]!r:.20}; this tokenmend reads {VERSION}")
+    elif bare.startswith(("[", "{")) and all(key.search(bare) for key in _CASE_KEYS):
+        saved.cases = _records(bare, "case file", "profile", saved.notes)
     elif _EVENT.search(body) and (_STREAM_START.match(body) or '"choices"' in body):
         saved.reply = _stream(body, saved.notes)
     elif (
@@ -77,7 +83,7 @@ def _is_error(body: str) -> bool:
     return doc is not None and (doc.get("object") == "error" or doc.keys() == {"error"})
 
 
-def _entries(text: str, notes: list[str]) -> list[JsonObject]:
+def _records(text: str, kind: str, key: str, notes: list[str]) -> list[JsonObject]:
     """One on each line, or as jq prints them."""
     entries, decoder, at = [], json.JSONDecoder(), 0
     while (gap := _BETWEEN_ENTRIES.match(text, at)) and (start := gap.end()) < len(text):
@@ -85,17 +91,13 @@ def _entries(text: str, notes: list[str]) -> list[JsonObject]:
             value, at = decoder.raw_decode(text, start)
         except (ValueError, RecursionError):
             value, at = None, text.find("\n{", start) + 1 or len(text)
-        if not isinstance(value, dict) or VERSION_KEY not in value:
+        if not isinstance(value, dict) or key not in value:
             line = text.count("\n", 0, start) + 1
-            notes.append(f"line {line} is cut or is not a capture's, and is left out")
-        elif value[VERSION_KEY] != VERSION:
-            raise UnreadableError(
-                f"its capture version is {value[VERSION_KEY]!r:.20}; this tokenmend reads {VERSION}"
-            )
+            notes.append(f"line {line} is cut or is not a {kind}'s, and is left out")
         else:
             entries.append(value)
     if not entries:
-        raise UnreadableError("it is a capture with no whole line")
+        raise UnreadableError(f"it is a {kind} with no whole line")
     return entries
 
 

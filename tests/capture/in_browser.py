@@ -20,7 +20,10 @@ from proxy.capture.recorder import recording
 from proxy.config import Config
 from proxy.server.run import running
 from tests.capture import traffic
+from tests.capture.traffic import turn
 from tests.conftest import Proxy
+from tests.engines.grpc.model import THINKING_TEMPLATE, encode, write_model
+from tests.engines.grpc.servers import ENGINES
 from tests.support import wire
 
 expect.set_options(timeout=15_000)
@@ -232,7 +235,7 @@ async def test_a_request_that_has_left_the_ring_says_so(page, inspected):
 
 async def test_the_output_is_what_a_messages_or_responses_client_got(page, inspected, engine, look):
     proxy = await inspected(messages_reasoning="asked")
-    engine.says(f"{traffic.REASONING}</think>{wire.kimi_call('tide_table', '[372, 2]')}")
+    engine.says(f"{traffic.REASONING}</think>" + wire.kimi_call("tide_table", '{"days": 2}'))
     response = await traffic.ask(proxy, "messages", "claude", traffic.session("messages", 0))
     (use,) = json.loads(response.data)["content"]
     await page.goto(proxy.inspector)
@@ -240,11 +243,20 @@ async def test_the_output_is_what_a_messages_or_responses_client_got(page, inspe
     assert json.loads(await to_client(page, "arguments").text_content()) == use["input"]
     await expect(page.locator(".output td:last-child", has_text="The user wants")).to_have_count(0)
     await expect(to_client(page, "finish")).to_have_text("tool_use")
-    named = ["hidden_reasoning", "raw_arguments", "stop_reason", "tool_use_id"]
+    named = ["hidden_reasoning", "input_object", "stop_reason", "tool_use_id"]
     assert sorted(await page.locator(".chip.encoding").all_text_contents()) == [
         f"messages.{n}" for n in named
     ]
     await look("messages")
+
+    engine.says("Hm.</think>" + wire.kimi_call("tide_table", "[372, 2]"))
+    await traffic.ask(proxy, "messages", "broken", traffic.session("messages", 0, stream=True))
+    await open_request(page, "broken")
+    await expect(page.locator(".problem", has_text="Call 1")).to_contain_text(
+        "in doubt, and the request failed"
+    )
+    await expect(page.locator(".chip.encoding", has_text="messages.broken_call")).to_be_visible()
+    await look("broken-call")
 
     engine.says("Hm.</think>" + wire.kimi_call("patch", '{"input": "*** Begin"}'))
     body = {"model": "m", "input": "Go.", "tools": [{"type": "custom", "name": "patch"}]}
@@ -290,7 +302,7 @@ async def test_an_engines_error_stands_under_the_title(page, inspected, engine, 
     await look("broken")
     assert (await download(page))[1]["error"]["message"] == OUT_OF_MEMORY
     await open_request(page, "forbidden")
-    await expect(card).to_have_text("The engine answered 403The key <hidden> may not use this model.")
+    await expect(card).to_have_text(re.compile(r"answered 403The key (\*+|<hidden>) may not use this model"))
     await look("forbidden")
 
 
@@ -519,3 +531,206 @@ async def test_the_keys_and_the_address(page, inspected):
     await page.get_by_role("link", name="Settings").click()
     await page.reload()
     await expect(page.locator("#settings")).to_be_visible()
+
+
+# It shows only what happened
+
+
+async def converse(proxy, engine, **turns):
+    engine.says("Hm.</think>Done.")
+    for name, body in turns.items():
+        await traffic.ask(proxy, "chat", name, body)
+
+
+async def test_conversations_that_share_a_call_stay_apart(page, inspected, engine, look):
+    proxy, status, log = await inspected(), ("git status", "clean"), ("git log", "none")
+    await converse(
+        proxy,
+        engine,
+        a1=turn("Fix A."),
+        a2=turn("Fix A.", status),
+        b1=turn("Fix B."),
+        b2=turn("Fix B.", status),
+        c1=turn("Fix C.", system="It is 14:05."),
+        c2=turn("Fix C.", status, system="It is 14:06."),
+        a3=turn("Fix A.", ("git status", "[cleared]"), log),
+        d2=turn("Fix D.", status, ("ls", "x"), system="Another."),
+    )
+    await page.goto(proxy.inspector)
+    for name, said in (
+        ("b2", "intact.*previous turn, b1,"),
+        ("c2", r"differs.*previous turn, c1, at messages\[0\].content"),
+        ("a3", r"differs.*previous turn, a2, at messages\[3\].content"),
+        ("d2", "unknown"),
+    ):
+        await open_request(page, name)
+        await expect(page.locator("#prefix")).to_contain_text(re.compile(said))
+        await look(f"prefix-{name}")
+
+
+async def test_a_change_is_sized_and_named(page, inspected, engine, look):
+    proxy, step, rules = await inspected(), ("ls", "x"), "Be careful.\n" * 4250
+    tools = [wire.tool("sh"), wire.tool("read"), wire.tool("edit")]
+    await converse(
+        proxy,
+        engine,
+        late1=turn("A", system=f"{rules}It is 14:05."),
+        late2=turn("A", step, system=f"{rules}It is 14:06."),
+        order1=turn("B", tools=tools),
+        order2=turn("B", step, tools=tools[::-1]),
+        ends1=turn("C", system="One.\nTwo.\n"),
+        ends2=turn("C", step, system="One.\r\nTwo.\r\n"),
+    )
+    await page.goto(proxy.inspector)
+    for name, said in (
+        ("late2", "under 1% of that turn's messages"),
+        ("order2", "The same tools come in another order.*sh, read, edit.*edit, read, sh"),
+        ("ends2", "Only the line endings differ"),
+    ):
+        await open_request(page, name)
+        await expect(page.locator("#prefix")).to_contain_text(re.compile(said))
+        await look(f"prefix-{name}")
+
+
+async def test_the_verdict_is_held_against_the_engines_count(page, inspected, engine, look):
+    proxy, steps = await inspected(), [("ls", "x"), ("pwd", "/")]
+    for number, cached in enumerate((0, 990, 16)):
+        usage = {"prompt_tokens": 1000 + number, "prompt_tokens_details": {"cached_tokens": cached}}
+        traffic.answers(engine, "Hm.</think>Done.", usage=usage)
+        await traffic.ask(proxy, "chat", f"turn-{number}", turn("Go.", *steps[:number]))
+    await page.goto(proxy.inspector)
+    for name, verdict, said in (
+        ("turn-1", "intact", "found 990 tokens"),
+        ("turn-2", "not cached", "16 tokens"),
+    ):
+        await open_request(page, name)
+        await expect(page.locator("#prefix .status")).to_have_text(verdict)
+        await expect(page.locator("#prefix")).to_contain_text(said)
+    await look("prefix-uncached")
+
+
+async def test_a_rewrite_is_explained_and_only_its_change_is_painted(page, inspected, engine, look):
+    proxy, body = await inspected(), turn("Go.", system="Be careful. " * 300)
+    body["messages"].insert(1, {"role": "developer", "content": "Be brief."})
+    await converse(proxy, engine, joined=body)
+    await page.goto(proxy.inspector)
+    fold = page.locator(".rewrites details", has=page.get_by_text("system_messages"))
+    await fold.locator("summary").click()
+    await expect(fold.locator(".meaning")).to_contain_text("become one system message")
+    changed = fold.locator("tr", has_text="messages[0].content")
+    await expect(changed.locator(":is(.added, .removed)")).to_have_text(["Be brief."])
+    await look("append")
+
+
+@pytest.mark.parametrize("kind", ENGINES, ids=lambda kind: kind.name)
+async def test_over_grpc_the_prompt_is_shown_and_no_request(page, inspected, tmp_path, look, kind):
+    engine = kind(write_model(tmp_path / "model", THINKING_TEMPLATE))
+    await engine.start()
+    try:
+        proxy = await inspected(upstream=engine.url, engine="auto", model_dir=engine.folder)
+        await converse(proxy, engine, first=turn("Go."), second=turn("Go.", ("ls", "x")))
+    finally:
+        await engine.stop()
+    await page.goto(proxy.inspector)
+    await expect(page.locator("h2")).to_have_text("second")
+    await expect(page.locator(".about")).to_contain_text("over gRPC")
+    shown = {text.partition(" ")[0] for text in await page.locator(".rewrites summary b").all_text_contents()}
+    assert shown == set((await download(page))[1]["rewrites"])
+    await expect(page.locator("article")).not_to_contain_text(re.compile("tool_choice|Request to the engine"))
+    prompt = page.locator("details", has_text="Prompt, sent to the engine as token ids")
+    await prompt.locator("summary").click()
+    await expect(prompt.locator("pre")).to_contain_text("<|im_start|>user")
+    assert encode(await prompt.locator("pre").text_content()) == list(engine.asked[-1].prompt)
+    await expect(page.locator("#prefix .status")).to_have_text("intact")
+    await look(f"grpc-{kind.name}", 1100)
+
+
+def tides(*days):
+    return "".join(wire.kimi_call("tide_table", f'{{"days": {each}}}', at) for at, each in enumerate(days))
+
+
+async def test_each_faulty_call_has_its_reason_and_its_fate(page, inspected, engine, look):
+    proxy = await inspected(recover=("empty_turn", "invalid_call"))
+    for name, *texts in (
+        ("late", "Hm.</think>", tides('"two"'), tides(2)),
+        ("late-broken", "Hm.</think>", tides('"two"'), tides('"ten"')),
+        ("half", "Hm.</think>" + tides('"two"', '"six"'), tides(2, '"six"')),
+        ("empty", "Hm.</think>", "Noon."),
+        ("doubt", "Hm.</think>" + tides("2 3"), tides(2)),
+    ):
+        traffic.answers(engine, *texts)
+        await proxy.chat(request_id=name, tools=traffic.TOOLS)
+    await page.goto(proxy.inspector)
+
+    mended, broken = "was invalid, and a second try mended it", "is still invalid, and reached the client so"
+    for name, *said in (
+        ("late", f'Call 1, to tide_table, {mended}days: "two" is not'),
+        ("late-broken", f'Call 1, to tide_table, {broken}days: "two" is not'),
+        (
+            "half",
+            f'Call 1, to tide_table, {mended}days: "two"',
+            f'Call 2, to tide_table, {broken}days: "six"',
+        ),
+        ("doubt", r"Call 1, to tide_table, was in doubt, and a second try mended it\w+: \w.*\.$"),
+    ):
+        await open_request(page, name)
+        await expect(page.locator(".problem", has_text=re.compile(r"^Call \d"))).to_have_text(
+            [*map(re.compile, said)]
+        )
+        await look(f"faulty-{name}")
+    for label, names in (
+        ("Invalid call", ["doubt", "half", "late-broken", "late"]),
+        ("Empty turn", ["empty", "late-broken", "late"]),
+        ("Call in doubt", ["doubt"]),
+    ):
+        await page.select_option("#repair", label=label)
+        await expect(page.locator(".row .id")).to_have_text(names)
+    await expect(page.locator(".row .badge").first).to_have_text("call in doubt, mended")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_stop_string_and_a_loop_are_told_as_they_were(page, inspected, engine, look, stream):
+    proxy = await inspected()
+    traffic.answers(engine, "Is it END?</think>Noon. END And more.")
+    await proxy.chat(request_id="stopped", stop=["END"], stream=stream)
+    traffic.answers(engine, "I should check the tides again. " * 400, "Noon.", pause=0.001)
+    await proxy.chat(request_id="looped", stream=stream)
+    await page.goto(proxy.inspector)
+
+    await open_request(page, "stopped")
+    await expect(to_client(page, "content")).to_have_text("Noon.")
+    await expect(page.locator('mark.removed[title*="reasoning.stop_string"]').last).to_contain_text("END")
+    await expect(page.locator("article")).not_to_contain_text("not seen in a replay")
+    await look(f"stopped-{stream}")
+    await open_request(page, "looped")
+    said = "The proxy cut that short." if stream else "The engine ran to its end"
+    await expect(page.locator(".problem", has_text="repeated itself")).to_contain_text(said)
+    await look(f"looped-{stream}")
+
+
+async def test_search_finds_every_id_and_all_of_an_error(page, inspected, engine):
+    proxy = await inspected()
+    engine.says("Hm.</think>Noon.")
+    await send(proxy, "turn-1", "turn-10")
+    engine_id = engine.generations[-2].json["rid"]
+    ids = {}
+    for api in ("messages", "responses"):
+        ids[api] = json.loads((await traffic.ask(proxy, api, f"on-{api}", traffic.session(api, 0))).data)[
+            "id"
+        ]
+    traffic.refuses(engine, 500, "Traceback. " * 60 + "NCCL watchdog")
+    await send(proxy, "crashed")
+    await page.goto(proxy.inspector)
+
+    for text, name in (
+        (ids["messages"], "on-messages"),
+        (engine_id, "turn-1"),
+        (ids["responses"], "on-responses"),
+        ("nccl watchdog", "crashed"),
+    ):
+        await page.fill("#search", text)
+        await expect(page.locator(".row .id")).to_have_text([name])
+    await page.fill("#search", " turn-1 ")
+    await expect(page.locator(".row .id")).to_have_text(["turn-10", "turn-1"])
+    await page.keyboard.press("Enter")
+    await expect(page.locator("h2")).to_have_text("turn-1")

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from proxy.capture.inspector.server import Ring
+from proxy.request.rewrites import REWRITES, WITHOUT_SWITCH
+from proxy.rewrites import order
 from proxy.wire.operator_input import SettingsError
 from tests.capture import traffic
 from tests.command import ROOT
@@ -136,3 +139,10 @@ def test_the_ring_is_bounded_in_bytes():
 async def test_a_port_that_is_taken_is_named(inspected):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SettingsError, match="debug-port"):
         await inspected(debug_port=taken.getsockname()[1])
+
+
+def test_every_rewrite_has_its_explanation():
+    sources = "".join(path.read_text() for path in (ROOT / "proxy").rglob("*.py"))
+    unswitched = set(re.findall(r'rewrites\.(?:append\(|insert\(0, )"(\w+)"', sources))
+    assert (list(REWRITES), unswitched - REWRITES.keys()) == (list(order.CHAT), WITHOUT_SWITCH.keys())
+    assert all(meaning.endswith(".") for meaning in (REWRITES | WITHOUT_SWITCH).values())

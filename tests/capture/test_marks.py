@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.capture import marks, replay
+from proxy.capture import cases, marks, replay
 from proxy.capture.answers import read_answers
 from proxy.request.turn import SPELLED_BRACKET
 from tests.fixers.harness import CASES
@@ -12,12 +12,7 @@ from tests.support import wire
 
 
 def rerun_of(case):
-    engine = case["engine"]
-    events = wire.stream(
-        *engine.get("deltas") or [engine["text"]], finish=engine.get("finish_reason", "stop")
-    )
-    settings = {"profile": case["profile"], "engine_parsers": "on" if engine.get("engine_parsers") else "off"}
-    return replay.from_reply(b"".join(events), replay.Given(settings, case.get("request", {})), [])
+    return cases.rerun_of({"expect": {}, **case}, replay.Given({}))
 
 
 def joined(side):

@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 
 from proxy.capture import cases
+from proxy.capture.replay import Given
 from tests.capture import traffic
-from tests.capture.test_marks import rerun_of
 from tests.command import ROOT, TOKENMEND
 from tests.fixers import test_cases
 from tests.fixers.harness import CASES
 from tests.support import wire
 
 SAMPLE = Path(__file__).with_name("capture-v1.jsonl")  # never rewrite it: it stands for users' old files
+EARLY = SAMPLE.with_name("capture-v1-early.jsonl")  # likewise; its settings lack `recover` and others
 KIMI = ("--profile", "kimi-k2.5")
 TEXT = f"Two\nlines, 潮汐.</think>Soon.{wire.kimi_call('tide_table', json.dumps({'port': 372}))}"
 STREAM = b"".join(wire.stream(*TEXT))
@@ -129,7 +130,7 @@ def test_an_ascii_locale(flags, shown):
     ids=lambda path: f"{path.parent.name}/{path.name}",
 )
 async def test_a_real_engines_reply_saved_with_its_headers(replay, path):
-    (report,), _ = await replay(path.read_bytes())
+    (report,), _ = await replay(path.read_bytes(), "--profile", "generic")
     assert (report["repairs"], repaired(report)) == ({}, report["choices"][0]["raw"])
     assert repaired(report)["content"] and repaired(report)["finish"]
 
@@ -175,6 +176,144 @@ async def test_written_cases_pass_and_hold_no_prompt(replay, tmp_path):
 
 def test_any_case_can_be_written_again():
     for case in (case for case in CASES if "expect" in case):
-        written = cases.case_of(case["id"], rerun_of(case), 0)
+        written = cases.case_of(case["id"], cases.rerun_of(case, Given({})), 0)
         test_cases.test_case_at_any_cut(written)
+        answer = cases.rerun_of(case, Given({})).run(holds_calls=False).answers[0]
+        assert cases.is_met(case, answer), case["id"]
         assert written["expect"].get("content", "") == case["expect"].get("content", "")
+
+
+# As a gate
+
+
+@pytest.fixture
+def check(tokenmend):
+    async def run(path, *flags):
+        ran = await tokenmend("replay", path, "--check", "--json", *flags)
+        reports = {report["id"]: report for report in map(json.loads, ran.out.split("\n")[:-1])}
+        different = [name for name, report in reports.items() if report["differs_from_capture"]]
+        assert ran.code == bool(different), ran.err
+        assert ran.err.endswith(" 0 not compared.\n"), ran.err
+        return different, reports
+
+    return run
+
+
+@pytest.fixture
+def captured(start_proxy, engine, tmp_path):
+    """Takes what the attempts of each request write, and gives the capture's path."""
+
+    async def capture(api, scripts, fields, **settings):
+        path = tmp_path / "capture.jsonl"
+        proxy = await start_proxy(capture_file=path, profile="kimi-k2.5", **settings)
+        for name, texts in scripts.items():
+            traffic.answers(engine, *texts)
+            await traffic.ask(proxy, api, name, traffic.session(api, 1, **fields))
+        await traffic.until(lambda: path.read_bytes().count(b"\n") == len(scripts))
+        return path
+
+    return capture
+
+
+def tides(days):
+    return wire.kimi_call("tide_table", f'{{"days": {days}}}', 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", traffic.PATHS)
+async def test_check_compares_what_the_client_got_on_every_api(captured, check, api, stream):
+    scripts = {
+        "plain": ["Hm.</think>Noon."],
+        "coerced": ["Hm.</think>" + tides('"2"')],
+        "empty": ["Hm.</think>", "Noon."],
+        "doubt": ["Hm.</think>" + tides("2 3"), tides(2)],
+        "unmended": ["Hm.</think>" + tides("2 3"), tides("2 3")],
+        "loop": ["I should check the tides again. " * 400, "Noon."],
+    }
+    path = await captured(api, scripts, {"stream": stream})
+    different, reports = await check(path)
+    assert (different, repaired(reports["empty"])["content"]) == ([], "Noon.")
+    assert [json.loads(call["arguments"]) for call in repaired(reports["doubt"])["calls"]] == [{"days": 2}]
+    assert (await check(path, "--disable-fixer", "coercion"))[0] == ["coerced"]
+    assert (await check(path, "--recover", "empty_turn"))[0][0] == "doubt"
+
+
+async def test_a_second_try_that_the_capture_lacks_is_a_difference(captured, check):
+    path = await captured("chat", {"empty": ["Hm.</think>"]}, {}, recover=())
+    assert (await check(path))[0] == []
+    different, reports = await check(path, "--recover", "empty_turn")
+    assert (different, reports["empty"]["would_ask_again"]) == (["empty"], "empty_turn")
+
+
+async def test_a_request_that_is_now_refused_is_a_difference(captured, check):
+    path = await captured("chat", {"a": ["Hm.</think>Noon."]}, {})
+    entry = json.loads(path.read_text())
+    entry["request"]["text"] = json.dumps({**wire.ASK, "n": 0})
+    path.write_text(json.dumps(entry))
+    different, reports = await check(path)
+    assert (different, "`n`" in reports["a"]["error"]) == (["a"], True)
+
+
+async def test_refusals_completions_and_broken_streams_replay(start_proxy, engine, check, tmp_path):
+    proxy = await start_proxy(capture_file=(path := tmp_path / "c"), profile="kimi-k2.5")
+
+    @engine.on_chat
+    async def refuse_once(asked):
+        asked.reply({"error": {"message": "Failed to compile the grammar."}}, 400)
+        engine.says("Hm.</think>" + tides(2))
+
+    await proxy.chat(
+        tools=[{"type": "function", "function": {**traffic.TOOLS[0]["function"], "strict": True}}]
+    )
+    engine.streams([wire.chunk({"content": "Hm.</think>High"})])
+    for api in traffic.PATHS:
+        await traffic.ask(proxy, api, api, traffic.session(api, 0, stream=True))
+    engine.routes["/v1/completions"] = {"choices": [{"index": 0, "text": "b", "finish_reason": "stop"}]}
+    await proxy.post("/v1/completions", json={"model": "m", "prompt": "a"})
+    await traffic.until(lambda: path.read_bytes().count(b"\n") == 5)
+    different, reports = await check(path)
+    assert (different, [bool(each["error"]) for each in reports.values()]) == (
+        [],
+        [False, *[True] * 3, False],
+    )
+
+
+async def test_what_the_store_restored_replays_without_it(start_proxy, engine, check, tmp_path):
+    proxy = await start_proxy(capture_file=(path := tmp_path / "c"), profile="kimi-k2.5")
+    engine.says("Hm.</think>" + wire.kimi_call("tide_table", "{}"))
+    body = traffic.session("responses", 0, api_key="secret")
+    first = json.loads((await traffic.ask(proxy, "responses", "first", body)).data)
+    call = first["output"][-1]
+    result = {"type": "function_call_output", "call_id": call["call_id"], "output": "Noon."}
+    for name, fields in {
+        "previous": {"previous_response_id": first["id"], "input": [result]},
+        "referring": {"input": [*body["input"], {"type": "item_reference", "id": call["id"]}, result]},
+    }.items():
+        assert (await traffic.ask(proxy, "responses", name, body | fields)).status == 200
+    await traffic.until(lambda: path.read_bytes().count(b"\n") == 3)
+    assert ((await check(path))[0], b"secret" in path.read_bytes()) == ([], False)
+
+
+async def test_an_early_capture_keeps_the_defaults_of_its_time(check):
+    different, reports = await check(EARLY)
+    assert (different, len(reports), repaired(reports["empty-turn"])["content"]) == ([], 6, "")
+    assert repaired(reports["asked-thrice"])["calls"][0]["arguments"] == '{"days": 2}'
+    assert (await check(EARLY, "--recover", "empty_turn"))[0] == ["empty-turn", "asked-thrice"]
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+async def test_written_cases_can_be_checked(replay, check, tmp_path, saved_as):
+    await replay(SAMPLE.read_bytes(), "--write-case", path := tmp_path / "cases.jsonl")
+    written = path.read_bytes()
+    path.write_bytes(SAVED_AS[saved_as](written))
+    assert (await check(path))[0] == []
+    path.write_bytes(SAVED_AS[saved_as](written.replace(b'"days":2', b'"days":2.0')))
+    assert (await check(path))[0] == ["replay/agent-7f3a-turn-2"]
+
+
+@pytest.mark.parametrize(
+    "data", [TEXT.encode(), STREAM, SAMPLE.read_bytes().replace(b'left":false', b'left":true')]
+)
+async def test_a_check_with_nothing_to_compare_does_not_pass(tokenmend, data):
+    ran = await tokenmend("replay", "-", "--check", *KIMI, stdin=data)
+    assert (ran.code, "compare" in ran.err.splitlines()[-1]) == (2, True)

@@ -116,3 +116,14 @@ def answers(engine, *texts, pause=0, **extra):
             await asked.send(event)
             await asyncio.sleep(pause)
         return asked.end()
+
+
+def turn(task, *steps, system="You are an agent.", **fields):
+    """A Chat request. Each step is a command that was run, and its result."""
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": task}]
+    for number, (command, result) in enumerate(steps):
+        function = {"name": "sh", "arguments": json.dumps({"command": command})}
+        call = {"id": f"call_{number}", "type": "function", "function": function}
+        messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+    return {"model": "m", "messages": messages, "tools": [wire.tool("sh", command="string")], **fields}

@@ -5,6 +5,11 @@ import json
 import anthropic
 import pytest
 
+from tests.capture.traffic import turn
+from tests.command import eventually, serving, status_of
+from tests.real_engines.test_debugging import fetch, named, tokenmend
+from tests.support import wire
+
 PATH = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 READ = {"name": "read_file", "description": "Read a file.", "input_schema": PATH}
 FILES = {"dawn.cfg": "port=3141", "dusk.cfg": "port=8080", "noon.cfg": "port=5005", "night.cfg": "port=6226"}
@@ -75,3 +80,46 @@ def test_each_turn_finds_the_last_in_the_cache(ask):
         print(f"prompt_tokens {usage.input_tokens + cached}, cached_tokens {cached}")
         assert cached >= earlier
         earlier = usage.input_tokens + cached
+
+
+def test_the_doctors_probes_for_agents(engine_url):
+    code, report = tokenmend(
+        "doctor", engine_url, "--compare", "--only", "agents", "--max-tokens", "64", "--json"
+    )
+    for side in (report["bare"], report):
+        print(*(f"{each['name']} {each['verdict']}: {each['evidence']}" for each in side["probes"]), sep="\n")
+    assert (code, "reversed_results" in named(report["bare"], "fail")) == (0, True)
+    assert named(report, "pass") == {"messages_loop", "responses_loop", "reversed_results", "prefix_cache"}
+
+
+def test_the_inspectors_prefix_verdict_agrees_with_the_engines_cache(tmp_path, engine_url):
+    rules, status = " ".join(f"Rule {number}: be brief." for number in range(60)), ("git status", "clean")
+    tools = [wire.tool("sh"), wire.tool("read")]
+    turns = {
+        "a1": turn("Fix A.", system=f"A. {rules}"),
+        "a2": turn("Fix A.", status, system=f"A. {rules}"),
+        "b1": turn("Fix B.", system=f"B. {rules}"),
+        "b2": turn("Fix B.", status, system=f"B. {rules}"),
+        "late1": turn("Fix C.", system=f"C. {rules} It is 14:05."),
+        "late2": turn("Fix C.", status, system=f"C. {rules} It is 14:06."),
+        "early1": turn("Fix D.", system=f"It is 14:05. {rules}"),
+        "early2": turn("Fix D.", status, system=f"It is 14:06. {rules}"),
+        "order1": turn("Fix E.", system="E.", tools=tools),
+        "order2": turn("Fix E.", status, system="E.", tools=tools[::-1]),
+    }
+    with serving(tmp_path / "log", "--upstream", engine_url, "--debug-port", "0") as served:
+        eventually(lambda: status_of(f"{served.url}/health") == 200)
+        for name, body in turns.items():
+            fetch(f"{served.url}/v1/chat/completions", {**body, "request_id": name, "max_tokens": 1})
+        (url,) = (line["url"] for line in served.records() if line["event"] == "inspector_listening")
+        eventually(lambda: len(json.loads(fetch(f"{url}/api/requests"))) == len(turns))
+        details = [
+            json.loads(fetch(f"{url}/api/requests/{number}")) for number in range(2, len(turns) + 1, 2)
+        ]
+    for detail in details:
+        name, previous, cached = detail["request_id"], detail["previous_turn"], detail["cached_tokens"] or 0
+        print(name, len(previous["breaks"]), previous["share_kept"], cached, previous["prompt_tokens"])
+        assert previous["request_id"] == f"{name[:-1]}1"
+        assert bool(previous["breaks"]) == (cached < previous["prompt_tokens"] - 1)
+        if name != "order2":  # the share is of the messages, and granite prints its tools behind them
+            assert abs(previous["share_kept"] - cached / previous["prompt_tokens"]) < 0.3

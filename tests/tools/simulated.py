@@ -2,9 +2,11 @@
 
 import json
 
+from proxy.capture.inspector.request_diff import shared_start
 from tests.support import wire
 
 ARGUMENTS = {"book_room": {"room": "204", "nights": 2, "breakfast": True}, "get_time": {}}
+THOUGHT = "Let me think."
 
 
 class Simulated:
@@ -13,6 +15,7 @@ class Simulated:
     def __init__(self, engine, *faults):
         self.faults = set(faults)
         self.replies = 0
+        self.prompts = [""]
         engine.on_chat(self.answer)
 
     async def answer(self, asked):
@@ -22,8 +25,12 @@ class Simulated:
             error = {"message": problem}
             return asked.reply(error if "flat_errors" in self.faults else {"error": error}, 400)
         message, finish = self.cut(body, self.generate(body))
-        prompt_tokens = 20 + 50 * ("tools" in body and "no_tool_template" not in self.faults)
-        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": min(body["max_tokens"], 9)}
+        prompt = self.render(body)
+        usage = {"prompt_tokens": len(prompt), "completion_tokens": min(body.get("max_tokens", 9), 9)}
+        if "no_cache_report" not in self.faults:
+            cached = max(shared_start(prompt, earlier) for earlier in self.prompts)
+            usage["prompt_tokens_details"] = {"cached_tokens": cached}
+        self.prompts.append(prompt)
         reply_id = "chatcmpl-1" if "own_id" in self.faults else body.get("request_id", "chatcmpl-1")
         if not body.get("stream"):
             return asked.reply(wire.completion(message, finish, id=reply_id, usage=usage))
@@ -38,6 +45,21 @@ class Simulated:
         if "stream_options" in body and "no_usage" not in self.faults:
             events.append(wire.event({**wire.HEADER, "choices": [], "usage": usage}))
         return await asked.stream(events if "no_done" in self.faults else [*events, wire.DONE])
+
+    def render(self, body):
+        """A character is a token."""
+        messages, parts = (
+            body["messages"],
+            ["tools" * ("tools" in body and "no_tool_template" not in self.faults)],
+        )
+        field = "reasoning" if "other_field" in self.faults else "reasoning_content"
+        prints_reasoning = "no_past_reasoning" not in self.faults and not (
+            "reminder_ends_turn" in self.faults and messages[-1]["role"] == "system"
+        )
+        for message in messages:
+            remembered = THOUGHT * ("tool_calls" in message and not self.faults & {"raw", "forgets"})
+            parts += [message.get(field, remembered) * prints_reasoning, message["content"] or ""]
+        return "|".join(parts)
 
     def refusal(self, body):
         if not isinstance(body["messages"], list):
@@ -54,7 +76,7 @@ class Simulated:
         if "thinking" in body and "ignores_thinking" not in self.faults:
             thinks = False
         calls = self.calls(body)
-        reasoning, content = "Let me think." if thinks else "", "" if calls else self.text(body)
+        reasoning, content = THOUGHT if thinks else "", "" if calls else self.text(body)
         if "raw" in self.faults:
             markup = "".join(
                 wire.kimi_call(name, arguments, at) for at, (name, arguments) in enumerate(calls)
@@ -76,7 +98,12 @@ class Simulated:
         last = body["messages"][-1]
         choice = "auto" if "ignores_choice" in self.faults else body.get("tool_choice", "auto")
         chosen = choice == "auto" and last["role"] != "tool" and "weak" not in self.faults
-        if "tools" not in body or choice == "none" or (choice == "auto" and not chosen):
+        if (
+            "tools" not in body
+            or "degrees is it" in last["content"]
+            or choice == "none"
+            or (choice == "auto" and not chosen)
+        ):
             return []
         name = (choice if isinstance(choice, dict) else body["tools"][0])["function"]["name"]
         if name == "get_time" and "blank_arguments" in self.faults:
@@ -104,6 +131,12 @@ class Simulated:
             answer = "tide 204" if kind == "regex" else '{"city": "Lutetia"}'
             return f"```json\n{answer}\n```" if "fences" in self.faults and kind != "regex" else answer
         text = last if "17 degrees" in last or "潮汐" in last else "The capital is Paris."
+        if "degrees is it" in last:
+            results = [message for message in body["messages"] if message["role"] == "tool"]
+            own = [
+                each for each in results if each["tool_call_id"] == body["messages"][1]["tool_calls"][0]["id"]
+            ]
+            text = (results if "pairs_by_position" in self.faults else own)[0]["content"]
         if "weak" in self.faults:
             text = "The weather <|im_start|> tool get_weather is a kind of thing."
         if "unsteady" in self.faults:

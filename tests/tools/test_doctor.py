@@ -8,6 +8,7 @@ from tests.support import wire
 from tests.tools.simulated import Simulated
 
 KEY = "sk-doctor-0123456789"
+LOOPS = {"messages_loop", "responses_loop"}  # the simulated engine has only Chat
 FAILURES = {
     "leaks": {"leaked_tokens"},
     "runs_on": {"stops_at_eos"},
@@ -35,6 +36,10 @@ FAILURES = {
     "ignores_choice weak": {"required_call", "named_call", "strict_call"},
     "parses_history": {"broken_history"},
     "fences": {"json_mode", "json_schema", "json_schema_streamed"},
+    "pairs_by_position": {"reversed_results"},
+    "other_field": {"returned_reasoning"},
+    "forgets": {"dropped_reasoning"},
+    "reminder_ends_turn": {"prefix_cache"},
     "own_regex": {"regex_format"},
     "no_grammar": {
         "strict_call",
@@ -64,7 +69,66 @@ def doctor(tokenmend, engine):
 
 
 async def test_a_good_server_passes_every_probe(doctor):
-    assert named(await doctor(""), "pass") == set(GROUP_OF)
+    report = await doctor("")
+    assert (named(report, "pass"), named(report, "skip")) == (set(GROUP_OF) - LOOPS, LOOPS)
+
+
+def messages_route(fault):
+    async def answer(asked):
+        body = asked.json
+        is_continued = body.get("thread", {}).get("type") == "continue"
+        if is_continued and fault != "ignores_thread":
+            code = None if fault == "plain_refusal" else "thread_unsupported_request"
+            return asked.reply(
+                {"type": "error", "error": {"message": "No.", "details": {"error_code": code}}}, 400
+            )
+        content = [{"type": "thinking", "thinking": "Hm."}] * (fault != "hides_reasoning")
+        if is_continued or len(body["messages"]) > 1:
+            content.append({"type": "text", "text": "What?" if is_continued else "17 degrees."})
+        else:
+            content.append({"type": "tool_use", "id": "a", "name": "get_weather", "input": {"city": "Paris"}})
+        calls = content[-1]["type"] == "tool_use" and fault != "ends_turn"
+        return asked.reply(
+            {"id": "msg_1", "content": content, "stop_reason": "tool_use" if calls else "end_turn"}
+        )
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("fault", "evidence"),
+    [
+        (None, "a call, then"),
+        ("plain_refusal", "`thread: continue`, gets HTTP 400"),
+        ("ignores_thread", "does not see the thread"),
+        ("hides_reasoning", "leaves that out"),
+        ("ends_turn", "ends as end_turn"),
+    ],
+)
+async def test_what_stops_a_runner_on_messages_is_found(doctor, engine, fault, evidence):
+    engine.routes["/v1/messages"] = messages_route(fault)
+    (result,) = (await doctor("", "--only", "messages_loop"))["probes"]
+    assert (result["verdict"], evidence in result["evidence"]) == ("fail" if fault else "pass", True), result
+
+
+async def test_references_that_responses_refuses_are_found(doctor, engine):
+    call = {"type": "function_call", "id": "fc_1", "call_id": "a", "name": "get_weather", "arguments": "{}"}
+    said = {"type": "message", "content": [{"text": "17 degrees."}]}
+
+    async def answer(asked):
+        if b"item_reference" in asked.body:
+            return asked.reply({"error": {"message": "Unknown item."}}, 400)
+        return asked.reply({"status": "completed", "output": [said if b'_output"' in asked.body else call]})
+
+    engine.routes["/v1/responses"] = answer
+    (result,) = (await doctor("weak", "--only", "responses_loop"))["probes"]
+    assert (result["verdict"], "`item_reference` gets HTTP 400" in result["evidence"]) == ("fail", True)
+
+
+async def test_what_was_not_tested_for_agents_is_said(tokenmend, engine):
+    Simulated(engine)
+    ran = await tokenmend("doctor", engine.url, "--only", "agents")
+    assert "not put to the test: messages_loop, responses_loop." in " ".join(ran.out.split())
 
 
 @pytest.mark.parametrize("faults", FAILURES)
@@ -80,6 +144,8 @@ async def test_a_fault_fails_its_probes_and_no_other(doctor, faults):
         ("weak", "single_call", "weak", "made no call"),
         ("weak no_tool_template", "single_call", "weak", "leaves tools out"),
         ("forgetful", "argument_types", "weak", "no usable room"),
+        ("no_past_reasoning", "returned_reasoning", "weak", "leaves past reasoning out"),
+        ("no_cache_report", "prefix_cache", "skip", "no cached tokens"),
         ("unsteady", "streamed_text", "skip", "different output each time"),
     ],
 )
@@ -92,6 +158,7 @@ async def test_the_model_is_not_held_against_the_server(doctor, faults, probe, v
 
 async def test_compare_shows_what_the_proxy_repairs(doctor):
     faults = "raw leaks untyped own_id own_regex flat_errors no_done no_developer parses_history fences"
+    faults += " pairs_by_position"
     flags = ("--engine", "sglang", "--profile", "kimi-k2.5", "--engine-parsers", "off")
     report = await doctor(faults, "--compare", *flags)
     assert named(report["bare"], "fail") >= {"single_call", "thinking_on", "thinking_streamed", "request_id"}

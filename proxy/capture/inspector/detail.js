@@ -3,7 +3,7 @@
 import { output } from "./output.js";
 import { $, button, clock, dotted, duration, el, get } from "./parts.js";
 import { badges, cards, status } from "./problems.js";
-import { bodies, prefix, rewrites } from "./request.js";
+import { bodies, prefix, prefixVerdict, rewrites } from "./request.js";
 
 export const RESTARTED = "The proxy has restarted since this request.";
 export const LEFT_THE_RING = "This request has left the ring: newer ones have taken its place.";
@@ -54,7 +54,8 @@ function render(request, addressOf) {
   save.title = "For tokenmend replay. It holds the prompt and the output.";
   const notice = Object.assign(el("p", "notice"), { id: "notice", hidden: true, role: "alert" });
   const streamed = request.stream ? "streamed" : request.request.bytes > 0 && "not streamed";
-  const about = [clock(request.received_at), request.path, streamed, target?.engine, target && `profile ${target.profile}`];
+  const about = [clock(request.received_at), request.path, streamed, request.client !== "other" && request.client];
+  if (target) about.push(target.model, `${target.engine} over ${target.transport === "grpc" ? "gRPC" : "HTTP"}`, `profile ${target.profile}`);
   return [
     el("div", "title", el("h2", "", request.request_id), el("div", "chips", status(request), badges(request)), save),
     el("p", "about", dotted(about)),
@@ -87,12 +88,14 @@ function facts(request) {
   const checks = Object.entries(request.call_checks).map(([result, times]) => `${times} ${result}`);
   const toPrefix = () => $("prefix").scrollIntoView({ block: "center" });
   const previous = request.previous_turn;
+  const verdict = previous && prefixVerdict(request);
   const known = [
+    ["Outcome", request.outcome === "wrong" ? "still wrong" : request.outcome],
     ["First token", first === null ? null : duration(first)],
     ["Total", duration(total)],
     ["Prompt tokens", request.prompt_tokens?.toLocaleString()],
     ["Cached tokens", request.cached_tokens?.toLocaleString()],
-    ["Prefix", previous && (previous.breaks.length ? button("jump", "differs", toPrefix) : "intact")],
+    ["Prefix", previous && (verdict === "intact" ? verdict : button("jump", verdict, toPrefix))],
     ["Output tokens", written?.toLocaleString()],
     ["Tokens/s", paced ? ((written - 1) / (total - first)).toFixed(1) : null],
     ["Calls", checks.join(", ")],

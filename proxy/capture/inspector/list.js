@@ -20,6 +20,11 @@ let rows = new Map(); // by id; a row is kept, so that a click or the focus on i
 let marked = { selected: null, addressOf: (id) => `#${id}` };
 
 export const visible = () => listed.filter(matches);
+const searched = () => $("search").value.trim();
+
+// The newest with exactly that id, whatever else it is a part of and whichever filter is chosen.
+export const named = () =>
+  latest.find((request) => request.request_id === searched()) ?? latest.find((request) => request.ids.includes(searched()));
 
 export function setRequests(requests, isNewRun) {
   latest = requests;
@@ -54,9 +59,10 @@ export const focusRow = () => $("list").querySelector('[tabindex="0"]')?.focus()
 function matches(request) {
   const choice = $("repair").value;
   if (!(Object.hasOwn(GROUPS, choice) ? GROUPS[choice][1](request) : Object.hasOwn(request.repairs, choice))) return false;
-  const { request_id: id, api, status: code, error, problems } = request;
-  const texts = [id, api, String(code ?? ""), error?.code, error?.message, ...problems.map((name) => PROBLEMS[name]?.label), ...repairsOf(request)];
-  const wanted = $("search").value.trim().toLowerCase();
+  const { ids, words, api, status: code, error, outcome, problems } = request;
+  const labels = problems.map((name) => PROBLEMS[name]?.label);
+  const texts = [...ids, ...words, api, String(code ?? ""), error?.code, error?.message, outcome, ...labels, ...repairsOf(request)];
+  const wanted = searched().toLowerCase();
   return texts.some((text) => text?.toLowerCase().includes(wanted));
 }
 
@@ -67,7 +73,7 @@ function row(request) {
     "a",
     "row",
     el("div", "", el("span", "id", request.request_id), status(request)),
-    el("div", "quiet", dotted([clock(request.received_at), request.api, duration(request.duration_secs)])),
+    el("div", "quiet", dotted([clock(request.received_at), request.api, duration(request.duration_secs), request.outcome])),
     request.error && el("div", "why", request.error.message),
     chips.length > 0 && el("div", "chips", chips),
   );

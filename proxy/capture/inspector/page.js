@@ -1,7 +1,7 @@
 // Polling, keys and the address. The address holds the view: #ID or #settings, then ?q=TEXT&show=FILTER.
 
 import { LEFT_THE_RING, noteGone, pane, RESTARTED, show, showNothing } from "./detail.js";
-import { catchUp, focusRow, setFilter, setRequests, setSelected, visible } from "./list.js";
+import { catchUp, focusRow, named, setFilter, setRequests, setSelected, visible } from "./list.js";
 import { $, clock, get } from "./parts.js";
 import { refreshSettings } from "./settings.js";
 
@@ -86,8 +86,9 @@ function move(step) {
 function openMatch() {
   catchUp();
   const shown = visible();
-  if (shown.length !== 1) return focusRow();
-  go(shown[0].id);
+  const found = named() ?? (shown.length === 1 && shown[0]);
+  if (!found) return focusRow();
+  go(found.id);
   $("detail").focus();
 }
 

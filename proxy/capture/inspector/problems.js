@@ -1,10 +1,11 @@
 // What went wrong with a request: its status, its badges, and the cards under its title.
 
-import { duration, el, folded, none, prose } from "./parts.js";
+import { duration, el, folded, none } from "./parts.js";
 
 // By the names in a request's `problems`. Each is a filter, and all but the first a badge.
 export const PROBLEMS = {
   error: { label: "Errors", tone: "bad" },
+  doubt: { label: "Call in doubt", tone: "bad" },
   invalid_call: { label: "Invalid call", tone: "bad" },
   markup: {
     label: "Unrepaired markup",
@@ -17,13 +18,16 @@ export const PROBLEMS = {
     says: "The answer is not JSON, or breaks the request's schema, regex or choices.",
   },
   empty_turn: { label: "Empty turn", tone: "bad", says: "The model ended its turn with no call and no answer." },
-  loop: { label: "Loop", tone: "warn", says: "The model repeated itself, and `--recover` cut that short." },
+  loop: { label: "Loop", tone: "bad", says: "The model repeated itself." },
   second_attempt: { label: "Second attempt", tone: "warn" },
   client_left: { label: "Client left", tone: "warn" },
 };
 
 const CAUSES = {
   first: "First",
+  doubtful_call: "To get a call that is beyond doubt",
+  strict_call: "To get the call that the request demands",
+  reasoning_loop: "To go on after a loop",
   invalid_call: "To mend an invalid call",
   empty_turn: "To get an answer",
   loop: "To go on after a loop",
@@ -40,21 +44,30 @@ export function status(request) {
   return el("span", failed ? "status bad" : "status", failed && request.status < 400 ? `${request.status}, then an error` : request.status);
 }
 
+const toneOf = (request, name) => (request.mended.includes(name) ? "warn" : PROBLEMS[name].tone);
+const labelOf = (request, name) => PROBLEMS[name].label + (request.mended.includes(name) ? ", mended" : "");
+
 export function badges(request) {
-  const names = request.problems.filter((name) => name !== "error" && name in PROBLEMS);
-  return names.map((name) => el("span", `chip badge ${PROBLEMS[name].tone}`, PROBLEMS[name].label.toLowerCase()));
+  const names = Object.keys(PROBLEMS).filter((name) => name !== "error" && request.problems.includes(name));
+  return names.map((name) => el("span", `chip badge ${toneOf(request, name)}`, labelOf(request, name).toLowerCase()));
 }
 
 export function cards(request) {
   const has = (name) => request.problems.includes(name);
   const told = Object.entries(PROBLEMS).filter(([name, { says }]) => says && has(name));
+  const more = (name) => (name === "loop" ? ` ${loopEnding(request)}` : "");
   return [
     request.error && errorCard(request),
-    invalidCalls(request),
-    told.map(([, { label, tone, says }]) => card(tone, label, el("p", "", prose(says)))),
+    faultyCalls(request),
+    told.map(([name, { says }]) => card(toneOf(request, name), labelOf(request, name), el("p", "", says + more(name)))),
     has("client_left") && leftCard(request),
     has("second_attempt") && attemptsCard(request),
   ];
+}
+
+function loopEnding({ attempts }) {
+  const wasStopped = attempts.some((attempt) => attempt.outcome?.endsWith("loop") && attempt.was_stopped);
+  return wasStopped ? "The proxy cut that short." : "The engine ran to its end before the proxy could stop it.";
 }
 
 const card = (tone, title, ...content) => el("div", `problem ${tone}`, el("h3", "", title), content);
@@ -71,21 +84,22 @@ function errorCard({ error, status, engine_status: engineStatus, turned_away: tu
   );
 }
 
-function invalidCalls(request) {
-  const stands = request.problems.includes("invalid_call");
-  const wasRetried = request.attempts.some((attempt) => attempt.cause === "invalid_call");
-  if (!stands && !wasRetried) return null;
-  if (stands && !request.invalid_calls.length) {
-    return card("bad", "Invalid call", el("p", "", "A call breaks its tool's schema. Too little was kept to say which."));
+function faultyCalls(request) {
+  const calls = request.invalid_calls;
+  if (!calls.length) {
+    const doubts = Object.entries(request.doubt_meanings).map(([kind, meaning]) => `${kind}: ${meaning}`);
+    const reasons = { doubt: doubts, invalid_call: [request.unmarked ? `Which one is not known: ${request.unmarked}.` : "A replay does not show which one."] };
+    const names = Object.keys(reasons).filter((name) => request.problems.includes(name));
+    return names.map((name) => card(toneOf(request, name), labelOf(request, name), reasons[name].map((reason) => el("p", "text", reason))));
   }
-  const suffix = !wasRetried ? "is invalid" : stands ? "was invalid in the first attempt" : "was invalid, and the second attempt mended it";
-  return request.invalid_calls.map(({ choice, number, tool, reasons }) =>
-    card(
-      stands ? "bad" : "warn",
-      [`Call ${number}${request.choices.length > 1 ? ` of choice ${choice}` : ""}, to `, el("b", "", tool), `, ${suffix}`],
-      reasons.map((reason) => el("p", "text", reason)),
-    ),
-  );
+  const wasRetried = request.attempts.some((attempt) => attempt.cause.endsWith("_call"));
+  const fate = request.observed ? "" : request.error ? ", and the request failed" : ", and reached the client so";
+  return calls.map(({ choice, number, tool, reasons, in_doubt: inDoubt, mended }) => {
+    const fault = inDoubt ? "in doubt" : "invalid";
+    const verdict = mended ? `was ${fault}, and a second try mended it` : `is ${wasRetried ? "still " : ""}${fault}${fate}`;
+    const name = [`Call ${number}${request.choices.length > 1 ? ` of choice ${choice}` : ""}`, tool && [", to ", el("b", "", tool), ","]];
+    return card(mended ? "warn" : "bad", [name, ` ${verdict}`], reasons.map((reason) => el("p", "text", reason)));
+  });
 }
 
 function leftCard({ duration_secs: secs, first_token_secs: first }) {

@@ -5,7 +5,8 @@ translation to Chat, and the last is the one that the engine got. So the steps a
 """
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple, get_args
@@ -16,6 +17,7 @@ from proxy.capture.marks import match
 from proxy.capture.replay import Rerun
 from proxy.request.options import REWRITE_NAMES, Fault
 from proxy.request.record import FIRST_ATTEMPT
+from proxy.request.rewrites import REWRITES, WITHOUT_SWITCH
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
@@ -26,6 +28,10 @@ _MOST_ROWS = 500  # for each rewrite
 _MOST_VALUE_CHARS = 4000
 _LISTS = ("messages", "tools")  # every other field is a switch
 _NOT_REFUSALS = (FIRST_ATTEMPT, *get_args(Fault))  # as causes of an attempt
+_CONTEXT_CHARS = 120
+_NOT_IN_GRPC = ("tool_choice",)  # neither the template nor the engine gets it
+_OTHER = "other"
+_LINE_END = re.compile(r"\r\n?")
 _ABSENT: Any = object()
 
 
@@ -37,6 +43,48 @@ def pretty(value: Any, most: int = MOST_SHOWN_CHARS) -> str:
 def shortened(text: str, most: int = MOST_SHOWN_CHARS) -> str:
     extra, half = len(text) - most, most // 2
     return text if extra <= 0 else f"{text[:half]}\n… {extra} characters are not shown …\n{text[-half:]}"
+
+
+def excerpt(before: Any, after: Any, most: int = _CONTEXT_CHARS) -> JsonObject:
+    """Each side is the text that both share, the part that differs, and what follows that. None is absent."""
+    old, new = (
+        "" if each is None else each if isinstance(each, str) else jsonio.dumps_text(each)
+        for each in (before, after)
+    )
+    start = shared_start(old, new)
+    tail = shared_start(old[start:][::-1], new[start:][::-1])
+    lead = ("…" if start > _CONTEXT_CHARS else "") + old[max(start - _CONTEXT_CHARS, 0) : start]
+
+    def side(value: Any, text: str) -> list[str] | None:
+        own, rest = text[start : len(text) - tail], text[len(text) - tail :]
+        return None if value is None else [lead, _clipped(own, most), _clipped(rest, _CONTEXT_CHARS)]
+
+    return {
+        "offset": start,
+        "before": side(before, old),
+        "after": side(after, new),
+        "why": _why(before, after),
+    }
+
+
+def shared_start(old: Sequence[Any], new: Sequence[Any]) -> int:
+    shortest = min(len(old), len(new))
+    return next((at for at in range(shortest) if old[at] != new[at]), shortest)
+
+
+def _clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+def _why(before: Any, after: Any) -> str | None:
+    """Names a change that is hard to see."""
+    if isinstance(before, str) and isinstance(after, str):
+        if _LINE_END.sub("\n", before) == _LINE_END.sub("\n", after):
+            return "Only the line endings differ."
+        return "Only white space differs." if before.split() == after.split() else None
+    if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
+        return "The same keys come in another order."
+    return None
 
 
 class _Change(NamedTuple):
@@ -60,19 +108,33 @@ def rewrite_groups(entry: JsonObject, rerun: Rerun | None) -> list[JsonObject]:
     retries = [each["cause"] for each in entry.get("attempts", ()) if each["cause"] not in _NOT_REFUSALS]
     if entry["request"]["cut"] or entry["rewritten"]["cut"]:  # a shortened string is no rewrite's work
         sent |= {key: steps[-1][1][key] for key in _LISTS if key in steps[-1][1]}
-    steps.append((unseen or list(dict.fromkeys(retries)) or ["other"], sent))
-    groups = []
+    steps.append((unseen or list(dict.fromkeys(retries)) or [_OTHER], sent))
+    groups, unsent = [], _NOT_IN_GRPC if entry["target"]["transport"] == "grpc" else ()
     for (_, before), (names, after) in pairwise(steps):
-        if changes := sorted(_changes("", before, after), key=lambda change: not change.is_switch):
+        found = (
+            change for change in _changes("", before, after) if change.path.partition(".")[0] not in unsent
+        )
+        if changes := sorted(found, key=lambda change: not change.is_switch):
             groups.append(
                 {
                     "name": ", ".join(names),
+                    "meanings": [meaning for name in names if (meaning := _meaning(name))],
                     "is_switch": changes[0].is_switch,
                     "count": len(changes),
                     "changes": [_row(change) for change in changes[:_MOST_ROWS]],
                 }
             )
     return sorted(groups, key=lambda group: not group["is_switch"])
+
+
+def _meaning(name: str) -> str | None:
+    if name == _OTHER:
+        return "Running the rewrites again does not show which one made this change."
+    return (
+        REWRITES.get(name)
+        or WITHOUT_SWITCH.get(name)
+        or "The engine had refused the request as it was before."
+    )
 
 
 def _steps(
@@ -150,4 +212,8 @@ def _role(item: Any) -> str:
 
 def _row(change: _Change) -> JsonObject:
     before, after = (None if each is _ABSENT else pretty(each, _MOST_VALUE_CHARS) for each in change[1:])
-    return {"path": change.path, "before": before, "after": after}
+    row: JsonObject = {"path": change.path, "before": before, "after": after}
+    texts = [each for each in change[1:] if isinstance(each, str)]
+    if len(texts) == 2 and (max(map(len, texts)) > _CONTEXT_CHARS or _why(*texts)):
+        row["excerpt"] = excerpt(change.before, change.after, _MOST_VALUE_CHARS)
+    return row

@@ -1,6 +1,7 @@
 """What the page shows of a capture line, and of the settings."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -16,7 +17,7 @@ from proxy.capture.saved import UnreadableError
 from proxy.config import Config
 from proxy.config.schema import grouped
 from proxy.events import Finish
-from proxy.request.repairs import meaning
+from proxy.request.repairs import DOUBTS, meaning
 from proxy.request.turn import Turn
 from proxy.schemas.validation import is_json, judge
 from proxy.wire import jsonio
@@ -27,19 +28,43 @@ _MOST_REASONS = 5
 _MOST_REASON_CHARS = 400
 
 _SUMMARY = ("request_id", "received_at", "api", "status", "client_left", "error", "duration_secs", "repairs")
-_BODIES = ("request", "rewritten", "from_engine", "to_client")
-_MOST_LISTED_CHARS = 200  # of an error's message
+_BODIES = ("request", "rewritten", "prompt", "from_engine", "to_client")
+_ID = re.compile(r'"(?:id|call_id)":\s*"([^"\\]{1,300})"')
+_MOST_IDS = 100
+# The problem that an attempt's outcome shows.
+_FAULTS = {
+    "doubtful_call": "doubt",
+    "strict_call": "invalid_call",
+    "invalid_call": "invalid_call",
+    "empty_turn": "empty_turn",
+    "reasoning_loop": "loop",
+    "loop": "loop",
+}
 
 
-def invalid_calls(answers: dict[int, Answer], turn: Turn) -> Iterator[JsonObject]:
-    """`answers` are the repaired ones, and the calls are those that the call check counts."""
-    for index, answer in answers.items():
-        for number, call in enumerate(answer.calls, 1):
-            is_last = number == len(answer.calls)
-            was_cut = is_last and Finish(answer.finish).why != "model" and not is_json(call.arguments)
-            if not was_cut and (reasons := _reasons(call, turn)):
-                reasons = [shortened(reason, _MOST_REASON_CHARS) for reason in reasons]
-                yield {"choice": index, "number": number, "tool": call.name, "reasons": reasons}
+def faulty_calls(result: replay.Result, turn: Turn, was_cut: bool) -> Iterator[JsonObject]:
+    """Each call that was invalid or in doubt, with why, and whether a second try mended it."""
+    for choice, number, written, final in result.calls:
+        arguments = written.arguments
+        if written.doubt == "strict_tool" and not is_json(arguments):
+            arguments += "}"  # the gate took it, so that no client runs the call
+        if written.doubt and written.doubt != "strict_tool":
+            reasons = [f"{written.doubt}: {DOUBTS.get(written.doubt, '')}"]
+        elif written.is_text:
+            reasons = ["`tool_choice` demands a call, and the model made none."]
+        elif was_cut and not is_json(arguments):
+            continue
+        else:
+            reasons = _reasons(AnsweredCall("", written.name, arguments), turn)
+        if reasons:
+            yield {
+                "choice": choice,
+                "number": number,
+                "tool": written.name,
+                "in_doubt": written.doubt not in (None, "strict_tool"),
+                "reasons": [shortened(reason, _MOST_REASON_CHARS) for reason in reasons],
+                "mended": bool(written.fault) and not final.doubt and final.verdict in ("valid", "unchecked"),
+            }
 
 
 def _reasons(call: AnsweredCall, turn: Turn) -> list[str]:
@@ -71,10 +96,20 @@ def _place(steps: list[str | int]) -> str:
 
 
 def summary(entry: JsonObject) -> JsonObject:
-    listed = {key: entry[key] for key in _SUMMARY}
-    if error := entry["error"]:
-        listed["error"] = {**error, "message": error.get("message", "")[:_MOST_LISTED_CHARS]}
-    return {**listed, "problems": _problems(entry)}
+    attempts = entry.get("attempts", ())
+    replies = [entry["to_client"], *(each["from_engine"] for each in (entry, *attempts))]
+    ids = dict.fromkeys(found for reply in replies for found in _ID.findall(reply["text"]))
+    return {
+        **{key: entry[key] for key in _SUMMARY},
+        **_problems(entry),
+        "outcome": entry["outcome"],
+        "ids": list(filter(None, [entry["request_id"], entry["engine_request_id"], *islice(ids, _MOST_IDS)])),
+        # What else a search finds.
+        "words": [
+            *(entry["client"], (entry["target"] or {}).get("model")),
+            *(each["error"]["message"] for each in attempts if each["error"]),
+        ],
+    }
 
 
 def detail(line: bytes, config: Config) -> JsonObject:
@@ -91,11 +126,13 @@ def detail(line: bytes, config: Config) -> JsonObject:
         **entry,
         **{key: entry[key] and _body(entry[key]) for key in _BODIES},
         "attempts": [_attempt(attempt) for attempt in entry.get("attempts", ())],
-        "problems": _problems(entry),
+        **_problems(entry),
+        "recalled": None,  # the page shows it where it went into the request
         "has_history": has_history(entry),
         "changes": [change for group in groups for change in group["changes"]],
         "rewrite_groups": [{**group, "changes": len(group["changes"])} for group in groups],  # runs of those
         "meanings": {name: meaning(name) for name in entry["repairs"]},
+        "doubt_meanings": {name: DOUBTS.get(name) for name in entry["doubts"]},
         "other_meanings": {name: delivery.MEANINGS[name] for name in marked if name in delivery.MEANINGS},
         **output,
     }
@@ -116,17 +153,26 @@ def settings(config: Config) -> list[JsonObject]:
     ]
 
 
-def _problems(entry: JsonObject) -> list[str]:
-    """The page has a badge and a filter for each."""
-    found = {
+def _problems(entry: JsonObject) -> JsonObject:
+    """The page has a badge and a filter for each. Those in `mended` did not reach the client."""
+    outcomes = [attempt["outcome"] for attempt in entry.get("attempts", ())]
+    faults = [_FAULTS[outcome] for outcome in outcomes if outcome in _FAULTS]
+    judged = [outcome for outcome in outcomes if outcome not in ("error", "client_left", None)]
+    last = _FAULTS.get(judged[-1]) if judged else None
+    standing = {
         "error": entry["error"] or (entry["status"] or 0) >= 400,
+        "doubt": entry["doubts"] and (last == "doubt" or not faults),
         "invalid_call": entry["call_checks"].get("invalid"),
-        **entry.get("unrepaired", {}),
-        "second_attempt": len(entry.get("attempts", ())) > 1,
-        "loop": any(attempt["outcome"] == "loop" for attempt in entry.get("attempts", ())),
+        **entry["unrepaired"],
+        **({last: True} if last else {}),
+        "second_attempt": len(outcomes) > 1,
         "client_left": entry["client_left"],
     }
-    return [name for name, is_present in found.items() if is_present]
+    problems = [name for name, stands in standing.items() if stands]
+    mended = [
+        name for name in dict.fromkeys(faults + ["doubt"] * bool(entry["doubts"])) if name not in problems
+    ]
+    return {"problems": problems + mended, "mended": mended}
 
 
 def _output(entry: JsonObject, given: replay.Given) -> JsonObject:
@@ -137,7 +183,8 @@ def _output(entry: JsonObject, given: replay.Given) -> JsonObject:
         got, raws = delivered.answers, read_answers(replay.engine_reply(entry))
         rerun = replay.from_entry(entry, given)
         choices, unmarked = marks.marked_choices(rerun, got, delivered.cause), None
-        invalid = list(invalid_calls(rerun.outcome.answers, rerun.draft.turn))
+        was_cut = any(Finish(reason).why != "model" for reason in entry["finish_reasons"] or [None])
+        invalid = list(faulty_calls(rerun.play(), rerun.draft.turn, was_cut))
     except (UnreadableError, ApiError, ValueError, RecursionError) as error:
         choices = {
             index: (marks.plain(raw), marks.plain(got.get(index, Answer()))) for index, raw in raws.items()
@@ -165,8 +212,9 @@ def _attempt(attempt: JsonObject) -> JsonObject:
     if attempt["engine_status"] == 200:
         answer = read_answers(bytes_of(attempt["from_engine"])).get(0, answer)
     written = [answer.reasoning, answer.content, *(f"{call.name} {call.arguments}" for call in answer.calls)]
-    bodies = {key: attempt[key] and _body(attempt[key]) for key in ("request", "from_engine")}
-    return {**attempt, **bodies, "output": shortened("\n".join(filter(None, written)))}
+    bodies = {key: attempt[key] and _body(attempt[key]) for key in ("request", "prompt", "from_engine")}
+    output = shortened("\n".join(filter(None, written)))
+    return {**attempt, **bodies, "output": output, "was_stopped": not answer.finish}
 
 
 def _body(body: JsonObject) -> JsonObject:

@@ -46,7 +46,7 @@ BOOKING = _tool(
 )
 
 ONE_CITY = "What is the weather in Paris? Use the tool."
-TWO_CITIES = "What is the weather in Paris and in Rome? AnsweredCall the tool for both at once."
+TWO_CITIES = "What is the weather in Paris and in Rome? Call the tool for both at once."
 NAMED = {"type": "function", "function": {"name": "get_weather"}}
 
 

@@ -10,6 +10,7 @@ import aiohttp
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.engines.http.transport import HttpTransport
+from proxy.tools.doctor.agents import AGENTS
 from proxy.tools.doctor.calls import CALLS
 from proxy.tools.doctor.constraints import CONSTRAINTS
 from proxy.tools.doctor.probe import Endpoint, Finding, Options, Probe, Verdict
@@ -22,6 +23,7 @@ GROUPS: dict[str, tuple[Probe, ...]] = {
     "thinking": THINKING,
     "calls": CALLS,
     "constraints": CONSTRAINTS,
+    "agents": AGENTS,
 }
 GROUP_OF = {probe.name: group for group, probes in GROUPS.items() for probe in probes}
 

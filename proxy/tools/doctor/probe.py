@@ -4,13 +4,14 @@ import asyncio
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import aiohttp
 
 from proxy.capture.answers import Answer, documents, json_object, read_answers
+from proxy.capture.as_chat import as_chat
 from proxy.catalog.profiles import FAMILIES
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.jsonio import JsonObject
@@ -95,6 +96,7 @@ class Response:
     status: int
     content_type: str
     body: bytes
+    api: str = "chat"
 
     @cached_property
     def documents(self) -> list[JsonObject]:
@@ -102,7 +104,10 @@ class Response:
 
     @cached_property
     def answers(self) -> dict[int, Answer]:
-        return read_answers(self.body)
+        try:
+            return read_answers(as_chat(self.api, self.body, literal=False))
+        except ValueError as error:
+            raise Fault(str(error)) from None
 
     @property
     def answer(self) -> Answer:
@@ -121,9 +126,19 @@ class Response:
         return None if self.answers else "the reply has no choice"
 
     def tokens(self, kind: str) -> int | None:
-        usages = [usage for doc in self.documents if isinstance(usage := doc.get("usage"), dict)]
-        count = usages[-1].get(kind) if usages else None
+        count = self._usage.get(kind)
         return count if type(count) is int else None
+
+    @property
+    def cached_tokens(self) -> int:
+        details = self._usage.get("prompt_tokens_details")
+        count = details.get("cached_tokens") if isinstance(details, dict) else None
+        return count if type(count) is int else 0
+
+    @property
+    def _usage(self) -> JsonObject:
+        usages = [usage for doc in self.documents if isinstance(usage := doc.get("usage"), dict)]
+        return usages[-1] if usages else {}
 
     def checked(self) -> "Response":
         if problem := self.problem:
@@ -170,6 +185,11 @@ class Endpoint:
         if (body, take) not in self._sent:
             self._sent[body, take] = asyncio.create_task(self._fetch("POST", "/v1/chat/completions", body))
         return await self._sent[body, take]
+
+    async def post(self, api: Literal["messages", "responses"], **fields: Any) -> Response:
+        limit = {"max_tokens" if api == "messages" else "max_output_tokens": self._max_tokens}
+        body = jsonio.dumps({"model": self.model, "temperature": 0, **limit, **fields})
+        return replace(await self._fetch("POST", f"/v1/{api}", body), api=api)
 
     def _read_listing(self, listing: Response) -> None:
         data = (json_object(listing.body) or {}).get("data")

@@ -107,4 +107,7 @@ def _conclusion(checkups: Sequence[Checkup]) -> str:
     sentences.append("The server has faults." if last.counts["fail"] else "No fault was found in the server.")
     if weak := last.counts["weak"]:
         sentences.append(f"The model is too weak for {weak} of the probes.")
+    unproven = [each.probe.name for each in last.results if each.verdict in ("weak", "skip")]
+    if unproven := [name for name in unproven if GROUP_OF[name] == "agents"]:
+        sentences.append(f"For agents, these were not put to the test: {', '.join(unproven)}.")
     return " ".join(sentences)
