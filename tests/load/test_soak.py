@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import re
 import subprocess
@@ -95,8 +96,9 @@ async def test_soak(engine, tmp_path):
     log = tmp_path / "log"
     with log.open("wb") as errors:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "cwd": command.ROOT}
+        small_store = os.environ | {"STORE_BYTES": str(1 << 20)}  # so that it is full after two rounds
         watched = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "tests.load.watched", engine.url, **pipes
+            sys.executable, "-m", "tests.load.watched", engine.url, env=small_store, **pipes
         )
     url = (await watched.stdout.readline()).decode().strip()
 

@@ -1,11 +1,12 @@
 """The proxy in its own process. For each line on stdin, it prints what it holds.
 
-The arguments are the engine's URL, then any faults to recover from.
+The arguments are the engine's URL, then any faults to recover from. STORE_BYTES sets the store's size.
 """
 
 import asyncio
 import gc
 import json
+import os
 import sys
 
 import psutil
@@ -17,6 +18,7 @@ from proxy.telemetry import logs
 
 async def main(upstream, *recover):
     known = {"engine": "sglang", "profile": "kimi-k2.5", "engine_parsers": "off"}
+    known["store_max_bytes"] = int(os.environ.get("STORE_BYTES", Config.store_max_bytes))
     config = Config(upstream=upstream, listen="127.0.0.1:0", recover=recover, **known)
     logs.configure(config)
     from proxy.server.run import running, tune_interpreter
