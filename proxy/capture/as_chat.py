@@ -74,7 +74,11 @@ class AsChat(ABC):
 
 
 class _Messages(AsChat):
-    finishes: ClassVar = {"max_tokens": "length", "refusal": "content_filter"}
+    finishes: ClassVar = {
+        "max_tokens": "length",
+        "model_context_window_exceeded": "length",
+        "refusal": "content_filter",
+    }
     _first_usage: JsonObject | None = None
     _opening_input: str | None = None  # of the open call; it stands unless a delta follows
 

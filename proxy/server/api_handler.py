@@ -10,6 +10,7 @@ import structlog
 from aiohttp import web
 
 from proxy.apis.base import Api
+from proxy.apis.messages import MESSAGES
 from proxy.attempts import refusals
 from proxy.attempts.recovery import Recovery, can_recover
 from proxy.attempts.refusals import Refusal
@@ -212,13 +213,9 @@ class ApiHandler:
     async def _conclude(self, asked: ClientRequest, sink: RepairedSink, recovery: Recovery) -> None:
         """Gives the client the best of the attempts whose endings were withheld."""
         record = asked.record
-        if (
-            asked.body
-            and recovery.output.wants_usage
-            and record.usage
-            and "prompt_tokens" not in record.usage
-        ):
-            # The engine was stopped before it gave its usage.
+        # The other APIs can leave out the usage of a stream that was stopped, but Messages cannot.
+        is_uncounted = record.usage_is_partial and record.tokens("prompt_tokens") is None
+        if asked.body and asked.api is MESSAGES and is_uncounted:
             apart = replace(asked, record=Record(record.api, record.path, ""), trace=None, recovery=None)
             if asked.store:
                 asked.store.save()  # since a count drops what is unsaved
@@ -229,7 +226,7 @@ class ApiHandler:
             finally:
                 self._engine_client.bodies.release(apart.record)
             if apart.prompt_tokens is not None:
-                record.usage["prompt_tokens"] = apart.prompt_tokens
+                record.usage = (record.usage or {}) | {"prompt_tokens": apart.prompt_tokens}
         sink.conclude(recovery.conclude)
 
     async def _take_in(self, asked: ClientRequest, changes: Changes) -> tuple[Draft, bytes, Reply]:

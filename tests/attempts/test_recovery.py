@@ -265,6 +265,17 @@ async def test_a_loop_elsewhere_ends_as_length(engine, start, pieces):
     assert not [doc for doc in documents(response) if doc.get("usage")]
 
 
+async def test_after_a_stopped_loop_responses_has_no_usage_and_messages_the_prompts_size(engine, start):
+    engine.routes["/tokenize"] = {"count": 11}
+    in_turn(engine, never_ends(LOOP), never_ends(LOOP))
+    proxy = await start(keep_alive_secs=0.1)
+    async with proxy.post("/v1/responses", json={"model": "m", "input": "Go.", "stream": True}) as response:
+        assert wire.documents(await response.read())[-1]["response"]["usage"] is None
+    async with proxy.post("/v1/messages", json={**wire.ASK, "max_tokens": 9000, "stream": True}) as response:
+        usage = wire.documents(await response.read())[-2]["usage"]
+    assert (usage["input_tokens"], usage["output_tokens"]) == (11, 0)
+
+
 async def test_an_estimate_bounds_the_next_attempt_and_is_no_usage(engine, start):
     in_turn(engine, never_ends(LOOP), says("Six."))
     response = await (await start("kimi-k2.5", keep_alive_secs=0.1)).chat(
