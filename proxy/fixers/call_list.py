@@ -20,7 +20,6 @@ class _SeenCall:
     start: CallStart
     arguments: Held
     end: CallEnd | None = None
-    brace: str = ""  # of the engine's `{}`; it waits, since markup may yet bring the arguments
 
     @property
     def is_empty(self) -> bool:
@@ -40,7 +39,8 @@ class DuplicateCalls(Fixer):
         self._origins: set[tuple[str, bool]] = set()
         self._waiting: dict[int, _SeenCall] = {}
         self._waiting_chars = 0
-        self._empty: _SeenCall | None = None  # the call whose brace waits
+        # The engine's latest call, while it is empty. Its `}` waits, as markup may bring the arguments.
+        self._empty: _SeenCall | None = None
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is CallStart:
@@ -66,19 +66,21 @@ class DuplicateCalls(Fixer):
             out.append(event)
 
     def _pass_arguments(self, call: _SeenCall, event: CallArgs, out: list[Event]) -> None:
+        text = event.text
+        if call is self._empty:
+            written = call.arguments.peek() + text
+            if written == "{}":
+                text = text[:-1]
+            elif written != "{":
+                self._close_empty(out)
         call.arguments.remember(event.text)
-        if call.brace:
-            self._close_empty(out)
-        elif event.index >= 0 and call.arguments.size == 2 and call.is_empty:
-            self._close_empty(out)
-            self._empty, call.brace, event = call, "}", CallArgs(event.index, event.text[:-1])
-        if event.text:
-            out.append(event)
+        if text:
+            out.append(event if text is event.text else CallArgs(event.index, text))
 
     def _close_empty(self, out: list[Event]) -> None:
-        if call := self._empty:
-            out.append(CallArgs(call.start.index, call.brace))
-            self._empty, call.brace = None, ""
+        if self._empty and self._empty.arguments.size == 2:
+            out.append(CallArgs(self._empty.start.index, "}"))
+        self._empty = None
 
     def lane(self, lane: Lane) -> Lane | None:
         return None if lane.output is CallArgs and lane.call_index in self._waiting else lane
@@ -92,9 +94,10 @@ class DuplicateCalls(Fixer):
                 self._count("echo")
             elif empty and call.origin == (empty.start.name, True) and call.end and text.startswith("{"):
                 self._count("echo")
-                empty.brace = text[1:]
-                self._close_empty(out)
-                out.append(CallEnd(empty.start.index, call.end.by, call.end.doubt))
+                index, self._empty = empty.start.index, None
+                if rest := text[bool(empty.arguments.size) :]:
+                    out.append(CallArgs(index, rest))
+                out.append(CallEnd(index, call.end.by, call.end.doubt))
             else:
                 self._send(call, out)
         self._close_empty(out)
@@ -104,6 +107,7 @@ class DuplicateCalls(Fixer):
         self._close_empty(out)
         index = call.start.index
         self._sent[index] = call
+        self._empty = call if index >= 0 and not call.arguments.size else None
         self._origins.add(call.origin)
         out.append(call.start)
         if call.arguments.size:

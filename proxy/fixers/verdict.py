@@ -80,7 +80,9 @@ class _Reading:
             return "call_in_value"
         last_end = None
         for start in tags.possible_ends(value):
-            text = value[start : start + REACH]
+            if tags.shape.control_tokens and tags.is_repeated_end(value[start : start + REACH]):
+                return "unclosed_value"
+            text = PROSE.split("x" + value[start : start + REACH], 1)[0][1:]  # the closer counts as a word
             if self._shows_lacking_key(text) or self._opens_lacking_key(text, tags.shape.key_open):
                 return "key_in_value"
             if call := tags.next_call(text, self._tools):

@@ -199,6 +199,8 @@ class _HarmonyReader:
         tape.start_call(tool, well_formed)
         if body:
             tape.write(body)
+        elif tape.context.tools.get(tool, {}).get("properties") and not (yield from tape.peek()):
+            return  # it stops behind its header
         elif not marks.is_built_in(tool) or (yield from tape.peek()) == "{":
             yield from tape.copy_json(tape.write)
         lane = Lane(CallArgs, marks.body_ends.stops, tape.call or 0)

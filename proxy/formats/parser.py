@@ -313,9 +313,9 @@ class CallParser:
         ):
             return marker
         name = yield from tape.span(_TAG_NAME, 32)
-        is_whole = (yield from tape.peek()) == ">"
+        end = yield from tape.peek()
         tape.give_back(len(tag + name))
-        return f"{tag}{name}>" if is_whole else tag
+        return tag + name + end if end in (">", "\n") else tag
 
     def _read_markup(self, at_start: bool = False, after_call: bool = False) -> Reading[None]:
         """A run of markers, calls and the whitespace between them."""
@@ -377,9 +377,10 @@ class CallParser:
             self.left_markup = True
             if not is_quoted:
                 yield from self._note_broken_call()
-        # Dedicated tokens that enclose nothing, or that close nothing at the end of the answer.
+        # Dedicated tokens that enclose nothing, or that close nothing at either end of the answer.
+        is_apart = is_leftover and (may_start_call(tape.said) if has_opener else not tape.said.strip())
         is_leftover = is_leftover and not (is_quoted or self._said_opener)
-        if is_leftover and ((has_opener and may_start_call(tape.said)) or (yield from tape.at_last())):
+        if is_leftover and (is_apart or (yield from tape.at_last())):
             tape.context.count("residue")
             tape.drop()
         self._said_opener |= has_opener and not is_quoted and bool(tape.held.size) and not after_call

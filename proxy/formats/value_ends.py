@@ -34,13 +34,14 @@ from functools import cached_property, partial
 from operator import itemgetter
 
 from proxy.formats.markers import Markers, any_of, markers_of, pieces_of
-from proxy.formats.names import PROSE, named_tools
+from proxy.formats.names import named_tools
 from proxy.formats.shape import CallShape, Spellings, take_closing_tags
 from proxy.formats.tape import Reading, Tape
 from proxy.formats.values import RawValue
 
 SPELLED_NEWLINE = "\\n"  # GLM sometimes writes one between tags
 TOKEN = re.compile(r"｜\w+｜ ?")  # the dedicated token inside each of DSML's tags
+_LAST_CLOSING_TAG = re.compile(r"</([\w:-]+)>\s*$")
 _KEY_NAME = re.compile(r"[\w.-]*")
 _LONGEST_HEADER = 160
 _WINDOW = 4096  # characters held while the text reads as well-formed calls, so that long ones still stream
@@ -156,14 +157,20 @@ class ValueTags:
                 yield tag.end()
         yield from (start for start in opened if value[start - 1 : start].isalnum())
 
+    def is_repeated_end(self, text: str) -> bool:
+        """Whether the text is a call's closers and nothing else, as when a model writes them twice."""
+        return (
+            any(tag in text for tag in self.shape.closers)
+            and not self.behind_value.removed_from(text).strip()
+        )
+
     def next_call(self, text: str, tools: Collection[str]) -> tuple[str, int] | None:
         """The tool that is named right behind a call's end with which the text starts, and where."""
         if not text.lstrip().startswith(self.shape.closers):
             return None
-        header = PROSE.split(text, 1)[0]
-        words = self.name_ends.removed_from(header, " ")
+        words = self.name_ends.removed_from(text, " ")
         named = [tool for tool in tools if tool in words and re.search(rf"{re.escape(tool)}(?!\w)", words)]
-        return min(((tool, header.find(tool)) for tool in named), key=itemgetter(1), default=None)
+        return min(((tool, text.find(tool)) for tool in named), key=itemgetter(1), default=None)
 
     def holds_open_call(self, value: str, tools: Collection[str]) -> bool:
         """Whether a value has the header and a key of a call to one of these tools, but not its end."""
@@ -244,6 +251,7 @@ class ValueEnds:
         self._header = ""  # of the last key that was seen
         self._has_value = True  # whether that key has a value
         self._is_opened = True  # whether that value has its opener, where the shape has one
+        self._lacks_opener = False  # the value that is being read
         self._rereads = 0
         self._is_proper = True  # the last closer had a key's tag or the call's closer behind it
 
@@ -253,7 +261,7 @@ class ValueEnds:
         `is_opened`: by its own tags. `has_lines`: in this call a key starts a line.
         """
         tape, tags = self._tape, self._tags
-        self._quoted = _Nesting()
+        self._quoted, self._lacks_opener = _Nesting(), not is_opened
         promise = partial(value.lane, tags.holds_newline)
         while found := (yield from tape.copy(tags.in_value, value.add, promise)):
             marker, tag = yield from self._take_tag(found)
@@ -290,7 +298,13 @@ class ValueEnds:
         has_two_ends = (
             not is_closed and value.is_text and self._shape.value_padding and value.tail[-1:] == "\n"
         )
-        if text is None or has_two_ends or self._tags.pieces.search(text):
+        last = None if is_closed else _LAST_CLOSING_TAG.search(value.tail)
+        if (
+            text is None
+            or has_two_ends
+            or self._tags.pieces.search(text)
+            or (last and f"<{last[1]}" not in text)
+        ):
             self._tape.doubt = "unclosed_value"
 
     def _take_tag(self, found: str) -> Reading[tuple[str, _Tag]]:
@@ -311,6 +325,8 @@ class ValueEnds:
         is_near = marker in tags.near_closers
         if is_near:  # it counts only as a part of the key, or the call's end, that follows it
             yield from take_gap(tape)
+            if self._lacks_opener and (yield from take_unopened_key(tape, shape, self._is_awaited)):
+                return _Tag.CLOSER_THEN_KEY
             marker = tape.take((yield from tape.ahead(tags.between_values)))
             if marker not in shape.key_open + shape.closers:
                 return _Tag.TEXT

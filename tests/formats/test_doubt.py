@@ -63,6 +63,15 @@ IN_DOUBT = [
     ("unfinished", "glm-4.5", "<tool_call>save\n"),
     ("unfinished", "mistral", "[TOOL_CALLS]save[ARGS]"),
     ("unfinished", "qwen3", '<tool_call>{"name": "save", "arguments": {"path": "a'),
+    ("unfinished", "qwen3", '<tool_call>{"name": "save", "arguments": {"path": "a"}, "dry_'),
+    ("unfinished", "gemma4", '<|tool_call>call:save{path:<|"|>a<|"|>,'),
+    ("unfinished", "gpt-oss", "<|channel|>commentary to=functions.save<|message|>"),
+    ("unclosed_value", "deepseek-v4", DSML([B]) + "\n</｜DSML｜parameter>\n</｜DSML｜invoke>"),
+    (
+        "unclosed_value",
+        "qwen3-coder",
+        writers.qwen_xml([B]).replace("</parameter>\n</function>", "</invoke>"),
+    ),
     ("double_key", "generic", parsed('{"path": "a", "path": "b"}')),
     ("double_key", "qwen3", hermes('{"meta": {"by": "a", "by": "b"}}}')),
     ("double_key", "glm-4.5", writers.glm([B]).replace(">body<", ">path<")),
@@ -162,9 +171,34 @@ def test_a_mark_that_encloses_nothing_leaves_a_call_real(before):
     assert calls_in(reply_to("qwen3", before + writers.hermes([LS]))) == [LS]
 
 
+@pytest.mark.parametrize(
+    ("profile", "text"),
+    [
+        ("deepseek-v4", DSML([B]).replace("｜DSML｜parameter", "parameter")),
+        ("deepseek-v4", DSML([B]).replace("tool_calls>", "tool_calls", 1)),
+        ("deepseek-v4", "</｜DSML｜tool_calls>\n" + DSML([B])),
+        ("qwen3", writers.hermes([B]).replace('"name": "', '"name": ')),
+        ("qwen3", writers.hermes([B]).replace('"name":', "name:")),
+        ("qwen3", writers.hermes([B]).replace('"b",', '"b"},').replace("}}", "}")),
+    ],
+)
+def test_a_slip_with_one_reading_leaves_nothing_behind(profile, text):
+    reply = reply_to(profile, text)
+    assert (calls_in(reply), reply.content) == ([B], "")
+
+
+@pytest.mark.parametrize(
+    "body", ["end with </parameter> then path: x", '<a>\n<parameter name="path" value="1">\n</a>']
+)
+def test_a_closed_value_that_only_resembles_a_slip_is_read_as_written(body):
+    calls = [["save", {"body": body}]]
+    assert calls_in(reply_to("minimax-m2", writers.minimax(calls))) == calls
+
+
+@pytest.mark.parametrize("empty", ["", "{}"])
 @pytest.mark.parametrize("first", [0, 1])
-def test_an_engines_empty_call_and_its_markup_are_one_call(first):
-    sources = [parsed("{}"), [Text(DSML([B]))]]
+def test_an_engines_empty_call_and_its_markup_are_one_call(first, empty):
+    sources = [parsed(empty), [Text(DSML([B]))]]
     assert calls_in(reply_to("deepseek-v4", sources[first] + sources[1 - first])) == [B]
 
 

@@ -21,7 +21,8 @@ from proxy.schemas.types import Schema
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
 _IDLE_KEYS = ("id", "type")
-_LOOSE_NAME = re.compile(r"""\s*["']?(\w+)["']?\s*[:=]?\s*["']([^"'\s]+)["']\s*""")  # "name="f"
+_LOOSE_NAME = re.compile(r"""\s*["']?(\w++)["':=\s]++([^"'\s]+)["']?\s*""")  # "name="f"
+_STARTED_KEY = re.compile(r'(?:"[^"]*"?)?')
 _NAME_ENDS = markers_of(",", "}")
 _BETWEEN = re.compile(r"[\s,;}]*")  # a brace too many is common
 _BETWEEN_UNLISTED = re.compile(r"[\s,;}\]]*")
@@ -154,7 +155,7 @@ class JsonCalls(CallShape):
 
     @cached_property
     def _proper_start(self) -> Markers:
-        return Markers((f'{{"{self.name_key}":',))
+        return Markers((f'{{"{self.name_key}": "', f'{{"{self.name_key}":"'))
 
     def _copy_enclosed(self, tape: Tape, tool: str) -> Reading[None]:
         """The arguments, any copies of them, and declared keys that a brace too many has put beside them."""
@@ -185,20 +186,19 @@ class JsonCalls(CallShape):
         tape.end_call()
 
     def _take_declared_key(self, tape: Tape, tool: str) -> Reading[str]:
-        """Takes a comma, one of the tool's keys and a colon."""
+        """Takes a comma, one of the tool's keys and a colon, or as much of that as the output has."""
         start = tape.position
         if (yield from tape.after_space()) == ",":
             text, colon = yield from tape.header(markers_of(":", "{", "}"))
             literal = text[1:].strip()
+            if not (colon or (yield from tape.peek())) and _STARTED_KEY.fullmatch(literal):
+                return text
             key = read_string(literal) if literal.startswith('"') and is_one_value(literal) else None
-            is_own = key in (*_IDLE_KEYS, self.id_key, self.name_key)
-            if (
-                colon == ":"
-                and key
-                and not is_own
-                and Schema.of_tool(tape.context.tools.get(tool)).declares(key)
-            ):
-                return text + tape.take(colon)
+            if colon == ":" and key and Schema.of_tool(tape.context.tools.get(tool)).declares(key):
+                if key not in (*_IDLE_KEYS, self.id_key, self.name_key):
+                    return text + tape.take(colon)
+                if not (self.listed or self.id_key):  # it may be the tool's key, or the call object's
+                    tape.doubt = "left_outside"
         tape.give_back(tape.position - start)
         return ""
 

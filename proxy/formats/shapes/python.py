@@ -154,7 +154,8 @@ class _Calls(LiteralReader):
         try:
             yield from self.container(opener, assigns)
         except Mismatch:
-            if not (tape.cut and sure):
+            stops_early = tape.cut or (self._quote is not None and not (yield from tape.peek()))
+            if not (stops_early and sure):
                 raise
             unfinished = tape.held.peek()[self._converted :] + tape.take_unread()
             self.send()

@@ -99,6 +99,8 @@ class TaggedCalls(TaggedShape):
             other = self._key(header, schema)[0]
             if other is None or other == key or other in keys:
                 return False
+            if self.key_attribute and len(self._attributes(header)) > 1 + bool(self.type_attribute):
+                return False  # an XML element that only resembles a key
             return schema.member(other) is not ANYTHING or not (parameters or {}).get("properties")
 
         tags = self.value_tags
