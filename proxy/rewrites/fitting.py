@@ -107,18 +107,35 @@ def _paired(draft: Draft, replies: list[JsonObject], rest: list[JsonObject]) -> 
     for result in _results(rest):
         call_id = result.get("tool_call_id")
         by_id[call_id if call_id or call_id in ids else _NO_ID].append(result)
-    paired = []
+    paired: list[JsonObject] = []
+    answered = 0  # the place of the last reply that has a result
     for reply in replies:
+        place = len(paired)
         paired.append(reply)
         skipped: list[JsonObject] = []
         for call in calls_of([reply]):
             if found := by_id.get(call.get("id")) or by_id.get(_NO_ID):
                 paired += [*(_no_result(draft, each) for each in skipped), found.popleft()]
-                skipped = []
+                skipped, answered = [], place
             elif draft.target.family.call_ids != "kimi":  # whose template prints the ids
                 skipped.append(call)
+    if len(paired) > len(replies) and paired[-1]["role"] == "assistant":
+        # Left behind the results, they might end the history, and engines take that for a prefill.
+        joining = [message for message in paired[answered:] if message["role"] == "assistant"]
+        paired[answered:] = [_one_reply(draft, joining), *_results(paired[answered:])]
     placed = set(map(id, paired))
     return paired + [message for message in rest if id(message) not in placed]
+
+
+def _one_reply(draft: Draft, replies: list[JsonObject]) -> JsonObject:
+    reply = {key: value for key, value in replies[0].items() if key not in _REASONING}
+    reply["content"] = _joined([each.get("content") for each in replies])
+    reply["tool_calls"] = [call for each in replies for call in each.get("tool_calls") or ()]
+    thoughts = [each.get("reasoning_content") or each.get("reasoning") for each in replies]
+    if reasoning := "".join(each for each in thoughts if type(each) is str):
+        reply["reasoning_content"] = reasoning
+        draft.history.with_reasoning.append(reply)
+    return reply
 
 
 def _results(messages: list[JsonObject]) -> list[JsonObject]:
@@ -131,6 +148,7 @@ def _no_result(draft: Draft, call: JsonObject) -> JsonObject:
     if draft.target.family.names_tool_results:
         result["name"] = call["function"]["name"]
     draft.history.results.append((result, call))
+    draft.history.has_stray_results = True  # it may have taken the last place behind the calls
     return result
 
 

@@ -166,6 +166,21 @@ def test_deepseeks_encoder_gets_no_plain_reply_behind_the_last_question():
     assert history([USER, plain, USER], family="deepseek-v3.2") == [USER, plain, USER]
 
 
+def test_text_between_a_call_and_its_result_does_not_end_the_history():
+    late = {"role": "assistant", "content": "Wait.", "reasoning": "Hm."}
+    messages = history(
+        [USER, assistant(call("a"), content="On it."), late, result("a")], family="deepseek-v3.2"
+    )
+    reply = assistant(call("a"), content="On it.\n\nWait.") | {"reasoning_content": "Hm."}
+    assert messages == [USER, reply, result("a")]
+
+
+def test_a_note_for_a_missing_result_leaves_no_surplus_one():
+    messages = [USER, assistant(call("a"), call("b")), result("b"), result("gone")]
+    fitted = history(messages, family="deepseek-v3.2")
+    assert [each["content"] for each in fitted[2:]] == ["[No result]", "ok\n\n[Tool result]\nok"]
+
+
 def test_llama3_gets_each_call_beside_its_result():
     messages = [USER, assistant(call("a"), call("b"), content="Both."), result("b"), USER, result("a")]
     apart = [assistant(call("a")), result("a"), assistant(call("b")), result("b")]
