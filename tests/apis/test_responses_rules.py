@@ -42,6 +42,14 @@ def test_a_broken_stream_raises_in_the_sdk():
     assert isinstance(responses.accumulate(body), openai.APIError)
 
 
+def test_reasoning_that_is_not_stored_replays_from_its_encrypted_content_alone():
+    response = responses.whole(wire.completion("Hm.</think>Six."), "kimi-k2.5", request={"store": False})
+    thought, answer = response["output"]
+    history = [*responses.ask["input"], thought | {"content": []}, answer, *responses.ask["input"]]
+    sent = prepare(responses, {**responses.ask, "input": history}).body["messages"]
+    assert sent[1]["reasoning_content"] == "Hm."
+
+
 def test_moderation_is_refused():
     with pytest.raises(ApiError, match="`moderation` is not supported"):
         prepare(responses, {**responses.ask, "moderation": {"model": "any"}})

@@ -85,7 +85,9 @@ class ResponsesEncoder(BlockEncoder):
                 record.echoed_bytes += len(written)
         toolbox.close()
         self._toolbox = toolbox
-        self._seals = "reasoning.encrypted_content" in (request.get("include") or ())
+        # With `store: false` the AI SDK drops a reasoning item that has no such content, asked for or not.
+        is_included = "reasoning.encrypted_content" in (request.get("include") or ())
+        self._seals = is_included or request.get("store") is False
         self._logprobs = Logprobs(draft.stream) if draft.body.get("logprobs") else None
         self._numbers = count()
         self._items: list[Item] = []

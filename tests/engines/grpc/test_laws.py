@@ -28,13 +28,14 @@ KIMI_CASES = [
 ]
 
 
-async def test_text_and_usage_do_not_depend_on_chunking(engine, proxy):
-    rng = random.Random(5)
+async def test_text_and_usage_do_not_depend_on_chunking(engine, start_proxy):
+    engine.model = "100%b \0"
+    proxy, rng = await start_proxy(), random.Random(5)
     for _ in range(8):
         text = "x" + "".join(rng.choices(PIECES, k=12)) + "x"
         for stream, step in [(False, 1), (True, 1), (True, 2), (True, 5), (True, 99)]:
             engine.says(text, step=step)
-            body = await ask(proxy, stream, model="100%b \0")
+            body = await ask(proxy, stream, model=engine.model)
             assert wire.fold(body) == wire.Answer(content=text, finish="stop")
             prompt, output = len(engine.asked[-1].prompt), len(encode(text)) + 1
             assert usage(body) == {

@@ -102,11 +102,13 @@ async def test_one_failed_prompt_ends_the_rest_of_its_batch(engine, proxy):
 
 
 @only(Sglang)
-async def test_a_stalled_client_pauses_its_own_stream_alone(engine, proxy):
+async def test_a_stalled_client_pauses_its_own_stream_alone(engine, start_proxy):
     messages, step = 600, 1000
     engine.says("x" * messages * step, step=step)
     # Every event repeats the model's name, so few of them fill the sockets' buffers.
-    async with proxy.post(json={**STREAM, "model": "m" * 100_000}) as response:
+    engine.model = "m" * 100_000
+    proxy = await start_proxy()
+    async with proxy.post(json=STREAM) as response:
         sent = None
         while sent != (sent := engine.sent):  # noqa: ASYNC110
             await asyncio.sleep(0.2)
