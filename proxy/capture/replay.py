@@ -163,7 +163,12 @@ class Rerun:
         for made, answered in enumerate(attempts, 1):
             record.attempts.append(Attempt(cause, 0))
             output = recovery.output if recovery and changes.second_try else None
-            draft, reply = self._take_in(record, changes, output, answered.turn)
+            try:
+                draft, reply = self._take_in(record, changes, output, answered.turn)
+            except ApiError:
+                if output is None:
+                    raise
+                break
             if recovery and output:
                 recovery.watch(draft, reply)
             else:

@@ -662,7 +662,7 @@ async def test_each_faulty_call_has_its_reason_and_its_fate(page, inspected, eng
         await proxy.chat(request_id=name, tools=traffic.TOOLS)
     await page.goto(proxy.inspector)
 
-    mended, broken = "was invalid, and a second try mended it", "is still invalid, and reached the client so"
+    mended, broken = "was invalid, and a second try mended it", "is still invalid, and the client got it"
     for name, *said in (
         ("late", f'Call 1, to tide_table, {mended}days: "two" is not'),
         ("late-broken", f'Call 1, to tide_table, {broken}days: "two" is not'),
@@ -681,6 +681,7 @@ async def test_each_faulty_call_has_its_reason_and_its_fate(page, inspected, eng
     for label, names in (
         ("Invalid call", ["doubt", "half", "late-broken", "late"]),
         ("Empty turn", ["empty", "late-broken", "late"]),
+        ("Still wrong", ["half", "late-broken"]),
         ("Call in doubt", ["doubt"]),
     ):
         await page.select_option("#repair", label=label)

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from proxy.capture import cases
-from proxy.capture.replay import Given
+from proxy.capture import cases, entries
+from proxy.capture.replay import Given, from_entry
+from proxy.catalog.dialects import trtllm_release
+from proxy.catalog.profiles import FAMILIES
+from proxy.catalog.target import Target
 from tests.capture import traffic
 from tests.command import ROOT, TOKENMEND
 from tests.fixers import test_cases
@@ -292,6 +295,14 @@ async def test_what_the_store_restored_replays_without_it(start_proxy, engine, c
         assert (await traffic.ask(proxy, "responses", name, body | fields)).status == 200
     await traffic.until(lambda: path.read_bytes().count(b"\n") == 3)
     assert ((await check(path))[0], b"secret" in path.read_bytes()) == ([], False)
+
+
+@pytest.mark.parametrize("release", [(1, 2), (1, 4)])
+async def test_a_releases_dialect_comes_back_whole(captured, release):
+    entry = json.loads((await captured("chat", {"a": ["Hm.</think>Noon."]}, {})).read_text())
+    dialect = trtllm_release(release, "{{ tools }}")
+    entry["target"] = json.loads(json.dumps(entries._target(Target(dialect, FAMILIES["kimi-k2.5"]))))
+    assert from_entry(entry, Given({})).target.dialect == dialect
 
 
 async def test_an_early_capture_keeps_the_defaults_of_its_time(check):

@@ -18,7 +18,7 @@ TOOLS = [wire.tool("tides", days="integer")]
 CALL = wire.kimi_call("tides", '{"days": "2"}')
 TEXT = f"Hm.</think>Soon.{CALL}"
 REPAIRED = wire.Answer("Hm.", "Soon.", [["tides", '{"days": 2}']], "tool_calls")
-QUICKLY = ("--max-tokens", "40", "--concurrency", "8", "--json")
+QUICKLY = ("--max-tokens", "40", "--concurrency", "8", "--json", "--skip", "agents")  # they need granite
 
 over_http = pytest.mark.usefixtures("direct")
 

@@ -10,6 +10,8 @@ const GROUPS = {
   ...Object.fromEntries(
     Object.entries(PROBLEMS).map(([name, { label }]) => [name, [label, (request) => request.problems.includes(name)]]),
   ),
+  rescued: ["Rescued", (request) => request.outcome === "rescued"],
+  wrong: ["Still wrong", (request) => request.outcome === "wrong"],
   repaired: ["Any repair", (request) => repairsOf(request).length > 0],
   clean: ["No repair", (request) => repairsOf(request).length === 0],
 };
@@ -99,7 +101,7 @@ function render() {
   $("newer").hidden = !waiting;
   $("newer").textContent = `↑ ${waiting} new`;
   const tally = (group) => listed.filter(GROUPS[group][1]).length;
-  $("count").textContent = dotted([`${shown.length} of ${listed.length}`, `${tally("problem")} with problems`, `${tally("repaired")} repaired`]);
+  $("count").textContent = dotted([`${shown.length} of ${listed.length}`, `${tally("problem")} with problems`, `${tally("rescued")} rescued`]);
 }
 
 function renderChoices(chosen) {

@@ -93,7 +93,7 @@ function faultyCalls(request) {
     return names.map((name) => card(toneOf(request, name), labelOf(request, name), reasons[name].map((reason) => el("p", "text", reason))));
   }
   const wasRetried = request.attempts.some((attempt) => attempt.cause.endsWith("_call"));
-  const fate = request.observed ? "" : request.error ? ", and the request failed" : ", and reached the client so";
+  const fate = request.observed ? "" : request.error ? ", and the request failed" : ", and the client got it";
   return calls.map(({ choice, number, tool, reasons, in_doubt: inDoubt, mended }) => {
     const fault = inDoubt ? "in doubt" : "invalid";
     const verdict = mended ? `was ${fault}, and a second try mended it` : `is ${wasRetried ? "still " : ""}${fault}${fate}`;

@@ -11,7 +11,7 @@ const isGrpc = (request) => request.target?.transport === "grpc";
 // One side of an excerpt: the shared start, its own part, and the shared rest.
 function side(parts, how) {
   if (!parts) return none("absent");
-  return [parts[0], parts[1] ? el("span", how, parts[1].replaceAll("\r", "␍")) : el("span", "caret"), parts[2]];
+  return [parts[0], parts[1] ? el("span", how, parts[1].replaceAll("\r", "\\r")) : el("span", "caret"), parts[2]];
 }
 
 export function rewrites(request) {
@@ -59,7 +59,7 @@ function rewrite(group, changes, headings) {
 
 function excerptRow({ path: at, role, offset, why, before, after }) {
   const place = [role, offset > 0 && `after ${count(offset, "character")}`].filter(Boolean).join(", ");
-  return [[path(at), el("div", "quiet", place), why && el("div", "quiet cause", why)], side(before, "removed"), side(after, "added")];
+  return [[path(at), el("div", "quiet", place), why && el("div", "quiet named", why)], side(before, "removed"), side(after, "added")];
 }
 
 // Caches work in blocks, and a prompt ends by opening the reply, so a few tokens are always missed.

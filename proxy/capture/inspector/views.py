@@ -52,7 +52,7 @@ def faulty_calls(result: replay.Result, turn: Turn, was_cut: bool) -> Iterator[J
             reasons = [f"{written.doubt}: {DOUBTS.get(written.doubt, '')}"]
         elif written.is_text:
             reasons = ["`tool_choice` demands a call, and the model made none."]
-        elif was_cut and not is_json(arguments):
+        elif not written.is_kept or (was_cut and not is_json(arguments)):
             continue
         else:
             reasons = _reasons(AnsweredCall("", written.name, arguments), turn)
