@@ -225,5 +225,13 @@ def leave_grammar_out(refusal: Refusal) -> Changes | None:
     return replace(draft.changes, without_grammar=True) if may_be_ours else None
 
 
+def fit_forced_call(refusal: Refusal) -> Changes | None:
+    """The engine could make no grammar of the tools' own schemas, so the proxy makes one of fitted ones."""
+    error, _, draft = refusal
+    is_engines = draft.turn.forces_call and draft.body.get("tool_choice") not in ("auto", "none")
+    is_refused = error.from_engine and error.status in _BAD_REQUEST and names_grammar(error)
+    return replace(draft.changes, fits_forced_call=True) if is_engines and is_refused else None
+
+
 def names_grammar(error: ApiError) -> bool:
     return _ABOUT_GRAMMAR.search(f"{error.param} {error.message}") is not None

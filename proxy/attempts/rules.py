@@ -50,6 +50,7 @@ RULES = (
     _refused("field_refused", refusals.leave_field_out),
     _refused("stream_cut", refusals.ask_without_stream),
     _refused(GRAMMAR_REFUSED, refusals.leave_grammar_out),
+    _refused(GRAMMAR_REFUSED, refusals.fit_forced_call),
     _faulty("empty_turn", Recovery.plan_answer),
     _faulty("reasoning_loop", Recovery.plan_answer),
     _faulty("loop", Recovery.plan_answer),

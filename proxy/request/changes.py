@@ -39,6 +39,7 @@ class Changes:
     unreadable_media: frozenset[str] = frozenset()  # kinds, beyond those that the target knows of
     withheld_media: Literal["none", "earlier", "all"] = "none"  # the history's, after a refused file
     without_grammar: bool = False
+    fits_forced_call: bool = False  # the engine could make no grammar of the tools' schemas
     without_stream: bool = False
     second_try: SecondTry | None = None
     recall: Recall | None = field(default=None, compare=False)  # the same for every attempt

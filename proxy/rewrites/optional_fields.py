@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from proxy.catalog.family import COMMON_SWITCHES, EFFORT, EFFORT_ALIASES, EFFORTS
+from proxy.catalog.request_fields import HINTS
 from proxy.rewrites import constraints
 from proxy.rewrites.draft import Draft
 from proxy.wire.jsonio import JsonObject
@@ -15,10 +16,9 @@ from proxy.wire.jsonio import JsonObject
 KWARGS = "chat_template_kwargs"
 STRICT = "tools[].function.strict"
 
-# The proxy honours the first row itself. The second never changes a reply.
-NO_LOSS = frozenset(
-    {"request_id", "nvext", "parallel_tool_calls", "separate_reasoning", "include_reasoning", STRICT}
-    | {"metadata", "store", "service_tier", "prompt_cache_key", "safety_identifier", "cache_control"}
+# The hints, and what the proxy honours itself. An engine's refusal of a seed is the caller's to hear.
+NO_LOSS = (HINTS - {"seed"}).union(
+    ("request_id", "nvext", "parallel_tool_calls", "separate_reasoning", "include_reasoning", STRICT)
 )
 # The proxy reads these, and the other APIs' requests are translated to them.
 READ_KWARGS = frozenset(f"{KWARGS}.{key}" for key in (*COMMON_SWITCHES, "budget_tokens"))
@@ -26,7 +26,7 @@ READ_KWARGS = frozenset(f"{KWARGS}.{key}" for key in (*COMMON_SWITCHES, "budget_
 _ESSENTIAL = constraints.FIELDS | {
     *("model", "messages", "prompt", "tools", "tool_choice", "stream", "stop", "max_tokens"),
     *("max_completion_tokens", "continue_final_message", "add_generation_prompt"),
-    *("include_stop_str_in_output", "bootstrap_host", "bootstrap_room"),
+    *("include_stop_str_in_output", "bootstrap_host", "bootstrap_room", f"{KWARGS}.continue_final_message"),
 }
 _GROUPS = (KWARGS, "custom_params")  # objects whose keys are fields in their own right
 

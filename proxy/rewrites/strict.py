@@ -7,7 +7,7 @@ from collections.abc import Set
 from typing import Any
 
 from proxy.catalog.dialects import NEEDS_BACKEND, Accepted
-from proxy.catalog.request_fields import ENGINE_FIELDS, HINTS, is_neutral
+from proxy.catalog.request_fields import ENGINE_FIELDS, is_neutral
 from proxy.rewrites.constraints import FIELDS
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.optional_fields import NO_LOSS
@@ -89,7 +89,7 @@ def _keep(source: Any, allowed: Set[str], parent: str, dropped: list[str]) -> bo
         return False
     refused = [key for key, value in source.items() if value is None or key not in allowed]
     for key in refused:
-        if source.pop(key) and key not in HINTS and NO_LOSS.isdisjoint((key, parent + key)):
+        if source.pop(key) and NO_LOSS.isdisjoint((key, parent + key)):
             dropped.append(parent + key)
     return bool(refused)
 

@@ -110,7 +110,7 @@ def tool_choice(draft: Draft) -> bool:
         return is_refused and turn.family.has_markers and assign(draft.body, "tool_choice", "none")
     # With no parser, the engine's own schema for a forced call would bind before the reasoning.
     cuts_reasoning = not (draft.target.parses_calls or turn.constraint) and must_leave_room(draft)
-    if not lacks_parser and dialect.takes_required and not cuts_reasoning:
+    if not lacks_parser and dialect.takes_required and not (cuts_reasoning or draft.changes.fits_forced_call):
         return False
     draft.body["tool_choice"] = "none" if lacks_parser else "auto"
     if turn.constraint:
@@ -162,6 +162,7 @@ def null_required(draft: Draft) -> bool:
     target = draft.target
     # An engine that is not recognised may be SGLang behind a router.
     is_checked = target.dialect.checks_tool_schemas or target.dialect.name == GENERIC.name
+    is_checked |= target.dialect.tools_need_parser and target.parses_calls  # vLLM makes grammars of them
     if not (is_checked or "null-required" in target.family.mishandles):
         return False
     lists = [draft.body.get("tools") or [], *(tools for _, tools in draft.history.declared_tools)]

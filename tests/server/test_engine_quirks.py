@@ -96,10 +96,23 @@ async def test_a_call_that_vllm_discards_is_an_error_that_names_the_flags(engine
     name = "gpt_oss_no_tool_parser" + "_stream" * stream
     recording = (Path(__file__).parents[1] / f"captures/vllm-0.35.0/{name}.response.http").read_bytes()
     proxy = await start_proxy(engine="vllm", profile="gpt-oss")
-    await proxy.chat()  # discovery's probe meets an engine that shows nothing
 
     async def play(asked):
         asked.writer.write(recording)
 
     engine.routes[CHAT] = play
     assert b"--tool-call-parser openai" in (await proxy.chat(tools=[tool()], stream=stream)).data
+
+
+async def test_a_forced_call_is_fitted_once_the_engines_parser_has_refused_it(engine, start_proxy):
+    async def answer(asked):
+        if asked.json["tool_choice"] == "auto":
+            asked.reply(wire.completion('{"tags": []}'))
+        else:
+            asked.reply({"error": {"message": 'Grammar error: Unimplemented keys: ["uniqueItems"]'}}, 400)
+
+    proxy = await start_proxy(engine="vllm", profile="qwen3-instruct", engine_parsers="on")
+    engine.routes[CHAT] = answer
+    reply = await proxy.chat(tools=[tool(**AWKWARD)], tool_choice=NAMED)
+    assert wire.fold(reply.data).calls == [["read", '{"tags": []}']]
+    assert "uniqueItems" not in json.dumps(engine.generations[-1].json["response_format"])

@@ -25,6 +25,7 @@ from proxy.prompts.base import Prompt
 from proxy.request.stops import read_stops
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import new_engine_id
+from proxy.rewrites.strict import KEEPS_STOP
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
 from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional, put
@@ -133,7 +134,7 @@ def _plan(model: Model, draft: Draft, chat: bool, images: Sequence[bytes]) -> Pl
         engine_streams,
         frozenset(stop_ids),
         stops,
-        keep_stop=any(optional(body, key, bool) for key in ("include_stop_str_in_output", "no_stop_trim")),
+        keep_stop=any(optional(body, key, bool) for key in KEEPS_STOP),
         skip_special=optional(body, "skip_special_tokens", bool) is not False,
         mark_spelled=turn.marks_spelled_brackets,
         reasoning_end_id=model.reasoning_end_id if chat and reasons else None,
