@@ -59,7 +59,7 @@ class Delivery:
         """Raises ValueError if the client's reply cannot be read."""
         self._api, body = entry["api"], bytes_of(entry["to_client"])
         self._is_legacy = b'"function_call":{' in body
-        self._mishap = _mishap(entry)
+        self._mishap, self._has_failed = _mishap(entry), bool(entry["error"])
         self.answers = client_answers(self._api, body)
 
     def cause(self, label: str, repaired: Answer, got: Answer) -> str | None:
@@ -84,7 +84,7 @@ class Delivery:
             is_built_in = got.labelled().get(tool) == f"{repaired.labelled().get(tool)}_call"
             if found := "responses.built_in_call" if is_built_in else self._call_form(channel, was, now):
                 return found
-        return self._mishap or UNEXPLAINED
+        return "error" if self._has_failed and not now else self._mishap or UNEXPLAINED
 
     def _call_form(self, channel: str, was: str, now: str) -> str | None:
         if channel == "tool":

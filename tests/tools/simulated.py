@@ -77,6 +77,12 @@ class Simulated:
             thinks = False
         calls = self.calls(body)
         reasoning, content = THOUGHT if thinks else "", "" if calls else self.text(body)
+        # The proxy's grammar for reasoning, then a regex or a named tool's bare arguments.
+        match body.get("response_format", {}).get("format"):
+            case {"elements": [_, {"type": "regex"}]}:
+                content = "tide 204"
+            case {"elements": [_, {"json_schema": {"type": "object"}}]} if calls:
+                content, calls = '{"city": "Paris"}', []
         if "raw" in self.faults:
             markup = "".join(
                 wire.kimi_call(name, arguments, at) for at, (name, arguments) in enumerate(calls)
