@@ -19,9 +19,9 @@ class Target:
     model: str | None = None  # the served name
     splits_reasoning: bool = False
     parses_calls: bool = False
-    lacks_call_reader: bool = False  # no profile matched, and the engine is known to have no call parser
     eos_ids: tuple[int, ...] = ()
     model_dir: Path | None = None
+    lacks_call_reader: bool = False  # no profile matched, and the engine is known to have no call parser
     # Why each of "engine", "profile", "parsers" and "model_dir" was chosen.
     reasons: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()

@@ -56,7 +56,7 @@ def input_schema(grammar: JsonObject, path: str) -> JsonObject:
 
 
 def only_hosted_tools() -> ApiError:
-    message = "Every tool in this request is one that only the API's vendor can run, such as web search."
+    message = "Every one of `tools` is one that only the API's vendor can run, such as web search."
     return ApiError(400, f"{message} Offer a tool that the client runs.", param="tools", code="hosted_tools")
 
 

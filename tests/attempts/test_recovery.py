@@ -71,7 +71,8 @@ def never_ends(pieces, left=None):
 
 def in_turn(engine, *answers):
     remaining = iter(answers)
-    engine.on_chat(lambda asked: next(remaining)(asked))
+    # Discovery probes TensorRT-LLM first.
+    engine.on_chat(lambda asked: (fails if b"the sea" in asked.body else next(remaining))(asked))
 
 
 def arguments_of(response):
@@ -165,7 +166,7 @@ async def test_a_long_call_arrives_whole(engine, start, most):
 async def test_an_engine_that_cannot_continue_gets_the_request_with_a_constraint(engine, start, name, field):
     in_turn(engine, says("Looking.\n" + calls(WRONG)), says(calls(LEITH)))
     assert arguments_of(await (await start(engine=name)).chat(tools=TOOLS)) == [LEITH]
-    second = engine.generations[1].json
+    second = engine.generations[-1].json
     assert second["messages"] == wire.ASK["messages"]
     assert "weather" in json.dumps(second[field])
 
@@ -204,7 +205,7 @@ async def test_an_engine_that_cannot_continue_is_asked_without_reasoning(engine,
     in_turn(engine, says("The clock."), says("Six."))
     response = await (await start("kimi-k2.5", engine="trtllm")).chat()
     assert wire.fold(response.data).content == "Six."
-    assert engine.generations[1].json["chat_template_kwargs"]["thinking"] is False
+    assert engine.generations[-1].json["chat_template_kwargs"]["thinking"] is False
 
 
 @both_ways

@@ -103,7 +103,9 @@ class Model:
     def prompt(self, *messages, form="files", **fields):
         body = {"messages": list(messages), **fields}
         turn = Turn(
-            self.family, read_tools(body.get("tools", []), "tools"), thinking=read_switch(body, self.family)
+            self.family,
+            read_tools(body.get("tools", []), "tools", set()),
+            thinking=read_switch(body, self.family),
         )
         turn.constraint, turn.regex = read_constraint(body)
         read_tool_choice(body, turn)

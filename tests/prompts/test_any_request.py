@@ -58,7 +58,7 @@ def test_odd_values(models, messages, fields):
     for model in models:
         try:
             for param, tools in read_history(messages).declared_tools:
-                read_tools(tools, param)
+                read_tools(tools, param, set())
             ids = model.prompt(*messages, **fields).ids
         except ApiError as error:
             assert error.status == 400
