@@ -1,5 +1,6 @@
 """The rewrite that asks the engine for valid calls, and says what became of a grammar that was due."""
 
+from collections.abc import Collection
 from typing import Any
 
 from proxy.guidance import grammar
@@ -23,7 +24,10 @@ def guided_calls(draft: Draft) -> bool:
     if not due and answer is None:
         return False
     if draft.target.dialect.rewrites_harmony(turn.family):
-        return _ask_for_engines_grammar(draft, offered, due or names)
+        # Our grammar would bind the final channel, and forbid every call. Its own allows them.
+        changed = mark_strict(draft, due or names)
+        draft.guidance = "partial" if changed else "left_to_engine"
+        return changed
     draft.guidance = _obstacle(draft, offered, answer is not None)
     if draft.guidance:
         return False
@@ -57,13 +61,14 @@ def guided_calls(draft: Draft) -> bool:
     return True
 
 
-def _ask_for_engines_grammar(draft: Draft, offered: list[Any], names: list[str]) -> bool:
-    """Ours would bind the final channel, and forbid every call. Its own allows calls if a tool is strict."""
-    functions = [tool["function"] for tool in offered if (tool.get("function") or {}).get("name") in names]
+def mark_strict(draft: Draft, names: Collection[str]) -> bool:
+    """vLLM's tool parser holds a call to its tool's schema only if the tool is strict."""
     changed = False
-    for function in functions if draft.target.parses_calls else ():
-        changed |= assign(function, "strict", True)
-    draft.guidance = "partial" if changed else "left_to_engine"
+    for tool in (
+        _offered(draft) if draft.target.dialect.tools_need_parser and draft.target.parses_calls else ()
+    ):
+        if (function := tool.get("function")) and function["name"] in names:
+            changed |= assign(function, "strict", True)
     return changed
 
 

@@ -10,7 +10,7 @@ from proxy.request.changes import SecondTry, SoFar, WantedCall
 from proxy.rewrites import constraints
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import lower_limit
-from proxy.rewrites.guided_calls import wants_grammar
+from proxy.rewrites.guided_calls import mark_strict, wants_grammar
 from proxy.rewrites.history import text_of
 from proxy.rewrites.prefill import can_continue
 from proxy.rewrites.thinking import grammar_start, switch_off
@@ -64,6 +64,7 @@ def _ask_for_calls(draft: Draft, so_far: SoFar | None, calls: Sequence[WantedCal
         name = turn.named_tool = calls[0].name
         turn.tool_choice = "named" if name else "required"
         body["tool_choice"] = {"type": "function", "function": {"name": name}} if name else "required"
+        mark_strict(draft, [name] if name else turn.tools)
         return
     if so_far and any(so_far) and _may_continue(draft, constrained=True):
         _continue(draft, so_far)

@@ -1,4 +1,4 @@
-"""Replies recorded from SGLang 0.5.23 and a CPU build of vLLM 0.32, both serving SmolLM2."""
+"""Replies recorded from SGLang 0.5.23 with SmolLM2, and from vLLM 0.35.0 with scripted text."""
 
 import json
 from pathlib import Path
@@ -12,7 +12,8 @@ from tests.engines.grpc.model import write_model
 from tests.engines.grpc.servers import Sglang, Vllm
 from tests.support import wire
 
-FIRST_FOUR = "[504][3575][282][4649]"  # "The capital of France"
+FIRST_FOUR = {"sglang": [504, 3575, 282, 4649], "vllm": [791, 1176, 315, 279]}
+LOGPROBS = {"sglang": [-0.059, -0.002, -0.009], "vllm": [0, 0, 0]}
 
 
 class Replaying:
@@ -20,7 +21,7 @@ class Replaying:
         return json.loads((Path(__file__).parent / "recorded" / self.name / f"{name}.json").read_text())
 
     def info(self):
-        return self._recording("GetModelInfo")["messages"][0]
+        return self._recording("GetModelInfo")["messages"][0] | {"served_model_name": self.model}
 
     async def Generate(self, request, context):
         recording = self._recording(self.playing)
@@ -44,21 +45,22 @@ async def test_recorded_replies(engine, start_proxy):
         engine.playing = name
         return await ask(proxy, stream, **fields)
 
+    tokens = [f"[{token}]" for token in FIRST_FOUR[engine.name]]
     streamed, whole = await play("stream"), await play("non_stream", stream=False)
     assert wire.fold(streamed) == wire.fold(whole)
-    assert wire.fold(whole).content.startswith(FIRST_FOUR)
+    assert wire.fold(whole).content.startswith("".join(tokens))
     assert usage(streamed)["total_tokens"] == usage(whole)["total_tokens"] == 16 + 12
 
     both = await play("n2", n=2)
-    assert wire.fold(both, 0) == wire.fold(both, 1) == wire.Answer(content=FIRST_FOUR, finish="length")
+    assert wire.fold(both, 0) == wire.fold(both, 1) == wire.Answer(content="".join(tokens), finish="length")
     assert usage(both)["completion_tokens"] == 8
 
-    stopped = await play("stop_token", stop_token_ids=[4649])
-    assert wire.fold(stopped) == wire.Answer(content="[504][3575][282]", finish="stop")
+    stopped = await play("stop_token", stop_token_ids=FIRST_FOUR[engine.name][3:])
+    assert wire.fold(stopped) == wire.Answer(content="".join(tokens[:3]), finish="stop")
 
     scored = choices(documents(await play("logprobs", logprobs=True, top_logprobs=2)))
     entries = [entry for choice in scored if choice["logprobs"] for entry in choice["logprobs"]["content"]]
-    assert [round(entry["logprob"], 3) for entry in entries] == [-0.059, -0.002, -0.009]
+    assert [round(entry["logprob"], 3) for entry in entries] == LOGPROBS[engine.name]
 
     for engine.playing, code in [("bad_regex", None), ("overlong", "context_length_exceeded")]:
         status, error = await refusal(proxy, stream=True)
