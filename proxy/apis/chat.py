@@ -21,8 +21,8 @@ from proxy.wire.frames import Frame, as_delta
 from proxy.wire.jsonio import JsonObject
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_HEADER_KEYS = frozenset(
-    {"id", "object", "created", "model", "system_fingerprint", "service_tier", "choices"}
+_SAY_NOTHING = frozenset(
+    {"id", "object", "created", "model", "system_fingerprint", "service_tier", "choices", "usage"}
 )
 
 
@@ -165,11 +165,13 @@ class _OtherFormsEncoder(ChatEncoder):
 
 
 def _is_empty(frame: Frame, doc: JsonObject) -> bool:
-    """Whether the fixers hold or dropped all that the frame said."""
+    """Whether the fixers hold or dropped all that the frame said. The next has its running counts too."""
     for part in frame.parts:
-        if not chat_delta.says_nothing(part):
+        if not chat_delta.says_nothing(part) or (
+            part.sent and type(part.sent[-1]) is Finish and doc.get("usage")
+        ):
             return False
-    return chat_delta.is_null_beyond(doc, _HEADER_KEYS)
+    return chat_delta.is_null_beyond(doc, _SAY_NOTHING)
 
 
 def _begin(

@@ -13,7 +13,7 @@ REASONING_KEYS = {
 }
 _Channels = tuple[str, str, list[CallFragment], str | None]
 _NOTHING: _Channels = ("", "", [], None)
-_CHOICE_FRAME = frozenset({"index", "delta"})
+_CHOICE_FRAME = frozenset({"index", "delta", "avg_decoded_tokens_per_iter"})
 
 
 def reasoning_keys_in(part: Part) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from proxy.catalog.family import THINK_TAGS
 from proxy.events import CallStart, Event, Finish, Guarantee, Lane, Text
 from proxy.fixers.call_gate import release, unmet_guarantee
 from proxy.fixers.call_list import canonical
-from proxy.fixers.fixer import Context, Fixer
+from proxy.fixers.fixer import Context, LastStage
 from proxy.formats.names import new_call_id
 from proxy.relay.reply import Reply
 from proxy.request.changes import SecondTry, SoFar, WantedCall
@@ -139,8 +139,8 @@ class Recovery:
         else:
             out.append(finish)
 
-    def _stage(self, context: Context) -> Fixer:
-        return _LastStage(context, self)
+    def _stage(self, context: Context) -> LastStage:
+        return _Stage(context, self)
 
     def _fault(self, finish: Finish, calls: list[Call]) -> Fault | None:
         written, recover = self._written, self._options.recover
@@ -227,15 +227,14 @@ class Recovery:
         call.is_text, call.doubt, call.fault = False, None, None
 
 
-class _LastStage(Fixer):
-    """Hands the recovery what it must decide on, and nothing while an attempt is open and running."""
-
+class _Stage(LastStage):
     name = "recovery"
 
     def __init__(self, context: Context, recovery: Recovery) -> None:
         super().__init__(context)
         self._recovery = recovery
         self._output = recovery.output
+        self.reads_all = recovery.output.state != "open"
 
     def feed(self, event: Event, out: list[Event]) -> None:
         if type(event) is Finish:

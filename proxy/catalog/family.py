@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from proxy.formats.markers import Markers
 from proxy.formats.parser import Markup
@@ -70,23 +70,30 @@ class Switch(NamedTuple):
     def read(self, value: object) -> Thinking:
         """What the template makes of this value. None if that is not known."""
         for wanted in (value,) if value is None or type(value) is bool else (value, ANY_OTHER):
-            for thinking in (True, False, "adaptive"):
-                if any(type(each) is type(wanted) and each == wanted for each in self._values(thinking)):
-                    return thinking
+            for thinking, values in ((True, self.on), (False, self.off), ("adaptive", self.adaptive)):
+                for each in values:
+                    if each == wanted and type(each) is type(wanted):
+                        return cast(Thinking, thinking)
         return None
 
     def value(self, thinking: Thinking) -> SwitchValue | None:
         """None if the way to say it is to leave the switch out."""
-        return next((each for each in self._values(thinking) if each != ANY_OTHER), None)
+        values = self.adaptive if thinking == "adaptive" else self.on if thinking else self.off
+        for each in values:
+            if each != ANY_OTHER:
+                return each
+        return None
 
     def kwargs(self, thinking: Thinking) -> dict[str, SwitchValue]:
         """Engines' own parsers go by the common names, whatever the template reads."""
-        common = {} if self.name == EFFORT else dict.fromkeys(COMMON_SWITCHES, bool(thinking))
-        wanted = common | {self.name: self.value(thinking)}
-        return {name: value for name, value in wanted.items() if value is not None}
-
-    def _values(self, thinking: Thinking) -> SwitchValues:
-        return self.adaptive if thinking == "adaptive" else self.on if thinking else self.off
+        wanted: dict[str, SwitchValue] = (
+            {} if self.name == EFFORT else dict.fromkeys(COMMON_SWITCHES, bool(thinking))
+        )
+        if (value := self.value(thinking)) is None:
+            wanted.pop(self.name, None)
+        else:
+            wanted[self.name] = value
+        return wanted
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The answer as a whole: where a stop string ends it, what it holds, and whether it is what was asked for."""
 
+from dataclasses import replace
+
 from proxy.events import CallDoubt, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.constrained_answer import breaks_pattern
 from proxy.fixers.fixer import Context, Fixer, narrowed
@@ -52,53 +54,48 @@ class StopStrings(Fixer):
         return narrowed(lane, self._starts) if lane.output is Text else lane
 
 
-class WrittenText(Fixer):
-    """Notes the reasoning and the answer for a second try and for the store. It changes nothing."""
-
-    name = "written_text"
-    _has_doubt = False  # a second try goes on from before the broken call
-
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        assert context.turn.written
-        self._written = context.turn.written
-        self._written.calls = context.calls
-
-    def feed(self, event: Event, out: list[Event]) -> None:
-        out.append(event)
-        written = self._written
-        if type(event) is Reasoning or (type(event) is Text and not self._has_doubt):
-            written.add(event)
-        elif type(event) is CallDoubt:
-            self._has_doubt = True
-        elif type(event) is Finish:
-            written.ending = event.why
-
-    def lane(self, lane: Lane) -> Lane | None:
-        return lane
-
-
 class AnswerCheck(Fixer):
-    """Counts a finished turn that is empty, and notes on its Finish that a strict schema is unmet."""
+    """Notes the reasoning and the answer for a second try and for the store, and counts an empty turn.
+
+    It changes nothing, but for saying on the Finish that a strict schema is unmet.
+    """
 
     name = "answer_check"
     _has_text = False
     _has_call = False
+    _has_doubt = False  # a second try goes on from before the broken call
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._written = context, context.turn.written
+        if self._written:
+            self._written.calls = context.calls
 
     def feed(self, event: Event, out: list[Event]) -> None:
         out.append(event)
         if type(event) is Text:
             self._has_text = self._has_text or not event.text.isspace()
+            if self._written and not self._has_doubt:
+                self._written.add(event)
+        elif type(event) is Reasoning:
+            if self._written:
+                self._written.add(event)
         elif type(event) is Finish:
-            if not self._has_call and event.why == "model" and (kind := self._fault()):
-                self._context.leave_unrepaired(kind)
-                if self._context.turn.answer_is_strict and self._context.turn.constraint:
-                    out[-1] = Finish(event.reason, unmet="answer_schema")
-        elif type(event) is not Reasoning:
+            self._finish(event, out)
+        else:
             self._has_call = True
+            self._has_doubt |= type(event) is CallDoubt
 
     def lane(self, lane: Lane) -> Lane | None:
         return lane
+
+    def _finish(self, finish: Finish, out: list[Event]) -> None:
+        turn, why = self._context.turn, finish.why
+        if self._written:
+            self._written.ending = why
+        if why == "model" and not self._has_call and (kind := self._fault()):
+            self._context.leave_unrepaired(kind)
+            if turn.answer_is_strict and turn.constraint:
+                out[-1] = replace(finish, unmet="answer_schema")
 
     def _fault(self) -> str | None:
         # A model that continues the last message may have nothing to add.

@@ -12,7 +12,7 @@ from itertools import count
 from proxy.events import CallDoubt, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
 from proxy.fixers import order
 from proxy.fixers.engine_calls import EngineCalls, PlainEngineCalls
-from proxy.fixers.fixer import Context, Fixer
+from proxy.fixers.fixer import Context, Fixer, LastStage
 from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.request.written import Call
@@ -27,17 +27,17 @@ def build_chain(
     repairs: Counter[tuple[str, str]],
     call_checks: Counter[str] | None = None,
     unrepaired: Counter[str] | None = None,
-    last_stage: Callable[[Context], Fixer] | None = None,
+    last_stage: Callable[[Context], LastStage] | None = None,
     doubts: Counter[str] | None = None,
 ) -> "Chain":
     return Chain(Context(turn, config, repairs, count(-1, -1), unrepaired, call_checks, doubts), last_stage)
 
 
 class Chain:
-    def __init__(self, context: Context, last_stage: Callable[[Context], Fixer] | None) -> None:
+    def __init__(self, context: Context, last_stage: Callable[[Context], LastStage] | None) -> None:
         """`last_stage` makes the recovery's, if the request may get a second try."""
         self._context = context
-        self._last_stage = [last_stage(context)] if last_stage else []
+        self._last_stage = last_stage(context) if last_stage else None
         self._table = order.table(tuple(context.config.disable_fixer))
         self._text_fixers = order.build(self._table.text, context)
         # Most replies make no call, so these are built when the first one comes.
@@ -62,11 +62,12 @@ class Chain:
         if self._engine_calls is None:
             for event in events:
                 if type(event) in _CALL_STARTS or (type(event) is Finish and self._expects_call(event)):
+                    self._build_call_fixers()
                     break
-            else:
-                return _run(self._last_stage, events)
-            self._build_call_fixers()
-        return _run(self._call_fixers, events)
+        if self._call_fixers:
+            events = _run(self._call_fixers, events)
+        stage = self._last_stage
+        return _run([stage], events) if stage and (self.ended or stage.reads_all) else events
 
     @property
     def calls(self) -> list[Call]:
@@ -80,18 +81,19 @@ class Chain:
         first = self._call_fixers[0]
         assert isinstance(first, (EngineCalls, PlainEngineCalls))
         self._engine_calls = first
-        self._call_fixers += self._last_stage
 
     def lane(self, like: Text | Reasoning | CallFragment) -> Lane | None:
         """The promise for more input like this. There is one only for the type of event that was fed last."""
         if type(like) is not self._last_input:
             return None
         if type(like) is CallFragment:
-            return _through(
-                self._call_fixers, self._engine_calls.lane_for(like) if self._engine_calls else None
-            )
-        lane = _through(self._text_fixers, _OPEN_LANES[type(like)])
-        return _through(self._call_fixers or self._last_stage, lane)
+            lane = self._engine_calls.lane_for(like) if self._engine_calls else None
+        else:
+            lane = _through(self._text_fixers, _OPEN_LANES[type(like)])
+        if self._call_fixers:
+            lane = _through(self._call_fixers, lane)
+        stage = self._last_stage
+        return stage.lane(lane) if lane and stage and stage.reads_all else lane
 
 
 def _run(fixers: list[Fixer], events: list[Event]) -> list[Event]:

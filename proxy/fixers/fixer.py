@@ -86,6 +86,12 @@ class Fixer:
             self._count(kind)
 
 
+class LastStage(Fixer):
+    """Decides whether an attempt's ending is the client's."""
+
+    reads_all = False  # else it is given only what comes with the Finish
+
+
 def _narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
     """The lane with more stops. Escapes pass only if every fixer that stops at a part of one allows it."""
     if _IN_ESCAPES.isdisjoint(stops):

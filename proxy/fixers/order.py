@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from proxy.fixers.answer import StopStrings, WrittenText, answer_check
+from proxy.fixers.answer import StopStrings, answer_check
 from proxy.fixers.arguments import ArgumentRepairs, Arguments
 from proxy.fixers.call_gate import CallGate
 from proxy.fixers.call_list import CallList, DuplicateCalls
@@ -64,7 +64,6 @@ def table(disabled: tuple[str, ...]) -> Table:
         Row("calls", lambda turn: turn.forces_call, ForcedCalls),
         Row("json_answer", lambda turn: turn.constraint == "json", JsonAnswer),
         Row(None, _ALWAYS, answer_check),
-        Row(None, lambda turn: turn.written, WrittenText),
         Row("reasoning", lambda turn: turn.reasoning_inline, InlineReasoning),
         Row("reasoning", lambda turn: not turn.include_reasoning, HiddenReasoning),
     )

@@ -89,7 +89,8 @@ class FastLane:
         self.skipped += 1
         if shortcut is None:
             return event
-        return shortcut(output) if varying is None else varying.fill(shortcut(output))
+        out = shortcut(output)
+        return varying.fill(out) if varying is not None and out else out
 
     def _promised(self, text: bytes) -> tuple[bytes, bytes]:
         """The chain's output for a text, or nothing if its promise does not say. And the new tail."""

@@ -8,7 +8,7 @@ from proxy.apis.base import Api
 from proxy.catalog.dialects import HARMONY_CALL_TOKEN, NEEDS_HARMONY_PARSER
 from proxy.events import Event, Finish
 from proxy.fixers.chain import build_chain
-from proxy.fixers.fixer import Context, Fixer
+from proxy.fixers.fixer import Context, LastStage
 from proxy.relay.backlog import Backlog
 from proxy.relay.choice import Choice
 from proxy.relay.envelope import Piece, parse
@@ -44,7 +44,7 @@ class Reply:
     def __init__(self, api: Api, draft: Draft, output: Output, config: Options, record: Record) -> None:
         self.api = api
         self.output = output
-        self.last_stage: Callable[[Context], Fixer] | None = None  # the recovery's; set before any data
+        self.last_stage: Callable[[Context], LastStage] | None = None  # the recovery's; set before any data
         self._turn = turn = draft.turn
         turn.holds_calls, output.engine = True, draft.target.dialect.name
         self._expected_choices = draft.choices
@@ -52,7 +52,9 @@ class Reply:
             draft.target.dialect.rewrites_harmony(turn.family) and turn.tool_choice == "auto"
         )
         output.hides_usage = turn.stops is not None and turn.stops.hides_usage
-        self._body = draft.body
+        self._limit = read_limit(draft.body)
+        options = self._limit and draft.body.get("stream_options")
+        self._usage_follows = type(options) is dict and bool(options.get("include_usage"))
         self._waiting_finish: Frame | None = None  # for the usage that follows it
         self._config = config
         self._record = record
@@ -122,7 +124,8 @@ class Reply:
         frame = frames.decode(body, _read_whole(body, doc))
         if self._may_lose_calls and self._has_lost_call(frame):
             raise _lost_call()
-        self._note_limit(frame, frame.doc)
+        if self._limit:
+            self._note_limit(frame, frame.doc)
         self._fix(frame)
         for part in frame.parts:
             # A choice without a finish_reason must be flushed too.
@@ -162,7 +165,7 @@ class Reply:
             return self._end(_lost_call())
         if self._has_early_end and not self._drop_ended_choices(frame, doc):
             return self._end_if_unwanted()
-        if self._note_limit(frame, doc):
+        if self._limit and self._note_limit(frame, doc):
             self._close_lanes()
             self._waiting_finish = frame
             return b""
@@ -173,14 +176,9 @@ class Reply:
         sent = frame.parts[0].sent if frame.parts and self._expected_choices == 1 else None
         if not sent or type(finish := sent[-1]) is not Finish or finish.reason != "tool_calls":
             return False
-        limit, usage, options = (
-            read_limit(self._body),
-            (doc or {}).get("usage"),
-            self._body.get("stream_options"),
-        )
-        if type(usage) is not dict:
-            return bool(limit and type(options) is dict and options.get("include_usage"))
-        if limit and usage.get("completion_tokens") == limit:
+        if type(usage := (doc or {}).get("usage")) is not dict:
+            return self._usage_follows
+        if usage.get("completion_tokens") == self._limit:
             sent[-1] = Finish(finish.reason, at_limit=True)
         return False
 

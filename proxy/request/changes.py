@@ -32,8 +32,10 @@ class SecondTry(NamedTuple):
     tokens_left: int | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Changes:
+    """A value: never change one, make another. (It is not frozen, since that triples its cost.)"""
+
     refused_fields: frozenset[str] = frozenset()
     token_limit: int | None = None
     unreadable_media: frozenset[str] = frozenset()  # kinds, beyond those that the target knows of

@@ -45,6 +45,7 @@ def prepare_chat(
     if changes.recall:
         restore_reasoning(draft, changes.recall)
     _read_request(draft, header_id)
+    _apply_changes(draft)
     return _rewrite(draft, order.for_chat(draft))
 
 
@@ -56,6 +57,7 @@ def prepare_completion(
     turn.answer_schema = read_answer_schema(body) if turn.constraint == "json" else None
     draft = Draft(body, target, turn, _NO_HISTORY, config, changes)
     _read_request(draft, header_id)
+    _apply_changes(draft)
     prompt = body.get("prompt")
     if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):  # a batch, not token ids
         draft.choices *= len(prompt)
@@ -104,8 +106,6 @@ def _read_request(draft: Draft, header_id: str | None) -> None:
     draft.engine_id = new_engine_id(draft.request_id) if draft.request_id else None
     draft.given = field_names(body)
     draft.nvext_fields = wanted_fields(body)
-    if draft.changes is not NO_CHANGES or draft.target.unknown_fields:
-        _apply_changes(draft)
 
 
 def _apply_changes(draft: Draft) -> None:
@@ -113,7 +113,7 @@ def _apply_changes(draft: Draft) -> None:
         ask_again(draft, draft.changes.second_try)
         draft.history = read_history(draft.body["messages"])
         draft.rewrites.append("second_try")
-    if is_switch_refused(draft):
+    if (draft.changes.refused_fields or draft.target.unknown_fields) and is_switch_refused(draft):
         draft.turn.thinking = None
     if draft.changes.without_stream:
         draft.body["stream"] = False

@@ -118,7 +118,8 @@ def _send_switch(draft: Draft) -> bool:
     if type(own := kwargs.get(switch.name)) is bool and switch.read(own) is None:
         changed = remove(kwargs, switch.name)
     for key, value in wanted.items():
-        changed |= put(kwargs, (key,), value)
+        if kwargs.get(key) is None:
+            kwargs[key], changed = value, True
     return changed
 
 

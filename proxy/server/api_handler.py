@@ -234,9 +234,12 @@ class ApiHandler:
             return await self._read(asked, changes)
         if not changes.second_try:
             store.recall.unsaved.clear()  # of an attempt that was refused
+        changes = (
+            Changes(recall=store.recall) if changes is NO_CHANGES else replace(changes, recall=store.recall)
+        )
         while True:
             try:
-                return await self._read(asked, replace(changes, recall=store.recall))
+                return await self._read(asked, changes)
             except NotReadyError as error:
                 sought, keys = error.sought, error.keys
             if keys:

@@ -1,9 +1,17 @@
 import gc
+import json
+import tracemalloc
 
 import pytest
 
+from proxy.apis.chat import CHAT
 from proxy.apis.routes import APIS
-from proxy.relay.intake import ReplyReader
+from proxy.catalog.dialects import SGLANG
+from proxy.catalog.profiles import FAMILIES
+from proxy.catalog.target import Target
+from proxy.relay.intake import ReplyReader, take_in
+from proxy.request.options import Options
+from proxy.request.record import Record
 from proxy.wire import jsonio, sse
 from proxy.wire.errors import ApiError
 from tests.support.offline import new_reply
@@ -64,6 +72,21 @@ def test_an_attempts_error_stays_off_the_record(path):
     reply.close(error)
     assert reply.error is error
     assert record.error is None
+
+
+def test_a_stream_does_not_keep_its_parsed_prompt():
+    request = json.dumps(
+        {"messages": [{"role": "user", "content": "word " * 200_000}], "max_tokens": 9}
+    ).encode()
+    target = Target(SGLANG, FAMILIES["qwen3"])
+    tracemalloc.start()
+    try:
+        draft, reply = take_in(request, None, CHAT, target, Options(), Record("chat", "/", "id"))[::2]
+        draft.body = {}  # as a transport does
+        assert tracemalloc.get_traced_memory()[0] < 200_000
+        assert not reply.ended
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_error_status_is_not_read_as_a_stream():
