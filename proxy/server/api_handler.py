@@ -181,8 +181,6 @@ class ApiHandler:
 
     async def _count(self, asked: ClientRequest, cause: str, changes: Changes) -> Outcome | None:
         draft, body, _ = await self._take_in(asked, changes)
-        if asked.store:
-            asked.store.recall.unsaved.clear()
         try:
             asked.prompt_tokens = await self._count_tokens(asked, draft, body)
         except ApiError as error:
@@ -217,8 +215,6 @@ class ApiHandler:
         is_uncounted = record.usage_is_partial and record.tokens("prompt_tokens") is None
         if asked.body and asked.api is MESSAGES and is_uncounted:
             apart = replace(asked, record=Record(record.api, record.path, ""), trace=None, recovery=None)
-            if asked.store:
-                asked.store.save()  # since a count drops what is unsaved
             try:
                 with suppress(ApiError, TimeoutError):
                     async with asyncio.timeout(_ASIDE_SECS):

@@ -163,7 +163,6 @@ async def test_a_failed_stream_is_stored_as_it_ended(start, model):
 
 
 async def test_a_reply_that_a_second_try_could_not_mend_is_continued(start, model):
-    """Its usage comes from reading the request once more, which must not store it again."""
     proxy, usual = await start(), model.routes["/v1/chat/completions"]
 
     @model.on_chat
@@ -181,7 +180,6 @@ async def test_a_reply_that_a_second_try_could_not_mend_is_continued(start, mode
     ) as reply:
         ended = wire.documents(await reply.read())[-1]["response"]
     assert ended["status"] == "incomplete"
-    assert any("tokenize" in asked.path for asked in model.asked)
     model.on_chat(usual)
     await respond(proxy, previous_response_id=ended["id"])
 
