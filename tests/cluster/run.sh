@@ -6,4 +6,4 @@ archive=$(mktemp -p /var/tmp)
 trap 'rm -f "$archive"' EXIT
 
 tests/cluster/build_image.sh . "$archive"
-tests/cluster/with_node.sh sh -ec 'node-import "$0"; exec pytest -v --timeout 2400 tests/cluster "$@"' "$archive" "$@"
+NODE_IMAGE=$archive tests/cluster/with_node.sh pytest -v -rP --timeout 2400 tests/cluster "$@"

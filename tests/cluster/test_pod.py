@@ -85,6 +85,35 @@ def test_a_pod_that_is_deleted_while_it_loads_goes_soon(loading):
     assert seconds_to_delete(loading) < GRACE_SECS / 2
 
 
+def test_a_model_swap_and_its_rollback_spoil_no_stream(serving, tmp_path):
+    def goes_on_serving(pod, family):
+        pod.refresh()
+        reloads, enough = pod.events("reloaded"), outcomes().total() + 20
+        until(lambda: outcomes().total() > enough)
+        assert (set(outcomes()) - {"kimi", family}, pod.events("reloaded")) == (set(), reloads)
+
+    let_load("qwen", False)
+    with streaming(tmp_path / "outcomes") as outcomes:
+        upgrade(*QWEN)
+        qwen = new_pod(serving)
+        goes_on_serving(serving, "kimi")
+        # What would replace the old pod, if it were evicted now, has its settings too.
+        assert 'profile = "kimi-k2.5"' in get("configmap", serving.config_map())["data"]["_settings.toml"]
+        let_load("qwen")
+        until(serving.is_gone)
+
+        let_load("kimi", False)
+        run("helm", "rollback", "kiln")
+        new_pod(qwen)
+        goes_on_serving(qwen, "qwen")
+        let_load("kimi")
+        until(qwen.is_gone)
+        before = outcomes()["kimi"]
+        until(lambda: outcomes()["kimi"] > before)
+    print(dict(outcomes()))
+    assert set(outcomes()) == {"kimi", "qwen"}
+
+
 def test_this_release_serves_and_passes_helm_test(serving):
     assert f'version="{__version__}"' in serving.metrics()
     assert "Succeeded" in run("helm", "test", "kiln")
@@ -144,35 +173,6 @@ def test_a_sidecar_restarts_although_a_rollback_has_deleted_its_configmap(servin
     serving.refresh()
     serving.restart_by(KILL)
     assert one_reply(serving.status()["podIP"] + ":8000") == "kimi"
-
-
-def test_a_model_swap_and_its_rollback_spoil_no_stream(serving, tmp_path):
-    def goes_on_serving(pod, family):
-        pod.refresh()
-        reloads, enough = pod.events("reloaded"), outcomes().total() + 20
-        until(lambda: outcomes().total() > enough)
-        assert (set(outcomes()) - {"kimi", family}, pod.events("reloaded")) == (set(), reloads)
-
-    let_load("qwen", False)
-    with streaming(tmp_path / "outcomes") as outcomes:
-        upgrade(*QWEN)
-        qwen = new_pod(serving)
-        goes_on_serving(serving, "kimi")
-        # What would replace the old pod, if it were evicted now, has its settings too.
-        assert 'profile = "kimi-k2.5"' in get("configmap", serving.config_map())["data"]["_settings.toml"]
-        let_load("qwen")
-        until(serving.is_gone)
-
-        let_load("kimi", False)
-        run("helm", "rollback", "kiln")
-        new_pod(qwen)
-        goes_on_serving(qwen, "qwen")
-        let_load("kimi")
-        until(qwen.is_gone)
-        before = outcomes()["kimi"]
-        until(lambda: outcomes()["kimi"] > before)
-    print(dict(outcomes()))
-    assert set(outcomes()) == {"kimi", "qwen"}
 
 
 def test_a_patched_deployment_starts_and_goes_soon_while_it_loads():

@@ -19,6 +19,8 @@ sidecar:
   image: {repository: localhost/tokenmend}
   apiKey: {secretName: keys}
   settings: {profile: kimi-k2.5, workers: 2}
+  resources:
+    requests: {cpu: 100m}
   # An emulated processor is slow to start Python, and to answer.
-  startupProbe: {periodSeconds: 3, failureThreshold: 200}
+  startupProbe: {periodSeconds: 5, failureThreshold: 200}
   readinessProbe: {timeoutSeconds: 20}
