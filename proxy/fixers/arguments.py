@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane, Text
-from proxy.fixers.coercion import Coercer
-from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.fixers.coercion import Coercer, coerced
+from proxy.fixers.fixer import Context, Fixer, ignore, narrowed
 from proxy.fixers.held_arguments import HeldTokens, StringEscapes
 from proxy.fixers.leaks import Edges
 from proxy.fixers.verdict import REACH, doubt_about
@@ -182,9 +182,9 @@ class _CallText:
             is_declared = schema.declares if tool in turn.tools else bool
             self._waiting = HeldTokens(context.buffer(), context.config.max_held_chars, is_declared)
         self._broken = context.buffer()
-        coerced = schema if on.coercion else Schema.of_tool(None)
+        self._coerced_to = schema if on.coercion else Schema.of_tool(None)
         item_key = family.calls.item if isinstance(family.calls, NestedCalls) else ""
-        self._coercer = Coercer(coerced, context.buffer(), context.counter("coercion"), item_key)
+        self._coercer = Coercer(self._coerced_to, context.buffer(), context.counter("coercion"), item_key)
         framing = family.leaks + family.closers if on.leaks else ()
         self._rest = Edges(markers_of(*framing), context.buffer(), context.counter("leaks"), trim_start=False)
         self._quotes = _Quotes()
@@ -255,6 +255,8 @@ class _CallText:
             return None if self.by == "cut" else "unfinished"
         if arguments is None:
             return None if self.is_complete else "no_object"
+        if arguments.lstrip().startswith('"'):  # a string that spells the object
+            arguments = coerced(arguments, self._coerced_to, self._context.buffer(), ignore)
         return doubt_about(self._context.turn, self._tool, self._schema, arguments, behind)
 
     def _without_ending(self, text: str) -> str:

@@ -70,13 +70,12 @@ class Markup:
         has_lead = any(shape.lead for shape in shapes)
         self.holds_start = bool(self.bare or self.whole_answers or self.ordinary or has_lead)
         self._section_ends = Markers(tuple(self.section_close))
-        self.header_markers = Markers(
-            (
-                *markers,
-                *(m for shape in own for m in shape.inner_markers if len(m) > 2 and not shape.value_closers),
-            )
-        )
+        self.openers = tuple(marker.rstrip() for shape in own for marker in shape.openers)
         self.first_openers = {marker for shape in own for marker in shape.section_open or shape.call_open}
+        inner = (marker for shape in own if not shape.value_closers for marker in shape.inner_markers)
+        self.header_markers = Markers((*markers, *inner))  # all that may stand before a call's name
+
+        # What a verdict looks for: markup in a value or a key, and the end of a value outside its call.
         self.value_tags = tuple(shape.value_tags for shape in own if isinstance(shape, TaggedShape))
         self.pieces = pieces_of(marker for shape in own for marker in shape.structure + shape.inner_markers)
         closers = any_of(marker for shape in own for marker in shape.value_closers)
@@ -97,7 +96,6 @@ class CallParser:
         self._in_section = False
         self._owed: set[str] = set()  # closers that belong to a call, and so are framing
         self._engine_called_last = False
-        self._is_malformed = False  # the call that was last read on trial
         self._said_opener = False  # one has gone out as text, so its closers are text too
         self._reader: Reading[None] | None = None
         self.left_markup = False  # a call's opener, neither quoted nor cut short, led to no call
@@ -268,7 +266,7 @@ class CallParser:
         if not mark and (is_usual or not follows_words(before)):
             return False
         start = tape.position
-        if (yield from self._take_calls(only_malformed=not mark)):
+        if kind := (yield from self._take_calls(only_malformed=not mark)):
             end, ends_line = tape.position, "\n" in tape.held.peek()[len(tape.held.peek().rstrip()) :]
             is_last = yield from tape.at_last()
             rest = yield from tape.span(_LINE)
@@ -276,13 +274,13 @@ class CallParser:
             if mark and (mark in rest or (is_last and tape.cut)):
                 return True
             is_prose = not (is_last or ends_line or rest.startswith("</") or markup.pieces.match(rest))
-            if is_prose and self._is_malformed and follows_words(before):
+            if is_prose and kind == "malformed_markup" and follows_words(before):
                 return True
         tape.give_back(tape.position - start)
         return False
 
-    def _take_calls(self, only_malformed: bool) -> Reading[bool]:
-        """Holds the run of markup that comes next, and says whether it has a call. None of it is made."""
+    def _take_calls(self, only_malformed: bool) -> Reading[str | None]:
+        """Holds the next run of markup, and makes no call. Returns the kind of its first one's repair."""
         tape, start = self._tape, self._tape.position
         kinds: list[str] = []
         trial = self._on_trial(self._markup, tape.context, kinds.append)
@@ -292,15 +290,14 @@ class CallParser:
             if not (yield from tape.peek()):
                 trial._tape.ended, trial._tape.cut = True, tape.cut
             elif (room := tape.context.max_held_chars - tape.held.size) <= 0:
-                return False
+                return None
             trial._tape.play(reader, "" if trial._tape.ended else tape.take_some(min(room, _PIECE)))
             is_read = getgeneratorstate(reader) == GEN_CLOSED
-        self._is_malformed = kinds[:1] == ["malformed_markup"]
-        if not is_read or (only_malformed and not self._is_malformed):
-            return False
+        if not trial._tape.calls or (only_malformed and kinds[0] == "markup"):
+            return None
         tape.checked_to = trial._tape.checked_to + start
         tape.give_back(tape.position - start - trial._tape.position)
-        return trial._tape.calls > 0
+        return kinds[0]
 
     def _next_marker(self) -> Reading[str]:
         """The next marker, or a tag of any spelling that has the family's token. It is not taken."""
@@ -383,6 +380,7 @@ class CallParser:
         if is_leftover and (is_apart or (yield from tape.at_last())):
             tape.context.count("residue")
             tape.drop()
+            self._noted = 0
         self._said_opener |= has_opener and not is_quoted and bool(tape.held.size) and not after_call
         tape.release(self._say)
         self._in_section = self._in_section and tape.calls > 0  # else its opener was only a mention
@@ -392,7 +390,9 @@ class CallParser:
         tape, markup = self._tape, self._markup
         if not (tape.context.notes_doubts and may_start_call(tape.said)):
             return
-        is_bare = not markup.markers.removed_from(tape.held.peek()).strip() and (yield from tape.at_last())
+        held = tape.held.peek().rstrip()
+        is_bare = held.endswith(markup.openers) and not markup.markers.removed_from(held + " ").strip()
+        is_bare = is_bare and (yield from tape.at_last())
         following = ""
         while len(following) < _PIECE and not PROSE.search(following):
             if (yield from tape.ahead(markup.markers)) or not (character := (yield from tape.peek())):
@@ -423,9 +423,11 @@ class CallParser:
                 tape.rewind()  # it may be a JSON answer
             tape.release(self._say)
             self._owed = self._owed - self._markup.call_close
-            if tape.call is not None and not (tape.cut and not (yield from tape.peek())):
-                tape.doubt = "no_object" if (yield from tape.peek()) else "unfinished"
-                tape.end_call("cut")
+            if tape.call is not None:
+                goes_on = yield from tape.peek()
+                if not tape.cut:
+                    tape.doubt = "no_object" if goes_on else "unfinished"
+                    tape.end_call("cut")
             return False
         finally:
             if tape.calls > calls:

@@ -42,6 +42,7 @@ from proxy.formats.values import RawValue
 SPELLED_NEWLINE = "\\n"  # GLM sometimes writes one between tags
 TOKEN = re.compile(r"｜\w+｜ ?")  # the dedicated token inside each of DSML's tags
 _LAST_CLOSING_TAG = re.compile(r"</([\w:-]+)>\s*$")
+_WORD_IN_LINE = re.compile(r" \w+ ")
 _KEY_NAME = re.compile(r"[\w.-]*")
 _LONGEST_HEADER = 160
 _WINDOW = 4096  # characters held while the text reads as well-formed calls, so that long ones still stream
@@ -168,7 +169,8 @@ class ValueTags:
         """The tool that is named right behind a call's end with which the text starts, and where."""
         if not text.lstrip().startswith(self.shape.closers):
             return None
-        words = self.name_ends.removed_from(text, " ")
+        words = self.name_ends.removed_from(text, "|")
+        words = _WORD_IN_LINE.split(words, 1)[0]
         named = [tool for tool in tools if tool in words and re.search(rf"{re.escape(tool)}(?!\w)", words)]
         return min(((tool, text.find(tool)) for tool in named), key=itemgetter(1), default=None)
 

@@ -8,7 +8,7 @@ from tests.fixers.harness import Reply, chain_for, cut, fold, play
 
 # The repairs that may drop more than markers.
 DROPS = {
-    *("trailing_text", "echo", "residue", "tool_choice", "unknown_tool"),
+    *("trailing_text", "echo", "residue", "tool_choice", "ruled_out", "unknown_tool"),
     *("malformed_markup", "malformed_header", "cut_header"),
 }
 TOKENS = [*"<[]{}()\"'\\:,; \n\t`", "word", "潮", "\\n", '{"s": "', "```json\n", "<|", "</think>", "to=", "7"]

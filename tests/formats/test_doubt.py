@@ -280,5 +280,9 @@ def test_a_turn_that_ends_behind_an_opener(profile, opener):
     assert lost_calls(profile, f"{opener} is what opens a call to save(path).") == []
 
 
+def test_a_section_that_has_closed_is_no_bare_opener():
+    assert lost_calls("deepseek-v4", "Nothing.\n<｜DSML｜tool_calls>\n</｜DSML｜tool_calls>") == []
+
+
 def test_every_kind_is_shown():
     assert {each[0] for each in IN_DOUBT} | {"broken_markup", "bare_opener"} == set(DOUBTS)
