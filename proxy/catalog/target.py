@@ -32,6 +32,7 @@ class Target:
     unknown_fields: set[str] = field(default_factory=set, compare=False)  # of those that the proxy adds
     # The keys of a profile file, if `family` was derived or differs from the profile of its name.
     learned: Mapping[str, Any] | None = None
+    has_other_owner: bool = False  # the model is not listed as that engine's, so another server is between
     template_fault: str | None = None  # why the chat template must not be run
     others: Mapping[str, "Target"] = field(default_factory=dict)  # the engine's other models, by name
     listed: frozenset[str] = frozenset()  # every name that the engine lists, adapters included

@@ -126,6 +126,7 @@ class _Discovery:
             reasons=self.reasons,
             warnings=tuple(self.warnings),
             learned=choice.learned,
+            has_other_owner=bool(listed.card) and listed.card.get("owned_by") != dialect.owned_by,
             template_fault=choice.template_fault,
         )
 

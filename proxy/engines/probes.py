@@ -29,6 +29,8 @@ Ask = Callable[[str, JsonObject], Awaitable[Any]]
 
 async def with_missing_options(target: Target, transport: Transport, authorization: str | None) -> Target:
     """The target, with what its engine has been shown unable to do."""
+    if target.has_other_owner:  # one reply from a gateway says nothing of the other engines behind it
+        return target
     headers: Headers = [("content-type", "application/json")]
     headers += [("authorization", authorization)] if authorization else []
 

@@ -93,4 +93,6 @@ async def test_other_engines_are_not_asked():
     transport = Answering(None)
     for engine, profile in (("sglang", "gpt-oss"), ("vllm", "qwen3"), ("generic", "gpt-oss")):
         await with_missing_options(Target(DIALECTS[engine], FAMILIES[profile]), transport, None)
+    gateway = Target(DIALECTS["trtllm"], FAMILIES["qwen3"], has_other_owner=True)
+    await with_missing_options(gateway, transport, None)
     assert not transport.asked
