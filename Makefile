@@ -26,7 +26,7 @@ test: $(TOOLS) ## Run the tests that need no network [ARGS='-k kimi']
 test-downloads: $(TOOLS) ## Run the tests that download real vocabularies and an older xgrammar
 	$(BIN)/pytest -q -m downloads $(ARGS)
 
-test-engines: $(TOOLS) ## Test against real SGLang on the CPU, over HTTP and gRPC (Linux, root, 12 GB)
+test-engines: $(TOOLS) ## Test against real SGLang and vLLM on the CPU, over HTTP and gRPC (Linux, root, 15 GB)
 	$(WITH_VENV) tests/real_engines/run.sh $(ARGS)
 
 test-clients: $(TOOLS) ## Run coding agents and agent frameworks through the proxy (Linux, root, npm)

@@ -1,7 +1,7 @@
 """The fields of the engines' Chat and Completions requests.
 
-`make test-engines` compares those of SGLang 1.0.1 and vLLM 0.35.0 with the engines. TensorRT-LLM's are from
-its source.
+`make test-engines` compares vLLM 0.35.0's with the engine.
+SGLang 1.0.1's and TensorRT-LLM's are from their source.
 """
 
 from proxy.catalog.request_fields import by_route, names
