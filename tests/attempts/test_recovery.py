@@ -256,7 +256,7 @@ async def test_a_loop_in_reasoning_is_left_out_of_the_next_prompt(engine, start,
     assert engine.generations[1].json["messages"][-1]["content"] == "Let me check again. </think>"
 
 
-@pytest.mark.parametrize("pieces", [LOOP, [calls(OBAN)[:-14], *["    "] * 600]], ids=["answer", "arguments"])
+@pytest.mark.parametrize("pieces", [LOOP, [calls(OBAN)[:-14], *["    "] * 1200]], ids=["answer", "arguments"])
 async def test_a_loop_elsewhere_ends_as_length(engine, start, pieces):
     left = asyncio.Event()
     in_turn(engine, never_ends(pieces, left))
