@@ -76,7 +76,8 @@ class Upstream:
             if error.code == "engine_unreachable":  # an unready pod gets no request that would notice
                 self.forget()
             return False
-        if is_up and self._waiting_for == "engine_unreachable":  # requests would get a 503
+        # Until discovery has ended, requests would wait for it or get a 503.
+        if is_up and self.target is None and self._waiting_for in (None, "engine_unreachable"):
             await self._try_discovery()
         return is_up and self._waiting_for != "engine_unreachable"
 

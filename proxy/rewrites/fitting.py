@@ -72,7 +72,7 @@ def result_ids(draft: Draft) -> bool:
 
 def result_order(draft: Draft) -> bool:
     """Agents return parallel results as they finish, and most templates pair them with calls by position."""
-    if not draft.history.has_unordered_results:
+    if not draft.history.has_unordered_results or _prints_ids(draft):
         return False
     fitted = []
     for replies, rest in turns(draft.body["messages"]):
@@ -82,6 +82,11 @@ def result_order(draft: Draft) -> bool:
         is_due = not is_plain and _results(paired := _paired(draft, replies, rest)) != _results(rest)
         fitted += paired if is_due else replies + rest
     return _replace(draft, fitted)
+
+
+def _prints_ids(draft: Draft) -> bool:
+    """Kimi's template names the call above each result, so the order in which they came is right."""
+    return draft.target.family.call_ids == "kimi"
 
 
 def split_results(draft: Draft) -> bool:
@@ -117,7 +122,7 @@ def _paired(draft: Draft, replies: list[JsonObject], rest: list[JsonObject]) -> 
             if found := by_id.get(call.get("id")) or by_id.get(_NO_ID):
                 paired += [*(_no_result(draft, each) for each in skipped), found.popleft()]
                 skipped, answered = [], place
-            elif draft.target.family.call_ids != "kimi":  # whose template prints the ids
+            elif not _prints_ids(draft):
                 skipped.append(call)
     if len(paired) > len(replies) and paired[-1]["role"] == "assistant":
         # Left behind the results, they might end the history, and engines take that for a prefill.
