@@ -34,6 +34,7 @@ def _event(finish: str | None = None, **fields: str) -> bytes:
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _DONE = _chunk(b"data: [DONE]\n\n") + _chunk(b"")
 _END = _event("stop") + _DONE
+_CUT = _event("length") + _DONE  # one token that stops would be an empty turn, and be asked for again
 _STEPS = {name: [*(_event(content=token) for token in tokens), _END] for name, tokens in SCRIPTS.items()}
 
 
@@ -72,7 +73,7 @@ class Engine:
         socket.write(_HEAD + _event(role="assistant", content="") + next(steps))
         self.sent_at[number] = [time.monotonic()]
         if script == "short":
-            socket.write(_END)
+            socket.write(_CUT)
         else:
             self.streams[socket] = steps, self.sent_at[number]
 

@@ -24,7 +24,6 @@ class Setup:
     profile: str = "kimi-k2.5"
     parsers: str = "off"
     debug: bool = False
-    recover: bool = False
 
 
 @dataclass
@@ -72,8 +71,6 @@ def _tokenmend(port: int, upstream: str, folder: Path, setup: Setup) -> list[str
     flags += f" --engine-parsers {setup.parsers}"
     if setup.debug:
         flags += f" --debug-port {_free_port()}"
-    if setup.recover:
-        flags += " --recover invalid_call,empty_turn,loop"
     model = ["--model-dir", str(folder)] if upstream.startswith("grpc") else []
     return [sys.executable, "-m", "proxy", "serve", *flags.split(), *model]
 

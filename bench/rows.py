@@ -7,7 +7,7 @@ from bench.engine import Engine
 from bench.measures import STREAMS as _AT_ONCE
 from bench.measures import cpu_micros
 from bench.peers import Peer, Setup
-from bench.streams import STREAMS, Stream, is_repaired
+from bench.streams import STREAMS, Stream, event, is_repaired
 from bench.traffic import compact, post
 from bench.turns import TURNS, Turn, is_rewritten
 
@@ -25,6 +25,8 @@ async def one_round(
         row = ROWS[name]
         events = row.events() if isinstance(row, Stream) else []
         figure = f"`{name}`, per {'event' if events else 'request'} (µs)"
+        if isinstance(row, Turn) and row.drops_reasoning:
+            await _fill_store(row, ours[row.setup], engine)
         engine.answer_with(events)
         request = post(row.api, compact(row.body(row.api)))
         yield figure, "tokenmend", await _cost(name, ours[row.setup], request, engine)
@@ -34,6 +36,12 @@ async def one_round(
             if load not in measured:
                 measured[load] = await _cost(name, peer, request, engine)
             yield figure, peer.name, measured[load]
+
+
+async def _fill_store(row: Turn, peer: Peer, engine: Engine) -> None:
+    for body, written in row.earlier_steps():
+        engine.answer_with([event("sglang", 0, {}, None), event("sglang", 1, {"content": written}, "stop")])
+        await Client().ask(peer.port, post("chat", compact(body)))
 
 
 async def _cost(name: str, peer: Peer, request: bytes, engine: Engine) -> float:

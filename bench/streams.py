@@ -135,6 +135,9 @@ STREAMS = {
     "markdown": Stream(said(MARKDOWN), ("", MARKDOWN, "")),
     "json_mode": Stream(said(ANSWER), ("", ANSWER, ""), ask={"response_format": {"type": "json_object"}}),
     "parsed": Stream(said(THOUGHT, "reasoning") + called(ARGUMENTS), CALL, Setup("vllm", parsers="on")),
+    "stop": Stream(
+        said(f"{THOUGHT}</think>{PROSE}"), (THOUGHT, PROSE, ""), ask={"stop": ["END", "Observation:"]}
+    ),
     "debug": Stream(said(KIMI), CALL, Setup(debug=True)),
 }
 _VARIANTS = ("kimi_code", "qwen_code", "harmony", "markdown", "parsed", "usage_raw")
@@ -142,9 +145,6 @@ STREAMS |= {
     f"{name}_{api}": replace(STREAMS[name], api=api)
     for name in _VARIANTS
     for api in ("messages", "responses")
-}
-STREAMS |= {
-    f"{name}_recover": replace(STREAMS[name], setup=Setup(recover=True)) for name in ("kimi_code", "markdown")
 }
 
 

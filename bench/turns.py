@@ -1,5 +1,6 @@
 """The named request rows: a coding agent's turn in each API."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bench.peers import Setup
@@ -40,6 +41,7 @@ class Turn:
     strict: bool = False
     setup: Setup = field(default_factory=Setup)
     last_result: str = ""
+    drops_reasoning: bool = False  # as LangChain does, so the store has to restore it
 
     def body(self, api: str) -> Json:
         history: list[Json] = [{"role": "user", "content": "Fix the failing test."}]
@@ -54,7 +56,12 @@ class Turn:
                     "new_string": SOURCE[:400],
                 }
             result += self.last_result if i == 109 else ""
-            history += exchange(api, f"toolu_29edf3b05c3fa8f68442e{i:03x}", name, given, result)
+            call_id = (
+                f"functions.{name}:{i}" if self.drops_reasoning else f"toolu_29edf3b05c3fa8f68442e{i:03x}"
+            )
+            history += exchange(api, call_id, name, given, result)
+            if self.drops_reasoning:
+                del history[-2]["reasoning_content"]
         body: Json = {
             "model": MODEL,
             "stream": True,
@@ -70,6 +77,18 @@ class Turn:
         if api == "responses":
             return body | {"instructions": SYSTEM, "input": history, "store": False}
         return body | {"messages": [{"role": "system", "content": SYSTEM}, *history]}
+
+    def earlier_steps(self) -> Iterator[tuple[Json, str]]:
+        """Each request that led to this one, and what the model wrote for it."""
+        body = self.body("chat")
+        for place, message in enumerate(body["messages"]):
+            for call in message.get("tool_calls", ()):
+                written = (
+                    f"{THOUGHT}</think>{message['content']}<|tool_calls_section_begin|><|tool_call_begin|>"
+                    f"{call['id']}<|tool_call_argument_begin|>{call['function']['arguments']}"
+                    "<|tool_call_end|><|tool_calls_section_end|>"
+                )
+                yield body | {"messages": body["messages"][:place]}, written
 
 
 def exchange(api: str, call_id: str, name: str, given: Json, result: str) -> list[Json]:
@@ -106,6 +125,7 @@ def exchange(api: str, call_id: str, name: str, given: Json, result: str) -> lis
 
 TURNS = {
     "agent_chat": Turn("chat"),
+    "agent_chat_restored": Turn("chat", drops_reasoning=True),
     "agent_messages": Turn("messages"),
     "agent_responses": Turn("responses"),
     "agent_messages_strict": Turn("messages", strict=True),
@@ -116,5 +136,6 @@ TURNS = {
 
 
 def is_rewritten(turn: Turn, sent: bytes) -> bool:
-    """The last call has Kimi's form of id, and strict tools have their grammar."""
-    return b"functions.Edit:109" in sent and turn.strict == (b"structural_tag" in sent)
+    """The last call has Kimi's form of id, each step its reasoning, and strict tools their grammar."""
+    has_reasoning = sent.count(b'"reasoning_content"') == 110
+    return b"functions.Edit:109" in sent and has_reasoning and turn.strict == (b"structural_tag" in sent)
