@@ -105,7 +105,7 @@ _VALUES = {
     ),
     **dict.fromkeys(("model", "prompt", "stop", "regex", "rid", "request_id", "bootstrap_host"), "b"),
     **dict.fromkeys(("top_p", "min_p", "top_p_min"), 0.5),
-    "tool_choice": "required",
+    "tool_choice": "none",
     "stream_options": {"include_usage": True},
     "response_format": {"type": "json_object"},
     "structured_outputs": {"regex": "b"},
