@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 
 from proxy.apis.base import Api
 from proxy.catalog.family import THINK_TAGS
+from proxy.catalog.request_fields import TRANSFER_FIELDS, names
 from proxy.events import CallStart, Event, Finish, Guarantee, Lane, Text
 from proxy.fixers.call_gate import release, unmet_guarantee
 from proxy.fixers.call_list import canonical
@@ -19,13 +20,17 @@ from proxy.rewrites.fields import read_limit
 from proxy.rewrites.second_try import LONGEST_PINNED, can_forbid_ending, has_call_grammar
 
 _MOST_CHARS_IN_A_TOKEN = 8  # on average; it bounds the count where an event carries many tokens
+# These bind a request to one prompt, or ask for a record of one generation's tokens.
+_FOR_ONE_GENERATION = TRANSFER_FIELDS | names("""
+    input_ids logprobs return_token_ids return_output_ids_in_sglext return_routed_experts return_hidden_states
+""")
 
 
 def can_recover(api: Api, draft: Draft) -> bool:
-    """Logprobs describe one generation, and choices would each need attempts of their own."""
-    return (
-        bool(draft.options.recover) and api.repaired and draft.choices == 1 and not draft.body.get("logprobs")
-    )
+    """Several choices would each need attempts of their own."""
+    if not (draft.options.recover and api.repaired and draft.choices == 1):
+        return False
+    return _FOR_ONE_GENERATION.isdisjoint(draft.body) or not any(map(draft.body.get, _FOR_ONE_GENERATION))
 
 
 class Recovery:

@@ -73,6 +73,14 @@ class Refusal(NamedTuple):
     draft: Draft  # as it was sent
 
 
+def is_final(refusal: Refusal) -> bool:
+    """A decode worker's request cannot be repeated once the prefill worker's cache is used up or freed."""
+    body = refusal.draft.body
+    if type(transfer := body.get("kv_transfer_params")) is dict and transfer.get("do_remote_prefill"):
+        return True  # vLLM frees it when it refuses, and another request may then get those blocks
+    return refusal.engine_status == 200 and bool(body.get("disaggregated_params"))
+
+
 def leave_media_out(refusal: Refusal) -> Changes | None:
     error, draft = refusal.error, refusal.draft
     if not _may_refuse_media(refusal):
@@ -209,8 +217,7 @@ def ask_without_stream(refusal: Refusal) -> Changes | None:
     was_cut = refusal.engine_status == 200 and refusal.error.code == "engine_reply_broken"
     if not (was_cut and draft.body.get("stream") and draft.target.dialect.cuts_failed_streams):
         return None
-    # A decode worker's request cannot be repeated: the first try used up the prefill worker's cache.
-    return None if "disaggregated_params" in draft.body else replace(draft.changes, without_stream=True)
+    return replace(draft.changes, without_stream=True)
 
 
 def leave_grammar_out(refusal: Refusal) -> Changes | None:

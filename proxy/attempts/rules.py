@@ -32,7 +32,11 @@ class Rule(NamedTuple):
 
 
 def _refused(cause: str, change: Callable[[Refusal], Changes | None]) -> Rule:
-    return Rule(cause, lambda outcome: change(outcome.refusal) if outcome.refusal else None)
+    def change_if_refused(outcome: Outcome) -> Changes | None:
+        refusal = outcome.refusal
+        return change(refusal) if refusal and not refusals.is_final(refusal) else None
+
+    return Rule(cause, change_if_refused)
 
 
 def _faulty(fault: Fault, plan: Callable[[Recovery], SecondTry | None]) -> Rule:

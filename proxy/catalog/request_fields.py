@@ -26,6 +26,11 @@ HINTS = names("""
     kv_hints agent_hierarchy conversation_params session_id routed_dp_rank custom_labels stream_interval
 """)
 
+# With these, one worker hands the cache of one prompt to another, once.
+TRANSFER_FIELDS = names(
+    "bootstrap_host bootstrap_port bootstrap_room kv_transfer_params disaggregated_params"
+)
+
 SGLANG = by_route(
     both="""
     cache_salt extra_key lora_path session_params stop_regex custom_params custom_logit_processor watermark

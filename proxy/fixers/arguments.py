@@ -2,7 +2,7 @@
 
 Almost-JSON becomes JSON, values take their schema's type, and framing tokens behind the JSON go. The three
 share one scan, and each obeys its own off switch. The scan also shows whether a call was cut short, so the
-finish_reason is settled here, and so is each call's verdict: its last brace waits for that.
+finish_reason is settled here, and so is whether each call is in doubt: its last brace waits for that.
 """
 
 import re
@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane, Text
 from proxy.fixers.coercion import Coercer, coerced
+from proxy.fixers.doubt import REACH, doubt_about
 from proxy.fixers.fixer import Context, Fixer, ignore, narrowed
 from proxy.fixers.held_arguments import HeldTokens, StringEscapes
 from proxy.fixers.leaks import Edges
-from proxy.fixers.verdict import REACH, doubt_about
 from proxy.fixers.whole_arguments import WholeArguments
 from proxy.formats.almost_json import Closing
 from proxy.formats.json_scanner import RAW_STOPS, JsonScanner
@@ -46,7 +46,7 @@ class Arguments(Fixer):
         self._calls: dict[int, _CallText] = {}
         self._called = False
         self._cut = False
-        # The latest call, until its verdict. Once it is whole, the text behind it waits to be judged with it.
+        # The latest call, until it is settled. Once it is whole, the text behind it waits to be read with it.
         self._latest: int | None = None
         self._behind = ""
 
@@ -56,7 +56,7 @@ class Arguments(Fixer):
                 out.append(CallArgs(event.index, text))
         elif type(event) is CallEnd:
             self._end(event, out)
-        elif type(event) is Text and self._awaits_verdict():
+        elif type(event) is Text and self._awaits_settling():
             self._behind += event.text
             if len(self._behind) >= REACH:
                 self._settle_latest(out)
@@ -74,12 +74,12 @@ class Arguments(Fixer):
 
     def lane(self, lane: Lane) -> Lane | None:
         if lane.output is not CallArgs:
-            return None if self._awaits_verdict() else lane
+            return None if self._awaits_settling() else lane
         if not self._calls[lane.call_index].streams_string:
             return None
         return lane if lane.quotes else narrowed(lane, RAW_STOPS, True)
 
-    def _awaits_verdict(self) -> bool:
+    def _awaits_settling(self) -> bool:
         call = None if self._latest is None else self._calls[self._latest]
         return call is not None and bool(call.by or call.is_complete)
 
@@ -92,7 +92,7 @@ class Arguments(Fixer):
             self._settle(end.index, "", out)
 
     def _settle_latest(self, out: list[Event]) -> None:
-        if self._latest is not None and self._awaits_verdict():
+        if self._latest is not None and self._awaits_settling():
             self._settle(self._latest, self._behind[:REACH], out)
             if self._behind:
                 out.append(Text(self._behind))
@@ -237,10 +237,10 @@ class _CallText:
         return self._without_ending(fixed) if self._scanner.complete else fixed
 
     def settle(self, behind: str) -> str:
-        """Gives the verdict. Returns the end of the text, without the last brace if the call is in doubt."""
+        """Decides on `doubt`. Returns the end of the text, without the last brace if the call is in doubt."""
         is_pending = not self.by and not self._is_plain  # a repair may yet come
         if self._is_judged and not (self.doubt or is_pending):
-            self.doubt = self._verdict(self._whole if self.by else self._written(), behind)
+            self.doubt = self._find_doubt(self._whole if self.by else self._written(), behind)
             self._is_unreadable = self.doubt == "no_object"
         if is_pending or (self.doubt and not self.by):
             return ""
@@ -250,7 +250,7 @@ class _CallText:
             return ""
         return ending
 
-    def _verdict(self, arguments: str | None, behind: str) -> str | None:
+    def _find_doubt(self, arguments: str | None, behind: str) -> str | None:
         if self.is_cut:
             return None if self.by == "cut" else "unfinished"
         if arguments is None:

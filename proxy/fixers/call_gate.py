@@ -27,7 +27,7 @@ class CallGate(Fixer):
         turn, config = context.turn, context.config
         self._calls = context.calls
         self._by_index: list[Call] = []  # without the entries that are text
-        self._recover = config.recover if turn.written and turn.allows_calls else ()
+        self._recover = turn.written.recover if turn.written and turn.allows_calls else ()
         self._longest = LONGEST_WAITING if turn.holds_calls else 0
         if "invalid_call" in self._recover or turn.mends_calls:
             self._longest = config.max_held_chars

@@ -47,6 +47,7 @@ class Recall:
         "may_keep",
         "most_entry_bytes",
         "request",
+        "shows_ids",
         "unsaved",
     )
 
@@ -70,6 +71,7 @@ class Recall:
         self.conversation: xxh3_128 | None = None  # its digest, if the reply's reasoning is to be kept
         self.attempts: list[Written] = []  # those whose text is the reply's
         self.call_ids: dict[str, str] = {}  # the client's, where its API had to replace the model's
+        self.shows_ids = True  # a legacy `function_call` has none
 
     def key(self, kind: bytes, name: str) -> bytes:
         return kind + self.caller + xxh3_128_digest(name.encode(errors="surrogatepass"))

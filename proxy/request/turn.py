@@ -56,7 +56,7 @@ class Turn:
     holds_calls: bool = False  # a short call waits until it is whole
     resumes: bool = False  # that message is the proxy's, and holds what an earlier attempt wrote
     mends_calls: bool = False  # it is a second try, of which only the calls are used
-    written: Written | None = None  # where the fixers note this attempt's text, if a second try may follow
+    written: Written | None = None  # where the fixers note this attempt's text, for a second try or the store
     answer_format: JsonObject | None = None  # the caller's response_format, once our grammar has replaced it
     stops: AnswerStops | None = None
     stop_strings: tuple[str, ...] = ()  # all of the caller's, apart from the model's own end tokens

@@ -62,11 +62,13 @@ class Written:
         "ending",
         "loop",
         "reasoned",
+        "recover",
     )
 
     def __init__(self, most_chars: int, recover: Collection[Fault]) -> None:
         self._pieces: dict[type, list[str]] = {Reasoning: [], Text: []}
         self._room = most_chars
+        self.recover = recover  # empty if no second try can follow, and only the store reads this
         # Repetition in the answer or in arguments may have been asked for.
         self._watched = _CHANNELS if "loop" in recover else _CHANNELS[: "reasoning_loop" in recover]
         self._watch: LoopWatch | None = None

@@ -15,6 +15,7 @@ from proxy.wire.jsonio import JsonObject
 
 KWARGS = "chat_template_kwargs"
 STRICT = "tools[].function.strict"
+RESTORED = "messages[].reasoning_content"  # only where it comes from the store
 
 # The hints, and what the proxy honours itself. An engine's refusal of a seed is the caller's to hear.
 NO_LOSS = (HINTS - {"seed"}).union(
@@ -41,7 +42,8 @@ def field_names(body: JsonObject) -> list[str]:
 
 
 def optional_fields(draft: Draft) -> list[str]:
-    return [name for name, holder, key in _fields(draft.body) if _is_optional(name, holder[key], draft)]
+    names = [name for name, holder, key in _fields(draft.body) if _is_optional(name, holder[key], draft)]
+    return [*names, RESTORED] if "stored_reasoning" in draft.rewrites else names
 
 
 def leave_out(draft: Draft, names: Collection[str]) -> list[str]:

@@ -12,6 +12,7 @@ from xxhash import xxh3_128
 
 from proxy.request.recall import MOST_KEYS, REASONING, Recall
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.optional_fields import RESTORED
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
@@ -32,17 +33,20 @@ def restore_reasoning(draft: Draft, recall: Recall) -> None:
         return
     if draft.turn.thinking is False and not family.reasons(False):
         return
+    if RESTORED in draft.changes.refused_fields or RESTORED in target.unknown_fields:
+        return
     for message in history.with_reasoning:
         if message.get("reasoning_content") or message.get("reasoning"):
             return
-    digest = xxh3_128(jsonio.dumps([target.model, *map(body.get, _END_USER)]))
     try:
+        digest = xxh3_128(jsonio.dumps([target.model, *map(body.get, _END_USER)]))
         turns = _read(body["messages"], digest, REASONING + recall.caller)
-    except _OwnReasoningError:
+    except (_OwnReasoningError, RecursionError):  # the latter gets its 400 when the body is written
         return
     is_plain = not draft.turn.reasoning_inline and body.get("n") in (None, 1)
     if recall.may_keep and draft.turn.allows_calls and is_plain:
         recall.conversation = digest
+        recall.shows_ids = not (draft.reply_forms and draft.reply_forms.legacy)
     texts = recall.get("reasoning", tuple(turns)[:MOST_KEYS]) if turns else []
     restored = []
     for turn, text in zip(turns.values(), texts, strict=False):
@@ -62,7 +66,7 @@ def keep_reasoning(recall: Recall) -> None:
         return
     if reasoning := "".join(attempt.reasoning for attempt in attempts):
         call, digest = calls[0], recall.conversation.copy()
-        mark = _random_id(recall.call_ids.get(call.start.id, call.start.id))
+        mark = _random_id(recall.call_ids.get(call.start.id, call.start.id)) if recall.shows_ids else None
         digest.update(mark or _spelled({"name": call.name, "arguments": call.arguments}))
         recall.keep(REASONING + recall.caller + digest.digest(), reasoning.encode(errors="replace"))
 

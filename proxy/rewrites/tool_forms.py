@@ -131,7 +131,8 @@ def _convert_custom_tools(body: JsonObject) -> frozenset[str]:
         function["parameters"] = input_schema(grammar or {}, f"{path}format.grammar.")
         tool |= {"type": "function", "function": function}
         names.add(function["name"])
-    if any(type(each) is dict and each.get("name") == name for each in functions for name in names):
+    given = (each.get("name") for each in functions if type(each) is dict)
+    if any(type(name) is str and name in names for name in given):
         raise bad_field("tools", "gives one name to both a function and a custom tool")
     return frozenset(names)
 

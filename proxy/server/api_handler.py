@@ -112,6 +112,7 @@ class ApiHandler:
             (cause, changes), made = following, made + 1
             if cause == GRAMMAR_REFUSED and outcome.refusal and refusals.names_grammar(outcome.refusal.error):
                 record.guidance = "refused"
+            outcome = None  # or its parsed prompt would last as long as the next attempt's stream
 
         if api.count_body and asked.prompt_tokens is not None:
             record.status = 200

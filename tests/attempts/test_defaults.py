@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 
 import anthropic
@@ -10,6 +11,7 @@ import pytest
 
 from proxy.apis.chat import CHAT
 from proxy.attempts.recovery import Recovery
+from proxy.attempts.refusals import Refusal
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
@@ -31,6 +33,7 @@ from tests.attempts.test_recovery import (
     never_ends,
     says,
 )
+from tests.attempts.test_refusals import refusing
 from tests.support import wire
 
 STRICT = [{"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}]
@@ -296,3 +299,50 @@ async def test_tools_whose_calls_nothing_could_read_are_refused(engine, start_pr
     assert "--profile" in await error_of(proxy, tools=TOOLS)
     assert (await proxy.chat()).status == 200
     assert (await (await start_proxy(engine_parsers="auto")).chat(tools=TOOLS)).status == 200
+
+
+TOO_MANY = "max_tokens is more than the context has room for"
+REMOTE_PREFILL = {"kv_transfer_params": {"do_remote_prefill": True, "remote_block_ids": [7]}}
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "generations"),
+    [
+        ("vllm", {"logprobs": False, "kv_transfer_params": None}, 2),
+        ("vllm", {"logprobs": True}, 1),
+        ("vllm", {"return_token_ids": True}, 1),
+        ("vllm", REMOTE_PREFILL, 1),
+        ("sglang", {"nvext": {"extra_fields": ["routed_experts"]}}, 1),
+        ("sglang", {"input_ids": [1, 2]}, 1),
+        ("sglang", {"bootstrap_host": "prefill", "bootstrap_room": 0}, 1),
+        ("trtllm", {"disaggregated_params": {"request_type": "generation_only"}}, 1),
+    ],
+)
+async def test_a_request_that_is_bound_to_one_generation(engine, start_proxy, name, fields, generations):
+    in_turn(engine, says(""), says("Yes."))
+    response = await (await start_proxy(profile="qwen3-instruct", engine=name)).chat(**fields)
+    asked = [each for each in engine.generations if b"the sea" not in each.body]
+    assert (response.status, len(asked)) == (200, generations)
+
+
+@pytest.mark.parametrize(("fields", "expected"), [({}, (200, 2)), (REMOTE_PREFILL, (400, 1))])
+async def test_a_refusal_that_frees_the_prefill_workers_cache_is_final(engine, start_proxy, fields, expected):
+    refusing(engine, lambda body: "max_tokens" in body and TOO_MANY)
+    response = await (await start_proxy(profile="qwen3", engine="vllm")).chat(max_tokens=900, **fields)
+    assert (response.status, len(engine.generations)) == expected
+
+
+async def test_a_refused_attempt_is_freed_before_the_next_one_runs(engine, proxy):
+    def refusals():
+        return [each for each in gc.get_objects() if type(each) is Refusal]
+
+    async def refuses(asked):
+        asked.reply({"error": {"message": TOO_MANY}}, 400)
+
+    async def looks(asked):
+        alive.extend(each for each in refusals() if not any(each is old for old in before))
+        await says("Yes.")(asked)
+
+    before, alive = refusals(), []
+    in_turn(engine, refuses, looks)
+    assert ((await proxy.chat(max_tokens=900)).status, len(alive)) == (200, 0)

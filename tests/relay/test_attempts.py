@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import tracemalloc
@@ -10,7 +11,9 @@ from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.relay.intake import ReplyReader, take_in
+from proxy.request.changes import Changes
 from proxy.request.options import Options
+from proxy.request.recall import NotReadyError, Recall
 from proxy.request.record import Record
 from proxy.wire import jsonio, sse
 from proxy.wire.errors import ApiError
@@ -96,3 +99,23 @@ def test_an_error_status_is_not_read_as_a_stream():
     with pytest.raises(ApiError) as raised:
         reader.end()
     assert raised.value.status == 400
+
+
+def test_a_stream_does_not_keep_the_stored_items_that_it_referred_to():
+    def read(keys):
+        return [jsonio.dumps({"role": "assistant", "content": "word " * 200_000})]
+
+    recall, target = Recall(b"", read, 1 << 20, 1 << 30), Target(SGLANG, FAMILIES["qwen3"])
+    request = jsonio.dumps({"input": [{"id": "msg_1"}, *MESSAGES]})
+    arguments = (request, None, APIS["/v1/responses"], target, Options(), Record("responses", "/", "id"))
+    tracemalloc.start()
+    try:
+        with contextlib.suppress(NotReadyError):  # since what it found is large
+            take_in(*arguments, Changes(recall=recall))
+        draft, reply = take_in(*arguments, Changes(recall=recall))[::2]
+        draft.body = {}
+        recall.let_go()
+        assert tracemalloc.get_traced_memory()[0] < 200_000
+        assert not reply.ended
+    finally:
+        tracemalloc.stop()

@@ -55,3 +55,12 @@ def test_naming_results_takes_linear_work():
         return made
 
     assert work(800) < 2.2 * work(400)
+
+
+def test_custom_tools_beside_functions_take_linear_work():
+    def work(count):
+        kinds = ("function", "custom")
+        tools = [{"type": kind, kind: {"name": f"{kind}{at}"}} for kind in kinds for at in range(count)]
+        return work_to_prepare({"messages": [USER], "tools": tools})
+
+    assert work(200) < 2.2 * work(100)

@@ -9,6 +9,7 @@ import anthropic
 import openai
 import pytest
 
+from tests.attempts.test_refusals import UNKNOWN, refusing
 from tests.store.conftest import FLAT_TOOL, TOOL, respond, results, send, thoughts
 from tests.support import wire
 from tests.support.metrics import scrape
@@ -227,3 +228,44 @@ async def test_an_odd_history_fares_as_with_the_store_off(start, turn):
     body = {"messages": [GO, {"role": "assistant", **turn}, GO], "tools": [TOOL], "user": {"a": 2**70}}
     on, off = [(await send(await start(store=switch), CHAT, body))[0] for switch in ("on", "off")]
     assert on == off < 500
+
+
+@pytest.mark.parametrize(
+    ("message", "generations"), [(UNKNOWN("reasoning_content"), 4), ("reasoning_content is unsupported", 5)]
+)
+async def test_an_engine_that_refuses_it_gets_the_clients_history(start, model, message, generations):
+    refusing(model, lambda body: "reasoning_content" in json.dumps(body["messages"]) and message)
+    proxy, history = await start(), [GO]
+    for _ in range(3):
+        history = await chat_step(proxy, history)
+    assert (thoughts(model), len(model.generations)) == ([None, None], generations)
+
+
+async def test_a_history_that_is_nested_too_deeply_is_a_400(start):
+    proxy = await start()
+    part = '{"type": "x", "x": ' + "[" * 900 + "]" * 900 + "}"
+    body = json.dumps({"messages": [{"role": "user", "content": ["PART"]}], "tools": [TOOL]})
+    async with proxy.http.post(proxy.url + CHAT, data=body.replace('"PART"', part)) as response:
+        assert response.status == 400
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_call_in_doubt_waits_for_no_second_try_that_cannot_come(engine, start_proxy, stream):
+    engine.says('<tool_call>\n{"name": "read", "arguments": {"path": "a", "path": "b"}}\n</tool_call>')
+    replies = []
+    for store in ("off", "on"):
+        proxy = await start_proxy(profile="qwen3", store=store)
+        answer = wire.fold((await proxy.chat(tools=[TOOL], logprobs=True, stream=stream)).data)
+        replies.append((answer.content, answer.calls, answer.finish))
+    assert replies[1] == replies[0]
+    assert '"b"' in str(replies[1])
+
+
+async def test_a_client_of_legacy_functions_gets_it_without_ids(engine, start_proxy):
+    engine.says('<think>Hm.</think><tool_call>\n{"name": "read", "arguments": {"path": "a"}}\n</tool_call>')
+    proxy, history = await start_proxy(profile="qwen3"), [GO]
+    for _ in range(2):
+        _, reply = await send(proxy, CHAT, {"messages": history, "functions": [TOOL["function"]]})
+        turn = {"role": "assistant", "function_call": reply["choices"][0]["message"]["function_call"]}
+        history = [*history, turn, {"role": "function", "name": "read", "content": "x"}]
+    assert thoughts(engine) == ["Hm."]

@@ -83,6 +83,7 @@ class Stored:
     def begin(self, body: JsonObject, chosen_id: str | None) -> str:
         """The response's id. One that the caller chose can be guessed, so nothing is stored under it."""
         recall = self._recall
+        self._items.clear()  # the request has been read, and this lasts as long as its stream
         if recall is None or not self._is_wanted or (chosen_id and not body.get("store")):
             return chosen_id or new_id("resp")
         response_id = new_id("resp")

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
+from proxy.catalog.request_fields import TRANSFER_FIELDS
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.config.credentials import engine_tls
@@ -24,10 +25,7 @@ _MODEL_KEYS = ("id", "root", "owned_by", "max_model_len")  # `created` changes w
 Ask = Callable[[str, JsonObject], Awaitable[tuple[int, bytes]]]  # a POST: its status and body
 
 # A count must not stream, nor hand a cache to another worker or wait for one.
-_LEFT_OUT = (
-    *("stream", "stream_options", "max_tokens", "kv_transfer_params", "disaggregated_params"),
-    *("bootstrap_host", "bootstrap_port", "bootstrap_room"),
-)
+_LEFT_OUT = TRANSFER_FIELDS | {"stream", "stream_options", "max_tokens"}
 
 
 class HttpTransport:
