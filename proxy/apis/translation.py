@@ -28,7 +28,7 @@ class Translation:
         """Fields other than the API's `own_fields` pass, as `request_id` and an engine's options must."""
         self.chat = {key: body[key] for key in body if key not in own_fields and key not in _NEVER_PASSED}
         self.messages: list[JsonObject] = []
-        self.tools: list[JsonObject] = []
+        self.tools: dict[str, JsonObject] = {}  # by name
         self._left_out: list[str] = []
         self.withdrawn: set[str] = set()  # tools that the history took away again
         self._has_hosted_tools = False
@@ -121,16 +121,16 @@ class Translation:
         function["parameters"] = {"type": "object", "properties": {}} if schema is None else schema
         if strict:
             function["strict"] = True
-        self.tools.append({"type": "function", "function": function})
+        self.tools[name] = {"type": "function", "function": function}
 
     def drop_withdrawn_tools(self) -> None:
-        if self.withdrawn:
-            self.tools = [tool for tool in self.tools if tool["function"]["name"] not in self.withdrawn]
+        for name in self.withdrawn:
+            self.tools.pop(name, None)
 
     def choose(self, mode: str, name: str | None = None) -> None:
         """`mode` is "auto", "none" or "required"; `name` narrows the last to one tool."""
         if name is not None:
-            if all(tool["function"]["name"] != name for tool in self.tools):
+            if name not in self.tools:
                 raise bad_field("tool_choice.name", "must name one of `tools`, and not a hosted one")
             self.chat["tool_choice"] = {"type": "function", "function": {"name": name}}
         elif self.tools:
@@ -182,7 +182,7 @@ class Translation:
         chat = self.chat
         chat["messages"] = self.messages
         if self.tools:
-            chat["tools"] = self.tools
+            chat["tools"] = [*self.tools.values()]
         if chat.get("stream"):
             chat["stream_options"] = {"include_usage": True}
         if chat.get("model") is None and target.model:

@@ -14,6 +14,7 @@ from tests.apis.asking import prepare, text, user
 from tests.apis.reading import GO, messages, responses
 from tests.rewrites.test_laws import damaged
 from tests.support import wire
+from tests.support.work import lines_run
 
 
 def test_responses_items_are_read_or_skipped():
@@ -128,3 +129,17 @@ def test_the_shortcut_for_plain_items_reads_them_as_the_general_path_does(monkey
     with_shortcut = list(map(outcome, items))
     monkeypatch.setattr(responses_history, "_read_if_plain", lambda *_: False)
     assert list(map(outcome, items)) == with_shortcut
+
+
+@pytest.mark.parametrize("api", [messages, responses], ids=["messages", "responses"])
+def test_adding_tools_in_the_history_takes_linear_work(api):
+    def work(count):
+        names = [f"tool{number}" for number in range(count)]
+        if api is messages:
+            blocks = [{"type": "tool_addition", "tool": {"definition": {"name": name}}} for name in names]
+            return lines_run(prepare, api, api.ask | {"messages": [user(blocks), *GO]})
+        added = [{"definition": {"type": "function", "name": name}} for name in names]
+        update = {"type": "configuration_update", "tools": {"add": added}}
+        return lines_run(prepare, api, api.ask | {"input": [update, *GO]})
+
+    assert work(400) < 2.2 * work(200)

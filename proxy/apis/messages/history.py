@@ -47,7 +47,7 @@ def read_change(block: JsonObject, path: str, out: Translation) -> None:
     else:
         out.withdrawn.discard(name)
         if definition:
-            out.tools = [each for each in out.tools if each["function"]["name"] != name]
+            out.tools.pop(name, None)
             _read_tool(definition, f"{path}definition.", out)
 
 

@@ -148,8 +148,9 @@ class Toolbox:
                 names = self._names(definition or optional(entry, "reference", dict, at) or {}, at)
                 self._out.withdrawn.difference_update(names)
                 if definition:  # it takes the place of an earlier one
-                    self._out.tools = [t for t in self._out.tools if t["function"]["name"] not in names]
-                    self._tools = {name: tool for name, tool in self._tools.items() if name not in names}
+                    for name in names:
+                        self._out.tools.pop(name, None)
+                        self._tools.pop(name, None)
                     self.add([definition], f"{at}definition")
 
     def choose(self, choice: Any) -> None:
@@ -171,7 +172,7 @@ class Toolbox:
     def _allow(self, choice: JsonObject) -> None:
         allowed = objects(required(choice, "tools", list, "tool_choice."), "tool_choice.tools")
         names = {name for tool, path in allowed for name in self._names(tool, path)}
-        self._out.withdrawn |= {tool["function"]["name"] for tool in self._out.tools} - names
+        self._out.withdrawn |= self._out.tools.keys() - names
         self._out.drop_withdrawn_tools()
         self._out.choose("required" if choice.get("mode") == "required" else "auto")
 

@@ -58,7 +58,7 @@ class TaskFlow:
         try:
             await work(self)
         except ApiError as failure:
-            error = failure
+            error = failure.with_traceback(None)  # which would make a reference cycle
         except Exception:
             log.exception("relay_failed")
             error = ApiError(500, "The proxy failed while relaying the reply.")

@@ -3,11 +3,14 @@
 import asyncio
 import json
 import threading
+from types import SimpleNamespace
 
 import grpc
 import pytest
 
+from proxy.engines.grpc.transport import TaskFlow
 from proxy.prompts.loading import ModelPrompter
+from proxy.wire.errors import ApiError
 from tests.engines.grpc.asking import ask, both_ways, complete, only, refusal, status, usage
 from tests.engines.grpc.model import encode, write_model
 from tests.engines.grpc.servers import Sglang, Trtllm, Vllm, forever
@@ -172,3 +175,12 @@ async def test_probes_alone_find_another_engine(engine, proxy, model_dir):
         await ask(proxy)
     finally:
         await successor.stop()
+
+
+async def test_a_failure_does_not_keep_the_frames_that_hold_the_prompt():
+    async def work(flow):
+        raise ApiError(400, "No.")
+
+    ended = asyncio.get_running_loop().create_future()
+    TaskFlow(work, SimpleNamespace(on_body=None, on_end=ended.set_result))
+    assert (await ended).__traceback__ is None
