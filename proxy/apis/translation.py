@@ -11,7 +11,7 @@ from proxy.rewrites.draft import Draft
 from proxy.rewrites.media import newest_turn
 from proxy.rewrites.tool_forms import only_hosted_tools
 from proxy.wire.errors import ApiError, bad_field
-from proxy.wire.fields import optional, required, wrong_type
+from proxy.wire.fields import objects, optional, required
 from proxy.wire.jsonio import JsonObject
 
 Content = list[JsonObject]  # Chat's text and image_url parts, and those of `unreadable` and `unknown`
@@ -261,14 +261,6 @@ class Translation:
         if index >= start and all(message["role"] != "tool" for message in self.messages[start:]):
             self._unread = None  # which would make a reference cycle
             raise error
-
-
-def objects(values: list[Any], param: str) -> Iterator[tuple[JsonObject, str]]:
-    """Each entry, with its path as `optional` and `required` take it."""
-    for index, value in enumerate(values):
-        if type(value) is not dict:
-            raise wrong_type(f"{param}[{index}]", dict)
-        yield value, f"{param}[{index}]."
 
 
 def blocks_of(value: Any, param: str) -> Iterator[tuple[JsonObject, str]]:

@@ -12,7 +12,7 @@ from proxy.request.options import Options
 from proxy.request.record import Record
 from proxy.rewrites.draft import Draft
 from proxy.wire import engine_errors, jsonio, large_json
-from proxy.wire.errors import ApiError
+from proxy.wire.errors import ApiError, invalid_json
 from proxy.wire.jsonio import JsonObject
 
 
@@ -47,7 +47,7 @@ def take_in(
     try:
         body = jsonio.dumps_shallow(draft.body)
     except ValueError as error:
-        raise _invalid(error) from None
+        raise invalid_json(error) from None
     if api.native and not draft.rewrites and not raw.startswith(codecs.BOM_UTF8):
         body = raw
     return draft, body, reply
@@ -69,14 +69,10 @@ def parse_object(raw: bytes) -> JsonObject:
     try:
         body = large_json.loads(raw)
     except ValueError as error:
-        raise _invalid(error) from None
+        raise invalid_json(error) from None
     if not isinstance(body, dict):
         raise ApiError(400, "The request body must be a JSON object.", code="invalid_json")
     return body
-
-
-def _invalid(error: ValueError) -> ApiError:
-    return ApiError(400, f"The request body is not valid JSON: {error}.", code="invalid_json")
 
 
 class ReplyReader:

@@ -83,6 +83,10 @@ class Turn:
         return self.family.starts_in_reasoning(self.thinking, self.after_results)
 
     @property
+    def may_reason(self) -> bool:
+        return self.starts_in_reasoning or (self.family.reasons(self.thinking) and not self.thinking_off)
+
+    @property
     def thinking_off(self) -> bool:
         """Whether a model that can reason was told not to, or is past it."""
         # Only an explicit switch counts, since an engine may have changed the default.

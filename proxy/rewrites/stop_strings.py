@@ -48,7 +48,7 @@ def _may_reason(turn: Turn) -> bool:
     family = turn.family
     if not (family.reasoning or family.channels):
         return turn.engine_splits_reasoning and turn.thinking is not False
-    return turn.starts_in_reasoning or (family.reasons(turn.thinking) and not turn.thinking_off)
+    return turn.may_reason
 
 
 def _framing(turn: Turn) -> tuple[str, ...]:

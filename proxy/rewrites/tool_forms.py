@@ -1,10 +1,10 @@
 """Chat's legacy functions, custom tools and `allowed_tools` as plain function tools, which engines know."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError, bad_field
-from proxy.wire.fields import optional, required, wrong_type
+from proxy.wire.fields import objects, optional, required
 from proxy.wire.jsonio import JsonObject
 
 INPUT_KEY = "input"  # a custom tool is a function with this one string parameter
@@ -104,7 +104,7 @@ def _convert_functions(body: JsonObject) -> bool:
     choice = body.pop("function_call", None)
     if not functions:
         return False
-    names = [required(each, "name", str, path) for each, path in _objects(functions, "functions")]
+    names = [required(each, "name", str, path) for each, path in objects(functions, "functions")]
     body["tools"] = tools + [{"type": "function", "function": function} for function in functions]
     if type(choice) is dict and choice.get("name") in names:
         choice = {"type": "function", "function": {"name": choice["name"]}}
@@ -119,7 +119,7 @@ def _convert_functions(body: JsonObject) -> bool:
 
 def _convert_custom_tools(body: JsonObject) -> frozenset[str]:
     names, functions = set(), []
-    for tool, path in _objects(optional(body, "tools", list) or [], "tools"):
+    for tool, path in objects(optional(body, "tools", list) or [], "tools"):
         if tool.get("type") != "custom":
             functions.append(tool.get("function"))
             continue
@@ -142,9 +142,9 @@ def _narrow_tools(body: JsonObject, allowed: JsonObject) -> frozenset[str]:
     parent = "tool_choice.allowed_tools."
     if allowed.get("mode") not in ("auto", "required"):
         raise bad_field(f"{parent}mode", 'must be "auto" or "required"')
-    listed = _objects(required(allowed, "tools", list, parent), f"{parent}tools")
+    listed = objects(required(allowed, "tools", list, parent), f"{parent}tools")
     names = {_name(tool, path) for tool, path in listed if tool.get("type") in _CALLABLE}
-    offered = _objects(body.pop("tools", None) or [], "tools")
+    offered = list(objects(body.pop("tools", None) or [], "tools"))
     kept = [tool for tool, path in offered if tool.get("type") == "function" and _name(tool, path) in names]
     if len({tool["function"]["name"] for tool in kept}) < len(names):
         raise bad_field(f"{parent}tools", "must name only tools that are in `tools`")
@@ -159,10 +159,3 @@ def _name(holder: JsonObject, path: str) -> str:
     """Chat keeps the name under the key that `type` gives."""
     kind = holder["type"]
     return required(required(holder, kind, dict, path), "name", str, f"{path}{kind}.")
-
-
-def _objects(values: list[Any], param: str) -> list[tuple[JsonObject, str]]:
-    for index, value in enumerate(values):
-        if type(value) is not dict:
-            raise wrong_type(f"{param}[{index}]", dict)
-    return [(value, f"{param}[{index}].") for index, value in enumerate(values)]

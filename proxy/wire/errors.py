@@ -25,3 +25,7 @@ class ApiError(Exception):
 def bad_field(param: str, problem: str) -> ApiError:
     """bad_field("messages[2].role", "must be a string")"""
     return ApiError(400, f"`{param}` {problem}.", param=param, code="invalid_value")
+
+
+def invalid_json(error: ValueError) -> ApiError:
+    return ApiError(400, f"The request body is not valid JSON: {error}.", code="invalid_json")

@@ -1,5 +1,6 @@
 """Typed reads and nested writes on a request body. Null is the same as absent."""
 
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from proxy.wire.errors import ApiError, bad_field
@@ -9,6 +10,14 @@ T = TypeVar("T")
 FieldPath = tuple[str, ...]  # keys from the top of a request body down to one value
 
 _KINDS = {str: "a string", bool: "a boolean", int: "an integer", list: "an array", dict: "an object"}
+
+
+def objects(values: list[Any], param: str) -> Iterator[tuple[JsonObject, str]]:
+    """Each entry, with its path as `optional` and `required` take it."""
+    for index, value in enumerate(values):
+        if type(value) is not dict:
+            raise wrong_type(f"{param}[{index}]", dict)
+        yield value, f"{param}[{index}]."
 
 
 def wrong_type(param: str, kind: type) -> ApiError:

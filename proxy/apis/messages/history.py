@@ -14,7 +14,6 @@ from proxy.apis.translation import (
     as_blocks,
     blocks_of,
     image_part,
-    objects,
     text_part,
     unknown,
     unreadable,
@@ -22,7 +21,7 @@ from proxy.apis.translation import (
 from proxy.rewrites.media import SEALED_SUMMARY, document_text, media_type, note
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
-from proxy.wire.fields import optional, required, wrong_type
+from proxy.wire.fields import objects, optional, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
 CHANGES = ("tool_addition", "tool_removal")

@@ -2,10 +2,10 @@
 
 from proxy.apis.messages.encoder import THREAD_REFUSED
 from proxy.apis.messages.history import read_messages, read_system, read_tools
-from proxy.apis.translation import Translation, objects
+from proxy.apis.translation import Translation
 from proxy.catalog.target import Target
 from proxy.wire.errors import ApiError, bad_field
-from proxy.wire.fields import optional, required
+from proxy.wire.fields import objects, optional, required
 from proxy.wire.jsonio import JsonObject
 
 _LEFT_OUT = ("safeguards", "fallbacks", "resumption")

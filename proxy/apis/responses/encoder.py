@@ -22,7 +22,7 @@ from proxy.request.record import Record
 from proxy.rewrites.draft import Draft
 from proxy.wire import jsonio
 from proxy.wire.engine_errors import CONTEXT_LENGTH_EXCEEDED
-from proxy.wire.errors import ApiError
+from proxy.wire.errors import ApiError, invalid_json
 from proxy.wire.frames import Frame
 from proxy.wire.jsonio import JsonObject
 
@@ -192,7 +192,7 @@ def _written(value: object) -> bytes:
     try:
         return jsonio.dumps_shallow(value)
     except ValueError as error:
-        raise ApiError(400, f"The request body is not valid JSON: {error}.", code="invalid_json") from None
+        raise invalid_json(error) from None
 
 
 def _failure_code(error: ApiError) -> str:

@@ -10,22 +10,13 @@ from proxy.apis.blocks import unseal
 from proxy.apis.responses import tools
 from proxy.apis.responses.stored import Stored, as_items, is_reference
 from proxy.apis.responses.tools import Toolbox, function_name
-from proxy.apis.translation import (
-    Content,
-    Translation,
-    blocks_of,
-    image_part,
-    objects,
-    text_part,
-    unknown,
-    unreadable,
-)
+from proxy.apis.translation import Content, Translation, blocks_of, image_part, text_part, unknown, unreadable
 from proxy.rewrites.fitting import RESULT_LABEL
 from proxy.rewrites.media import SEALED_SUMMARY, document_text, media_type, note
 from proxy.rewrites.tool_forms import INPUT_KEY
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
-from proxy.wire.fields import optional, required, wrong_type
+from proxy.wire.fields import objects, optional, required, wrong_type
 from proxy.wire.jsonio import JsonObject
 
 _TEXT_PARTS = ("input_text", "output_text", "text")

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from proxy.apis import client_tools
-from proxy.apis.translation import Translation, objects
+from proxy.apis.translation import Translation
 from proxy.rewrites.tool_forms import input_schema
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
-from proxy.wire.fields import optional, required
+from proxy.wire.fields import objects, optional, required
 from proxy.wire.jsonio import JsonObject
 
 # By the tool's type, which is also the name that the model sees.

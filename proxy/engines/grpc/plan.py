@@ -100,7 +100,7 @@ def _plan(model: Model, draft: Draft, chat: bool, images: Sequence[bytes]) -> Pl
     stop_ids = _stop_ids(model, body, sampling, prompts[0])
     # One message for a whole reply saves both sides much CPU. SGLang's would not say which choice it is.
     engine_streams = draft.engine_streams or bool(stops) or sampling.n > 1
-    reasons = turn.starts_in_reasoning or (turn.family.reasons(turn.thinking) and not turn.thinking_off)
+    reasons = turn.may_reason
     # A structural tag describes the whole output, reasoning included.
     reasons_first = chat and reasons and guide is not None and guide.kind != "structural_tag"
     echo = not chat and optional(body, "echo", bool)
