@@ -1,7 +1,11 @@
 """Writes the parts of the docs that follow from the code: python -m docs.generate"""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from prometheus_client import Metric
+from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.catalog.family import Family
 from proxy.catalog.profile_file import kinds_of, when_it_reasons
@@ -10,9 +14,15 @@ from proxy.config import Config
 from proxy.config.schema import Setting, grouped
 from proxy.config.sources import known_names
 from proxy.request.repairs import ANY_FIXER, DOUBTS, KINDS
+from proxy.request.rewrites import REWRITES, WITHOUT_SWITCH
+from proxy.telemetry.metrics.board import Board
+from proxy.telemetry.metrics.exposition import render
+from proxy.telemetry.metrics.series import COUNTERS, HISTOGRAMS
+from proxy.tools.doctor.checkup import GROUP_OF, GROUPS
 from proxy.wire.operator_input import FORMAT_VERSION
 
 DOCS = Path(__file__).parent
+_WRITTEN = re.compile(r"(<!-- `make docs` writes .*?-->\n).*?(<!-- End of the written table)", re.DOTALL)
 
 _INTRODUCTION = f"""\
 <!-- Written by `make docs` from proxy/config/__init__.py and docs/generate.py. -->
@@ -44,13 +54,13 @@ forward-route = ["/flush_cache"]
 
 `version` is the file format's number. It is 1 when absent, and a file from a newer format is refused. Keys
 take dashes or underscores, and there are no tables. A relative path starts at the file's folder.
-A running proxy [reloads](operations.md#reloading) the file, apart from the settings that need a restart.
+A running proxy [reloads](operate.md#reloading) the file, apart from the settings that need a restart.
 """
 
 # These have too many choices for a row, and a page of their own.
 _LISTED_ELSEWHERE = {
     "profile": "[Models](models.md#built-in-profiles) lists the names.",
-    "disable_rewrite": "A list of the names in [Rewrites](rewrites.md).",
+    "disable_rewrite": "A list of the names in [Rewrites](repairs.md#rewrites).",
 }
 
 
@@ -78,58 +88,82 @@ def _setting_row(setting: Setting) -> str:
     return f"| `{usage}` | {'required' if setting.is_required else default} | {meaning} |\n"
 
 
-def fixers_page() -> str:
-    rows = ["| Fixer | Kind | Fault, and what the client gets |", "|---|---|---|"]
-    for fixer, kinds in KINDS.items():
-        label = fixer if fixer == ANY_FIXER else f"`{fixer}`"
-        rows += [f"| {label} | `{kind}` | {meaning} |" for kind, meaning in kinds.items()]
-    rows += ["", "| A call is in doubt as | When |", "|---|---|"]
-    rows += [f"| `{kind}` | {meaning} |" for kind, meaning in DOUBTS.items()]
-    return _with_table("fixers.md", "proxy/request/repairs.py", rows)
+def repairs_page() -> str:
+    repairs = (
+        (f"`{kind}`, in any fixer" if fixer == ANY_FIXER else f"`{fixer}.{kind}`", meaning)
+        for fixer, kinds in KINDS.items()
+        for kind, meaning in kinds.items()
+    )
+    return _with_tables(
+        "repairs.md",
+        _table(("Repair", "Meaning"), repairs) + _meanings("Doubt", DOUBTS),
+        _meanings("Rewrite", REWRITES) + _meanings("Rewrite with no switch", WITHOUT_SWITCH),
+    )
+
+
+def operate_page() -> str:
+    def row(metric: Metric) -> tuple[str, ...]:
+        name = f"{metric.name}_total" if metric.type == "counter" else metric.name
+        return f"`{name}`", ", ".join(f"`{label}`" for label in labels[metric.name]), metric.documentation
+
+    text = render(Board(1), engine_up=True, observing=False).decode()
+    metrics = list(text_string_to_metric_families(text))
+    # A series with no sample yet does not show its labels.
+    labels = {metric.name: tuple(metric.samples[0].labels) for metric in metrics if metric.samples}
+    labels |= {f"tokenmend_{each.name}": each.labels for each in COUNTERS}
+    labels |= {f"tokenmend_{each.name}": each.labels for each in HISTOGRAMS}
+    return _with_tables("operate.md", _table(("Series", "Labels", "Meaning"), sorted(map(row, metrics))))
+
+
+def debug_page() -> str:
+    rows = (
+        (f"`{group}`", ", ".join(f"`{probe}`" for probe in GROUP_OF if GROUP_OF[probe] == group))
+        for group in GROUPS
+    )
+    return _with_tables("debug.md", _table(("Group", "Probes"), rows))
 
 
 def models_page() -> str:
-    rows = ["| Profile | Models | Reasoning | Calls |", "|---|---|---|---|"]
-    for name, profile in BUILT_IN.items():
-        rows.append(
-            f"| `{name}` | {profile.models} | {_reasoning(profile.family)} | {_calls(profile.family)} |"
-        )
-    return _with_table("models.md", "proxy/catalog/built_in/", rows)
+    rows = (
+        (f"`{name}`", profile.models, _reasoning(profile.family), " or ".join(kinds_of(profile.family)))
+        for name, profile in BUILT_IN.items()
+    )
+    return _with_tables("models.md", _table(("Profile", "Models", "Reasoning", "Calls"), rows))
 
 
 def _reasoning(family: Family) -> str:
     if (when := when_it_reasons(family)) is None:
         return "-"
-    form = _code(family.reasoning.open) if family.reasoning else "in a message of its own"
-    notes = [form, when, *["prefilled"] * family.prefilled]
+    notes = [when, *["prefilled"] * family.prefilled]
     if family.prefilled_after_results is not None:
         notes.append(("prefilled" if family.prefilled_after_results else "but not") + " after a tool result")
     return ", ".join(notes)
 
 
-def _calls(family: Family) -> str:
-    kinds = " or ".join(kinds_of(family)) or "-"
-    return f"{kinds}: {_code(family.calls.openers[0])}" if family.calls else kinds
+def _meanings(title: str, meanings: dict[str, str]) -> str:
+    return _table((title, "Meaning"), ((f"`{name}`", meaning) for name, meaning in meanings.items()))
 
 
-def _code(marker: str) -> str:
-    text = marker.strip().replace("|", "\\|")
-    return f"`` {text} ``" if "`" in text else f"`{text}`"
+def _table(titles: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    head, *body = (f"| {' | '.join(row)} |\n" for row in (titles, *rows))
+    return f"{head}{'|---' * len(titles)}|\n{''.join(body)}\n"
 
 
-def _with_table(name: str, source: str, rows: list[str]) -> str:
+def _with_tables(name: str, *tables: str) -> str:
+    """The page, with one of these between each pair of its marks."""
+    unused = iter(tables)
     page = (DOCS / name).read_text(encoding="utf-8")
-    start = f"<!-- `make docs` writes this table from {source}. -->\n"
-    before, after = page[: page.index(start)], page[page.index("<!-- End of the written table. -->\n") :]
-    return before + start + "\n" + "\n".join(rows) + "\n\n" + after
+    return _WRITTEN.sub(lambda found: f"{found[1]}\n{next(unused)}{found[2]}", page)
 
 
 PAGES: dict[str, Callable[[], str]] = {
     "settings.md": settings_page,
-    "fixers.md": fixers_page,
+    "repairs.md": repairs_page,
+    "operate.md": operate_page,
+    "debug.md": debug_page,
     "models.md": models_page,
 }
 
 if __name__ == "__main__":
-    for name, render in PAGES.items():
-        (DOCS / name).write_text(render(), encoding="utf-8")
+    for name, write in PAGES.items():
+        (DOCS / name).write_text(write(), encoding="utf-8")

@@ -69,7 +69,7 @@ def test_an_installed_command_works(kind, source, tmp_path):
 
 def test_the_charts_the_docs_and_the_changelog_have_this_version():
     charts = "".join(path.read_text() for path in (ROOT / "deploy").glob("**/Chart.yaml"))
-    texts = "".join((ROOT / name).read_text() for name in ("deploy/sidecar-patch.yaml", "docs/deployment.md"))
+    texts = "".join((ROOT / name).read_text() for name in ("deploy/sidecar-patch.yaml", "docs/deploy.md"))
     assert set(re.findall(r"[vV]ersion: (\d\S*)", charts)) == {__version__}, "run `make docs`"
     assert set(re.findall(r"(?:/tokenmend:|    version: )(\d\S*)", texts)) == {__version__}
     assert re.findall(r"(?m)^## (\d.*)", (ROOT / "CHANGELOG.md").read_text())[0] == __version__

@@ -1,6 +1,16 @@
-"""The capture format: one request with its replies, as a line of JSON. docs/debugging.md lists the keys.
+"""The capture format: one request with its replies, as a line of JSON.
 
 A line holds all that the inspector shows and that a replay needs, and no credentials.
+
+    tokenmend_capture, tokenmend    the format's version, and the writer's
+    request, rewritten              the client's body, and the engine's if it differs; `prompt` over gRPC
+    from_engine, to_client          the replies. Each body has `text`, its full size in `bytes`, and `cut`
+    target, settings, turn          what a replay needs; `recalled` is what the store put into the request
+    attempts                        each try, if there were several; the bodies above are of the one that
+                                    began the client's reply
+    turned_away                     the proxy's own 401 or 429, which keeps no request body
+
+`_outcome` lists the other keys, which say how the request ended and what was done to it.
 """
 
 import re

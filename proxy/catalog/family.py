@@ -18,27 +18,27 @@ class Span(NamedTuple):
 
 THINK_TAGS = Span("<think>", "</think>")
 
-# What a template may refuse, drop or misprint. docs/rewrites.md says what is done about each.
+# What a template may refuse, drop or misprint. rewrites/fitting.py mends most of them.
 HISTORY_SHAPES = (
-    "system",
-    "late-system",
-    "loop-system",
-    "no-user",
-    "assistant-first",
-    "repeated-role",
-    "plain-reply",
-    "calls",
-    "parallel-calls",
-    "text-beside-calls",
-    "results",
-    "lone-result",
-    "split-results",
-    "user-after-result",
-    "list-content",
-    "list-result",
-    "undescribed-tool",
-    "null-required",
-    "continued-reasoning",
+    "system",  # any system message
+    "late-system",  # one that is not first
+    "loop-system",  # one inside a tool loop
+    "no-user",  # no user message, or a result before the first
+    "assistant-first",  # a reply before the first user message
+    "repeated-role",  # neighbouring messages of one role
+    "plain-reply",  # a reply with no reasoning or call
+    "calls",  # past calls
+    "parallel-calls",  # several calls in one message
+    "text-beside-calls",  # text in a message that has calls
+    "results",  # any tool result
+    "lone-result",  # a result that follows no call
+    "split-results",  # results that another message parts from their call
+    "user-after-result",  # a user message right behind a result
+    "list-content",  # content as a list of text parts
+    "list-result",  # the same in a result
+    "undescribed-tool",  # a tool with no description
+    "null-required",  # `required: null` in a tool's schema
+    "continued-reasoning",  # the reasoning of a message that is continued
 )
 
 EVERY_MODEL = ""  # as a pattern for model names

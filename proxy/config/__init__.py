@@ -327,7 +327,7 @@ class Config(Options):
         About(_LIMITS, "How long running requests may go on after SIGTERM.", at_least=0, needs_restart=True),
     ] = 300.0
     max_held_chars: Annotated[
-        int, About(_LIMITS, "The most text that a fixer may hold back for one choice.", at_least=1)
+        int, About(_LIMITS, "The most text in any one buffer. A choice has several.", at_least=1)
     ] = Options.max_held_chars
     health_generate_timeout_secs: Annotated[
         float, About(_LIMITS, "How long /health_generate waits for the engine's token.", at_least=0.001)

@@ -2,6 +2,8 @@
 
 It sees only a call's name, its repaired arguments and the text behind it, so it is the same for every shape
 and for calls that the engine parsed. A shape adds what only it can see, such as a value that lost its closer.
+
+Arguments beyond --max-held-chars are not checked for double keys, or for markup in a closed value.
 """
 
 import json

@@ -23,6 +23,9 @@ The reader is thus in one of three states:
 The usual end of a value, a closer and then the next key, needs no trial.
 
 A value that lacks one of its own tags has only a tolerant reading. If it then holds markup, it is in doubt.
+
+A value that spells exactly its own end and the start of another parameter or call is read as those. Behind
+prose, a drifted call to a tool that was not offered opens no call, and so becomes part of the value.
 """
 
 import re

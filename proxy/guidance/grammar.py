@@ -1,6 +1,9 @@
 """The grammar of a reply in which every call is valid, made from the markers that the family's parser reads.
 
 It has each marker's proper spelling and the whitespace that the model was trained to write.
+
+It is narrower than the schema: keys come in the schema's order, and an object that lists `properties` takes
+no other key unless `additionalProperties` allows it. A call's opener in prose starts a call.
 """
 
 import re

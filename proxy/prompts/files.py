@@ -1,4 +1,7 @@
-"""A tokenizer's data files, from a folder, the engine's archive or the hub, and what they say of tokens."""
+"""A tokenizer's data files, from a folder, the engine's archive or the hub, and what they say of tokens.
+
+A model with only SentencePiece's tokenizer.model or Mistral's tekken.json does not load.
+"""
 
 import atexit
 import io

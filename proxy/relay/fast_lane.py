@@ -3,6 +3,9 @@
 While the chain promises that a token's text would come out unchanged, the text is cut from the engine's
 envelope and put in the client's, still JSON-escaped. A stream's memory has gone cold by its next token, so
 what counts here is how few objects a token touches.
+
+The chain sees the skipped text in one piece before its next event. A token misses the lane if its event has
+a changing field that `envelope` does not know.
 """
 
 import re

@@ -1,6 +1,6 @@
 """Every kind of repair, with its meaning. Logs, metrics and captures name one as FIXER.KIND.
 
-The inspector shows these meanings, and `make docs` writes them into docs/fixers.md.
+The inspector shows these meanings, and `make docs` writes them into docs/repairs.md.
 """
 
 ANY_FIXER = "any"

@@ -1,4 +1,7 @@
-"""Health routes and /metrics. No reply reveals an address, a model or an engine's error."""
+"""Health routes and /metrics. No reply reveals an address, a model or an engine's error.
+
+A busy engine is not dead: a full queue counts as alive, and so does a token in another stream.
+"""
 
 import asyncio
 import re

@@ -345,8 +345,8 @@ def test_required_values_are_asked_for(given, message):
 
 @pytest.fixture
 def own_chart(tmp_path):
-    """The chart that docs/deployment.md shows, made from its code blocks."""
-    page = (CHART.parents[2] / "docs/deployment.md").read_text()
+    """The chart that docs/deploy.md shows, made from its code blocks."""
+    page = (CHART.parents[2] / "docs/deploy.md").read_text()
     for block in page.split("```yaml\n# mine/")[1:]:
         name, _, text = block.partition("```")[0].partition("\n")
         (tmp_path / "mine" / name).parent.mkdir(parents=True, exist_ok=True)

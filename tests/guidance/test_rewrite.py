@@ -100,8 +100,8 @@ def test_junk_anywhere_gives_a_400_or_a_request(engine):
 
 
 def test_the_docs_name_every_outcome():
-    page = (ROOT / "docs/guided-calls.md").read_text()
-    assert [outcome for outcome in Guidance.__args__ if f"| `{outcome}` |" not in page] == []
+    page = (ROOT / "docs/repairs.md").read_text()
+    assert [outcome for outcome in Guidance.__args__ if f"`{outcome}`" not in page] == []
 
 
 @pytest.mark.parametrize("fields", [{"guided_json": "{}"}, {"response_format": {"type": "json_object"}}])

@@ -117,7 +117,7 @@ def test_junk_anywhere_gives_a_named_400_or_a_request_whose_changes_are_reported
 
 
 def test_the_manual_lists_every_rewrite_in_order():
-    manual = (Path(__file__).parents[2] / "docs" / "rewrites.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "repairs.md").read_text().partition("## Rewrites")[2]
     listed = [line.split("`")[1] for line in manual.splitlines() if line.startswith("| `")]
     assert tuple(listed[: len(REWRITE_NAMES)]) == REWRITE_NAMES
 

@@ -106,7 +106,7 @@ async def test_a_metrics_port_in_use_is_a_warning(start_proxy, logs):
 async def test_every_series_is_in_the_manual(proxy):
     lines = (await scrape(proxy)).text.splitlines()
     names = [line.split()[2] for line in lines if line.startswith("# TYPE")]
-    page = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "operate.md").read_text()
     assert len(names) > 10
     assert [name for name in names if f"`{name}`" not in page] == []
 

@@ -245,5 +245,5 @@ async def test_mistakes_are_named(tokenmend, engine, flags, said):
 
 
 def test_the_manual_names_every_probe():
-    manual = (ROOT / "docs/debugging.md").read_text()
+    manual = (ROOT / "docs/debug.md").read_text()
     assert [name for name in GROUP_OF if f"`{name}`" not in manual] == []

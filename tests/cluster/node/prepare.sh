@@ -14,7 +14,7 @@ node=(linux-image-cloud-amd64 containerd runc containernetworking-plugins iptabl
   catatonit procps)
 
 for program in qemu-system-x86_64 debootstrap buildah mke2fs ip ssh openssl python3 micromamba; do
-  command -v "$program" >/dev/null || { echo "$program is missing: see docs/testing.md" >&2; exit 1; }
+  command -v "$program" >/dev/null || { echo "$program is missing: see CONTRIBUTING.md" >&2; exit 1; }
 done
 unshare --net true || { echo "The node needs root, to make namespaces" >&2; exit 1; }
 

@@ -1,4 +1,4 @@
-# vLLM over HTTP. Its reasoning and tool parsers stay off, but Kimi K3 needs its tool parser (docs/rewrites.md),
+# vLLM over HTTP. Its reasoning and tool parsers stay off, but Kimi K3 needs its tool parser (docs/engines.md),
 # and gpt-oss needs --enable-auto-tool-choice --tool-call-parser openai.
 engine:
   image: vllm/vllm-openai:v0.35.0
