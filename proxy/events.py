@@ -22,8 +22,9 @@ _ENDINGS: dict[str | None, Ending] = {
     "timeout": "broken",  # TensorRT-LLM's, as is the next
     "cancelled": "broken",
 }
-# What the caller demanded of a turn: a call, a strict tool's schema, or a strict schema for the answer.
-Guarantee = Literal["tool_choice", "strict_tool", "answer_schema"]
+# What the caller demanded of a turn: a call, a strict tool's schema, a strict schema for the answer, or
+# input for a custom tool, whose client cannot tell broken text from whole.
+Guarantee = Literal["tool_choice", "strict_tool", "answer_schema", "custom_input"]
 
 
 @dataclass(slots=True)

@@ -147,11 +147,11 @@ class InputStream:
 
 
 def whole_input(arguments: str) -> str:
-    """Arguments that are cut or broken stay as they are: a tool must not run the part that can be read."""
+    """JSON that is cut or broken gives nothing, since such a tool would run any text."""
     try:
         value = jsonio.loads_text(arguments)
     except ValueError:
-        return arguments
+        return "" if arguments.lstrip().startswith("{") else arguments
     if isinstance(value, dict):
         value = next(iter(value.values())) if len(value) == 1 else value.get(INPUT_KEY, value or "")
     return value if isinstance(value, str) else arguments

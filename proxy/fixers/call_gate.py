@@ -204,6 +204,9 @@ def unmet_guarantee(calls: list[Call], turn: Turn) -> Guarantee | None:
     """For a turn that the model ended."""
     if any(_breaks_strict(call, turn, call.verdict) for call in calls):
         return "strict_tool"
+    for call in calls:
+        if call.doubt and call.name in turn.custom_tools and call.arguments.lstrip().startswith("{"):
+            return "custom_input"
     return "tool_choice" if turn.forces_call and all(call.is_text for call in calls) else None
 
 

@@ -33,6 +33,7 @@ class Turn:
     named_tool: str | None = None
     parallel_calls: bool = True
     strict_tools: Collection[str] = ()
+    custom_tools: Collection[str] = ()  # their client takes one free text
     ruled_out: Collection[str] = ()  # tools that the request has, and withholds from this turn
     prior_calls: int = 0  # in the whole history; Kimi's ids count on from here
     after_results: bool = False  # the last message is a tool's

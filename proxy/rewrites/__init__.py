@@ -41,7 +41,7 @@ def prepare_chat(
     draft = Draft(body, target, _read_turn(body, target, history), history, config, changes)
     draft.message_hashes, draft.reply_forms = hashes, forms
     if forms:
-        draft.turn.ruled_out = forms.ruled_out
+        draft.turn.ruled_out, draft.turn.custom_tools = forms.ruled_out, forms.custom_tools
     if changes.recall:
         restore_reasoning(draft, changes.recall)
     _read_request(draft, header_id)

@@ -52,6 +52,8 @@ def broken_reply(problem: str = "ended before it was complete") -> ApiError:
 
 
 def unmet(guarantee: str, engine: str) -> ApiError:
+    if guarantee not in _UNMET:
+        return broken_call()
     advice = _GRAMMAR_OPTIONS.get(engine, "that it enforces `response_format`")
     message = f"{_UNMET[guarantee]} If this happens often, the engine may ignore constraints: check {advice}."
     return ApiError(502, message, code=f"{guarantee}_unmet")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import json
+import re
 
 import anthropic
 import openai
@@ -235,6 +236,22 @@ async def test_openais_clients_cannot_read_a_broken_call(engine, proxy, stream, 
         assert text.strip(), "no arguments would be read as {}"
         with contextlib.suppress(ValueError):
             assert type(json.loads(text)) is not dict
+
+
+@both_ways
+@pytest.mark.parametrize("path", ["/v1/chat/completions", RESPONSES])
+@pytest.mark.parametrize(
+    ("arguments", "finish"),
+    [('{"input": "rm a", "input": "rm b"}}\n</tool_call>', "stop"), ('{"input": "rm a', "length")],
+)
+async def test_a_custom_tool_gets_no_input_from_a_broken_call(engine, proxy, stream, path, arguments, finish):
+    first = says(f'<tool_call>\n{{"name": "shell", "arguments": {arguments}', finish)
+    engine.on_chat(lambda asked: (fails if "response_format" in asked.json else first)(asked))
+    tool = {"type": "custom"} | ({"name": "shell"} if path == RESPONSES else {"custom": {"name": "shell"}})
+    async with proxy.post(path, json=ASKS[path] | {"tools": [tool], "stream": stream}) as response:
+        text = await response.text()
+    assert set(re.findall(r'"input":"([^"]*)', text)) <= {""}
+    assert ("cannot be read" in text) == (finish == "stop")
 
 
 def test_a_short_call_waits_and_a_long_one_streams():

@@ -25,6 +25,7 @@ def _begin(
     stored = Stored(body, changes.recall)
     fill = partial(request.read, body, translation, toolbox, stored)
     draft = translation.prepare(fill, target, config, header_id, changes)
+    draft.turn.custom_tools = toolbox.custom_names()
     return draft, partial(ResponsesEncoder, body, toolbox, stored, draft)
 
 

@@ -117,6 +117,9 @@ class Toolbox:
     def find(self, called: str) -> Tool:
         return self._tools.get(called) or Tool(called)
 
+    def custom_names(self) -> set[str]:
+        return {name for name, tool in self._tools.items() if tool.custom}
+
     def close(self) -> None:
         """Frees the request, which a stream would otherwise keep. Only `find` works after it."""
         del self._out, self.declared
