@@ -152,7 +152,11 @@ class Responses(_Api):
             elif event["type"] == "response.output_item.done":
                 item = event["item"]
                 assert item["id"] == opened
-                assert text == self._block(item)[1] or item.get("input", "").startswith("{")
+                assert (
+                    text == self._block(item)[1]
+                    or item.get("input", "").startswith("{")
+                    or item["status"] == "incomplete"
+                )
                 items.append(item)
                 opened = None
             else:

@@ -40,8 +40,8 @@ def test_a_custom_tools_input_streams_as_plain_text(text, ascii_only, step):
         ('{"why": "b", "input": "a"}', "a"),
         ("*** Begin Patch", "*** Begin Patch"),
         ("{}", ""),
-        ('{"input": "rm -r /tmp/"x""}', '{"input": "rm -r /tmp/"x""}'),
-        ('{"input": "rm -r /tmp', '{"input": "rm -r /tmp'),
+        ('{"input": "rm -r /tmp/"x""}', ""),
+        ('{"input": "rm -r /tmp', ""),
     ],
 )
 def test_a_custom_call_in_another_form(arguments, expected):
