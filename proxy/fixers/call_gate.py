@@ -10,6 +10,7 @@ from proxy.request.written import Call
 from proxy.schemas.validation import Verdict, is_json, judge, judge_for_metrics
 
 LONGEST_WAITING = 2000  # characters; a longer call streams
+_UNREADABLE = "unreadable"  # in place of a doubt, for a call that is unusable though the model made no slip
 _MOST_KEPT_CHARS = 1 << 20  # of the arguments that have gone out, and are kept only to be judged
 
 
@@ -125,13 +126,12 @@ class CallGate(Fixer):
 
     def _finish(self, finish: Finish, out: list[Event]) -> None:
         turn, made, checks = self._context.turn, self._by_index, self._context.call_checks
+        by_model = (turn.written.ending if turn.written else finish.why) == "model"
         if checks is not None:
-            was_cut = (
-                finish.why != "model" and made and not made[-1].doubt and not is_json(made[-1].arguments)
-            )
+            last = made[-1] if made and not by_model else None
+            was_cut = last and last.doubt in (None, _UNREADABLE) and not is_json(last.arguments)
             for call in made[:-1] if was_cut else made:
                 checks[self._verdict(call)] += 1
-        by_model = (turn.written.ending if turn.written else finish.why) == "model"
         if by_model and turn.forces_call and not self._calls and self._asks_again("strict_call"):
             self._add_missing(turn.named_tool, "strict_call")
         if not (by_model and any(call.fault for call in self._calls[self._next :])):
@@ -194,7 +194,7 @@ def release(call: Call, index: int, turn: Turn) -> list[Event]:
         if call.verdict != "valid" and not (
             _is_object(call.arguments) or turn.family.has_built_in(call.name)
         ):
-            call.doubt = call.doubt or "unreadable"
+            call.doubt = call.doubt or _UNREADABLE
         if not call.arguments.strip() and turn.holds_calls:
             call.pieces = ["{"]  # clients read no arguments as `{}`, and run the tool on its defaults
     return call.events(index)

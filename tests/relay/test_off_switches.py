@@ -12,6 +12,7 @@ from proxy.config import Config
 from proxy.relay.intake import take_in
 from proxy.request.options import FIXER_NAMES
 from proxy.request.record import Record
+from proxy.wire.errors import ApiError
 from tests.rewrites.builders import USER, prepare, tool
 
 FAULTY = [
@@ -51,7 +52,8 @@ def test_reasoning_keeps_its_field_while_another_fixer_works():
 def test_the_engine_hides_reasoning_when_the_fixer_does_not():
     fields = {"include_reasoning": False}
     assert prepare(fields, "vllm", "qwen3", **without("reasoning")).body["include_reasoning"] is False
-    assert prepare(fields, "trtllm", "qwen3", **without("reasoning")).dropped == ["include_reasoning"]
+    with pytest.raises(ApiError, match="include_reasoning"):
+        prepare(fields, "trtllm", "qwen3", **without("reasoning"))
 
 
 @pytest.mark.parametrize("engine", ["trtllm", "vllm", "sglang"])

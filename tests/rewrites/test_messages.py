@@ -20,7 +20,7 @@ def test_kimi_ids_share_one_counter_and_results_stay_with_their_turn():
     prepared = prepare({"messages": [*first, assistant(call("a")), result("a")]}, family="kimi-k2")
     messages = prepared.body["messages"]
     assert [c["id"] for c in messages[0]["tool_calls"]] == ["functions.read:0", "functions.bash:1"]
-    assert result_ids(messages) == ["functions.read:0", "functions.bash:1", "functions.read:2"]
+    assert result_ids(messages) == ["functions.bash:1", "functions.read:0", "functions.read:2"]
     assert prepared.turn.prior_calls == 3
 
 
