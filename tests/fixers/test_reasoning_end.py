@@ -4,6 +4,7 @@ import pytest
 
 from proxy.catalog.profiles import FAMILIES
 from proxy.events import Finish, Reasoning, Text
+from proxy.wire.errors import ApiError
 from tests.fixers.harness import cut, play
 from tests.rewrites.builders import USER, prepare, tool
 
@@ -28,6 +29,10 @@ def continuing(content):
 @pytest.mark.parametrize("profile", OPENED)
 def test_a_continued_message_goes_on_in_its_own_channel(profile, engine):
     opener, closer = FAMILIES[profile].reasoning
+    if engine == "vllm" and profile in ("deepseek-v4", "kimi-k3"):  # its encoders for them start a new turn
+        with pytest.raises(ApiError, match="would start a new turn"):
+            reply_to(continuing("Red,"), profile, " green.", engine=engine)
+        return
     for begun in ("Red,", [{"type": "text", "text": "Red,"}], f"{opener}Hm.{closer}", f"The `{opener}` tag,"):
         reply = reply_to(continuing(begun), profile, " green.", engine=engine)
         assert (reply.reasoning, reply.content) == ("", " green.")
@@ -40,9 +45,9 @@ def test_a_continued_answer_that_the_engine_files_as_reasoning_is_the_answer():
     assert (reply.reasoning, reply.content) == ("", " green.")
 
 
-def test_an_engine_that_cannot_continue_starts_a_new_turn():
-    reply = reply_to(continuing("Red,"), "minimax-m2", "Hm.</think>Red.", engine="trtllm")
-    assert (reply.reasoning, reply.content) == ("Hm.", "Red.")
+def test_trtllm_continues_a_message_through_its_template():
+    reply = reply_to(continuing("Red,"), "minimax-m2", " green.", engine="trtllm")
+    assert (reply.reasoning, reply.content) == ("", " green.")
 
 
 @pytest.mark.parametrize(

@@ -71,5 +71,6 @@ def test_nulls_and_forms_that_the_proxy_need_not_read_pass():
     nulls = dict.fromkeys(["tools", "tool_choice", "stream", "n", "request_id", "response_format"])
     assert prepare(nulls).rewrites == []
     novel = {"type": "novel", "novel": {"name": "patch"}}
-    fields = {"messages": [assistant(novel)], "tools": [novel, tool()], "tool_choice": novel, "temperature": "hot"}
+    fields = {"messages": [assistant(novel)], "tools": [novel, tool()], "tool_choice": novel}
+    fields["temperature"] = "hot"
     assert prepare(fields).body == fields

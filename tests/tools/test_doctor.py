@@ -158,11 +158,16 @@ async def test_the_model_is_not_held_against_the_server(doctor, faults, probe, v
 
 async def test_compare_shows_what_the_proxy_repairs(doctor):
     faults = "raw leaks untyped own_id own_regex flat_errors no_done no_developer parses_history fences"
-    faults += " pairs_by_position"
     flags = ("--engine", "sglang", "--profile", "kimi-k2.5", "--engine-parsers", "off")
     report = await doctor(faults, "--compare", *flags)
     assert named(report["bare"], "fail") >= {"single_call", "thinking_on", "thinking_streamed", "request_id"}
     assert named(report, "pass") == set(GROUP_OF)
+
+
+async def test_compare_shows_that_results_are_put_in_order(doctor):
+    flags = ("--engine", "sglang", "--profile", "qwen3", "--only", "reversed_results")
+    report = await doctor("pairs_by_position", "--compare", *flags)
+    assert named(report["bare"], "fail") == named(report, "pass") == {"reversed_results"}
 
 
 async def test_the_table(tokenmend, engine):

@@ -34,4 +34,5 @@ def start_proxy(start_proxy, model_dir):
 
 @pytest.fixture
 async def kimi(start_proxy, thinking_model_dir):
-    return await start_proxy(profile="kimi-k2.5", model_dir=thinking_model_dir)
+    """With no second tries, so that the engine is asked once whatever it says."""
+    return await start_proxy(profile="kimi-k2.5", model_dir=thinking_model_dir, recover=())

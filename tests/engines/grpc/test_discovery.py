@@ -120,7 +120,7 @@ async def test_sglangs_health_is_checked_without_generating(engine, start_proxy)
 async def test_models_are_listed_and_other_routes_refused(engine, start_proxy):
     engine.model = "acme/tiny"
     proxy = await start_proxy()
-    await ask(proxy)
+    await ask(proxy, model="acme/tiny")
     async with proxy.get("/v1/models") as response:
         (card,) = (await response.json())["data"]
     assert (card["id"], card["max_model_len"]) == ("acme/tiny", CONTEXT)

@@ -23,7 +23,7 @@ def model_dir(tmp_path_factory):
 
 @pytest.fixture
 async def kimi(start_proxy):
-    return await start_proxy(profile="kimi-k2.5")
+    return await start_proxy(profile="kimi-k2.5", recover=())
 
 
 @pytest.fixture

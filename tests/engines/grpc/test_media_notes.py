@@ -42,7 +42,7 @@ async def test_the_newest_user_message_is_refused(engine, proxy, path, media_typ
 @only(Trtllm)
 async def test_a_vision_model_keeps_its_images_beside_the_notes(engine, start_proxy, tmp_path):
     folder = kimi_model(tmp_path, special=["[BOS]", "[EOS]"], pieces=())
-    proxy = await start_proxy(profile="kimi-k2.5", model_dir=folder)
+    proxy = await start_proxy(profile="kimi-k2.5", model_dir=folder, recover=())
     image = plain_image(30, 20)
     audio = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
     media = [part(CHAT, "image/png", image), part(CHAT, "application/pdf"), audio]
