@@ -94,7 +94,7 @@ class AnswerCheck(Fixer):
             self._written.ending = why
         if why == "model" and not self._has_call and (kind := self._fault()):
             self._context.leave_unrepaired(kind)
-            if turn.answer_is_strict and turn.constraint:
+            if turn.answer_is_strict and turn.constraint == "json":
                 out[-1] = replace(finish, unmet="answer_schema")
 
     def _fault(self) -> str | None:

@@ -132,7 +132,8 @@ class CallGate(Fixer):
             was_cut = last and last.doubt in (None, _UNREADABLE) and not is_json(last.arguments)
             for call in made[:-1] if was_cut else made:
                 checks[self._verdict(call)] += 1
-        if by_model and turn.forces_call and not self._calls and self._asks_again("strict_call"):
+        is_read = "calls" not in self._context.config.disable_fixer  # or a second try would be text too
+        if by_model and turn.forces_call and not self._calls and is_read and self._asks_again("strict_call"):
             self._add_missing(turn.named_tool, "strict_call")
         if not (by_model and any(call.fault for call in self._calls[self._next :])):
             self._release_all(out)

@@ -108,6 +108,13 @@ async def test_a_call_that_the_caller_demanded_is_asked_for_again(engine, proxy,
     assert (arguments_of(response), wire.fold(response.data).finish) == ([OBAN], "tool_calls")
 
 
+async def test_a_call_that_nothing_would_read_is_not_asked_for_again(engine, start_proxy):
+    proxy = await start_proxy(profile="qwen3-instruct", disable_fixer=("calls",))
+    in_turn(engine, says(calls(OBAN)), says(calls(OBAN)))
+    assert "tool_choice" in await error_of(proxy, tools=TOOLS, tool_choice="required")
+    assert len(engine.generations) == 1
+
+
 @both_ways
 @pytest.mark.parametrize("recover", [Options.recover, ()], ids=["default", "off"])
 @pytest.mark.parametrize(

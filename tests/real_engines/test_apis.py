@@ -60,7 +60,7 @@ def test_text_and_usage_are_the_engines(claude, client, direct, stream):
     ours, response = message(claude, stream, max_tokens=4), respond(client, stream, max_output_tokens=4)
     assert ours.content[0].text == response.output_text == theirs.choices[0].message.content
     assert (ours.stop_reason, response.status) == ("max_tokens", "incomplete")
-    prompt = ours.usage.input_tokens + ours.usage.cache_read_input_tokens
+    prompt = ours.usage.input_tokens + (ours.usage.cache_read_input_tokens or 0)
     assert prompt == response.usage.input_tokens == theirs.usage.prompt_tokens
     assert ours.usage.output_tokens == response.usage.output_tokens == 4
 
@@ -87,15 +87,15 @@ def test_a_prefill_is_the_answer_where_the_prompt_opens_reasoning(kimi_claude, s
     assert blocks[0].text.startswith(" Paris")
 
 
-def test_counts(claude, client):
+def test_counts(claude, kimi_claude, client):
     request = {
         "system": "Be brief.",
         "messages": QUESTION,
         "tools": [{"name": "tides", "input_schema": OBAN}],
     }
-    usage = message(claude, max_tokens=1, **request).usage
-    count = claude.messages.count_tokens(model="smol", **request).input_tokens
-    assert count == usage.input_tokens + usage.cache_read_input_tokens
+    usage = message(kimi_claude, max_tokens=1, **request).usage
+    count = kimi_claude.messages.count_tokens(model="smol", **request).input_tokens
+    assert count == usage.input_tokens + (usage.cache_read_input_tokens or 0)
     # No generation could give this count: the prompt does not fit.
     assert claude.messages.count_tokens(model="smol", messages=LONG).input_tokens > 3000
     count = client.responses.input_tokens.count(model="smol", input=QUESTION).input_tokens
@@ -113,9 +113,9 @@ def test_a_long_prompt(claude, client, stream):
 
 
 @pytest.mark.usefixtures("direct")  # HTTP only: over gRPC, max_tokens is cut to what fits
-def test_too_many_max_tokens(claude):
-    with pytest.raises(anthropic.BadRequestError, match=r"exceed context limit: \d+ \+ 2040 > 20\d\d"):
-        message(claude, max_tokens=2040)
+def test_too_many_max_tokens_are_lowered(claude):
+    reply = message(claude, max_tokens=2040, stop_sequences=["France is"])
+    assert reply.stop_reason == "stop_sequence"
 
 
 def test_structured_output(claude, client):

@@ -19,6 +19,8 @@ CALL = wire.kimi_call("tides", '{"days": "2"}')
 TEXT = f"Hm.</think>Soon.{CALL}"
 REPAIRED = wire.Answer("Hm.", "Soon.", [["tides", '{"days": 2}']], "tool_calls")
 QUICKLY = ("--max-tokens", "40", "--concurrency", "8", "--json", "--skip", "agents")  # they need granite
+# The small model has no format for calls, and without one the proxy refuses tools.
+CALL_READER = ("--profile", "qwen3-instruct")
 
 over_http = pytest.mark.usefixtures("direct")
 
@@ -62,7 +64,7 @@ def recorded(tmp_path_factory, engine_url, kimi_flags):
 
 @over_http
 def test_the_doctor_tells_the_weak_model_from_the_faults_of_the_engine(engine_url):
-    code, report = tokenmend("doctor", engine_url, "--compare", *QUICKLY)
+    code, report = tokenmend("doctor", engine_url, "--compare", *CALL_READER, *QUICKLY)
     faults = {"required_call", "named_call", "strict_call", "broken_history"}
     faults |= {"request_id", "error_shape", "regex_format"}
     assert named(report["bare"], "fail") == faults
@@ -79,10 +81,11 @@ def test_the_doctor_gives_ci_an_exit_code(engine_url, sidecar):
     assert codes == [1, 0]
 
 
-def test_the_doctor_finds_no_fault_in_front_of_a_grpc_engine(engine_url, sidecar):
+def test_the_doctor_finds_no_fault_in_front_of_a_grpc_engine(engine_url, tmp_path):
     if not engine_url.startswith("grpc"):
         pytest.skip("over HTTP, --compare shows it")
-    code, report = tokenmend("doctor", sidecar.url, *QUICKLY)
+    with serving(tmp_path / "log", "--upstream", engine_url, *CALL_READER) as served:
+        code, report = tokenmend("doctor", served.url, *QUICKLY)
     assert (code, [probe for probe in report["probes"] if probe["verdict"] == "fail"]) == (0, [])
     assert named(report, "pass") >= {"stream_shape", "named_call", "json_schema", "regex_format"}
 
