@@ -69,7 +69,8 @@ def test_the_doctor_tells_the_weak_model_from_the_faults_of_the_engine(engine_ur
     faults |= {"request_id", "error_shape", "regex_format"}
     assert named(report["bare"], "fail") == faults
     assert (code, named(report, "fail")) == (0, set())
-    assert named(report, "pass") >= faults | named(report["bare"], "pass")
+    # The markup of a strict call does not fit in so few tokens, which leaves that probe weak.
+    assert named(report, "pass") >= (faults - {"strict_call"}) | named(report["bare"], "pass")
     assert named(report, "weak") >= {"single_call", "parallel_calls", "argument_types"}
 
 
