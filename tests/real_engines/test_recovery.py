@@ -85,7 +85,7 @@ def test_recovery_of_a_turn_of_reasoning_alone(recovering_kimi, stream):
     assert engine_usage(second)["prompt_tokens"] > engine_usage(first)["prompt_tokens"]
 
 
-def test_recovery_of_a_loop_in_reasoning(recovering_kimi):
+def test_recovery_of_a_loop_in_reasoning(recovering_kimi, engine_url):
     client, attempts = recovering_kimi
     vocabulary = json.loads(Path(os.environ["MODEL_DIR"], "tokenizer.json").read_text())["model"]["vocab"]
     reply = ask(client, True, max_tokens=600, logit_bias={vocabulary["Ġbetween"]: 100})
@@ -93,4 +93,5 @@ def test_recovery_of_a_loop_in_reasoning(recovering_kimi):
     message = reply.choices[0].message
     assert message.content.split()
     assert len(message.reasoning_content.split() + message.content.split()) == 600
-    assert reply.usage.completion_tokens == 600
+    # Over HTTP the engine gives no count for the attempt that was stopped, and none is made up.
+    assert reply.usage.completion_tokens == 600 if engine_url.startswith("grpc") else reply.usage is None

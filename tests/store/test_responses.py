@@ -48,6 +48,14 @@ async def test_a_response_that_began_with_references_is_continued_and_counted(st
     assert (await send(proxy, f"{RESPONSES}/input_tokens", asked))[0] == 200
 
 
+async def test_the_log_does_not_open_a_stored_response(start, store, logs):
+    proxy = await start(**store)
+    _, response = await send(proxy, RESPONSES, {"input": "Go."}, "ann")
+    (logged,) = [line["response_id"] for line in logs if "response_id" in line]
+    assert response["id"].startswith(logged)
+    assert await refusal(proxy, previous_response_id=logged) == (400, "previous_response_not_found")
+
+
 @pytest.mark.parametrize("stream", [False, True])
 async def test_the_sdk_retrieves_and_deletes(start, store, stream):
     proxy = await start(**store)

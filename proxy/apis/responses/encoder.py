@@ -50,6 +50,7 @@ _REQUIRED: dict[str, JsonObject] = {
 }
 _LARGE = ("instructions", "metadata", "text", "tools")  # kept as bytes, which take a fraction of the memory
 _FIXED = {"background": False, "truncation": "disabled"}
+_SHOWN_OF_ID = len("resp_") + 8
 
 
 class ResponsesEncoder(BlockEncoder):
@@ -57,10 +58,12 @@ class ResponsesEncoder(BlockEncoder):
         self, request: JsonObject, toolbox: Toolbox, stored: Stored, draft: Draft, record: Record
     ) -> None:
         super().__init__(draft, record)
-        record.response_id = stored.begin(request, draft.response_id)
+        response_id = stored.begin(request, draft.response_id)
+        # The whole id opens the stored conversation, so logs and spans get only its start.
+        record.response_id = response_id[:_SHOWN_OF_ID] if stored.keeps_response else response_id
         self._stored = stored
         self._header = {
-            "id": record.response_id,
+            "id": response_id,
             "object": "response",
             "created_at": int(record.received_at),
         }
