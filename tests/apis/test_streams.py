@@ -175,13 +175,12 @@ def test_the_fast_lane_gives_the_same_bytes(api, output, rng, ascii_only):
 )
 def test_ordinary_tokens_take_the_fast_lane(api, before):
     words = [f" word{number}" for number in range(300)]
-    events = said(
-        before, *(word if isinstance(before, str) else call(0, word) for word in words), finish="length"
-    )
+    rest = words if isinstance(before, str) else [call(0, piece) for piece in (*words, '"}')]
+    events = said(before, *rest, finish="length")
     with mock.patch("proxy.wire.frames.decode", wraps=frames.decode) as decode:
         body = api.stream(events, "kimi-k2.5")
     assert decode.call_count < 12
-    assert api.read(body).blocks[-1][1].endswith("".join(words[1:]))
+    assert "".join(words[1:]) in api.read(body).blocks[-1][1]
 
 
 def test_hidden_reasoning_takes_the_fast_lane():
