@@ -70,7 +70,7 @@ def test_each_family_writes_a_valid_call(start):
         (choice,) = reply.choices
         assert choice.finish_reason == "tool_calls", (profile, choice)
         assert [fits(call, schema) for call in choice.message.tool_calls] == [True], profile
-        assert not choice.message.content
+        assert not (choice.message.content or "").strip()  # the grammar allows blanks before a call
         assert [(line["guidance"], line["call_checks"]) for line in logged(1)] == [("guided", {"valid": 1})]
 
 

@@ -88,7 +88,9 @@ def with_tools(messages, tools):
 
 @pytest.fixture(scope="module")
 def sglang(tmp_path_factory):
-    engines = Path(os.environ["MODEL_DIR"]).parent
+    engines = (
+        Path(os.environ["MODEL_DIR"], "model.safetensors").resolve().parents[1]
+    )  # the folder holds links
     folder = tmp_path_factory.mktemp("sglang")
     cases = {
         "deepseek": [(with_tools(messages, tools), thinking) for messages, tools, thinking in CHATS],
