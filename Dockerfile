@@ -1,5 +1,5 @@
 # docker build --tag REGISTRY/tokenmend:VERSION .
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.14-slim
 
 FROM $BASE AS build
 WORKDIR /src
