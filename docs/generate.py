@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import groupby
 from pathlib import Path
 
 from prometheus_client import Metric
@@ -10,8 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from proxy.catalog.family import Family
 from proxy.catalog.profile_file import kinds_of, when_it_reasons
 from proxy.catalog.profiles import BUILT_IN
-from proxy.config import Config
-from proxy.config.schema import Setting, grouped
+from proxy.config import SETTINGS
+from proxy.config.schema import Setting
 from proxy.config.sources import known_names
 from proxy.request.repairs import ANY_FIXER, DOUBTS, KINDS
 from proxy.request.rewrites import REWRITES, WITHOUT_SWITCH
@@ -68,7 +69,7 @@ def settings_page() -> str:
     sections = [
         f"\n## {title}\n\n| Flag | Default | Meaning |\n|---|---|---|\n"
         + "".join(map(_setting_row, settings))
-        for title, settings in grouped(Config).items()
+        for title, settings in groupby(SETTINGS.values(), lambda setting: setting.group)
     ]
     return _INTRODUCTION + "".join(sections)
 
@@ -76,14 +77,14 @@ def settings_page() -> str:
 def _setting_row(setting: Setting) -> str:
     usage = f"{setting.flag} {'NAME' if setting.choices else setting.placeholder}".strip()
     default = f"`{setting.shown_default}`" if setting.shown_default else ""
-    meaning = setting.about.help
+    meaning = setting.help
     if setting.name in _LISTED_ELSEWHERE:
         meaning += f" {_LISTED_ELSEWHERE[setting.name]}"
     elif choices := setting.choices or known_names().get(setting.name):
         meaning += f" {'A list' if setting.is_list else 'One'} of {', '.join(f'`{c}`' for c in choices)}."
     elif setting.is_list:
         meaning += " A list."
-    if setting.about.needs_restart:
+    if setting.needs_restart:
         meaning += " Needs a restart."
     return f"| `{usage}` | {'required' if setting.is_required else default} | {meaning} |\n"
 

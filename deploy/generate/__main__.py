@@ -9,16 +9,14 @@ import yaml
 
 from deploy.generate import CHART, DEPLOY, LIBRARY, dashboard, patch, schemas
 from proxy import __version__
-from proxy.config import Config
-from proxy.config.schema import settings_of
+from proxy.config import SETTINGS
 from proxy.config.sources import known_names
 
 
 def _lists() -> str:
-    settings = settings_of(Config)
     lists = {
-        "needRestart": [each.key for each in settings.values() if each.about.needs_restart],
-        "names": {settings[name].key: sorted(choices) for name, choices in known_names().items()},
+        "needRestart": [each.key for each in SETTINGS.values() if each.needs_restart],
+        "names": {SETTINGS[name].key: sorted(choices) for name, choices in known_names().items()},
     }
     return (
         "{{/* What the proxy knows of its settings. Written by `python -m deploy.generate`. */}}\n"

@@ -5,8 +5,8 @@ from typing import Any
 import yaml
 
 from deploy.generate import CHART
-from proxy.config import Config
-from proxy.config.schema import Setting, route_path, settings_of
+from proxy.config import SETTINGS
+from proxy.config.schema import Setting, route_path
 
 Schema = dict[str, Any]
 
@@ -33,8 +33,8 @@ def library() -> Schema:
     restarting = _some_of(**timings, terminationGracePeriodSeconds=_at_least(1))
     settings = {
         setting.key: _setting(setting)
-        for setting in settings_of(Config).values()
-        if setting.name not in _OWN_VALUES and not setting.about.secret
+        for setting in SETTINGS.values()
+        if setting.name not in _OWN_VALUES and not setting.secret
     }
     needed = _all_of(
         image=_all_of(
@@ -127,7 +127,7 @@ def chart() -> Schema:
 def _setting(setting: Setting) -> Schema:
     """null unsets what an earlier values file set."""
     if setting.is_list:
-        text = _matching(r"[^\s?#*:]*[^\s?#*:/]/*") if setting.about.check is route_path else _TEXT
+        text = _matching(r"[^\s?#*:]*[^\s?#*:/]/*") if setting.check is route_path else _TEXT
         return {"type": ["array", "null"], "items": {"enum": [*setting.choices]} if setting.choices else text}
     if setting.choices:
         # YAML reads a bare on or off as a boolean, and the proxy accepts that.
@@ -135,7 +135,7 @@ def _setting(setting: Setting) -> Schema:
         return {"enum": [*setting.choices, *switches, None]}
     if setting.kind not in (int, float):
         return {"type": ["boolean" if setting.kind is bool else "string", "null"]}
-    bounds = {"minimum": setting.about.at_least, "maximum": setting.about.at_most}
+    bounds = {"minimum": setting.at_least, "maximum": setting.at_most}
     return {
         "type": ["integer" if setting.kind is int else "number", "string", "null"],
         # Text holds a number too large for Helm's floats, or a $(VARIABLE).

@@ -30,8 +30,7 @@ from proxy.telemetry.outcomes import outcome_of
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
-
-HIDDEN = "<hidden>"
+from proxy.wire.secrets import HIDDEN, KeyMask
 
 _MOST_BYTES = 4 << 20
 _LONGEST_STRINGS = (1 << 16, 1 << 12, 1 << 8)  # tried in turn, until the body fits
@@ -40,8 +39,6 @@ _LONGEST_STRINGS = (1 << 16, 1 << 12, 1 << 8)  # tried in turn, until the body f
 _SECRET_KEYS = frozenset({"api_key", "authorization", "authorization_token", "headers", "extra_headers"})
 _MAY_HOLD_SECRET = re.compile(b"|".join(b'"%b"' % key.encode() for key in _SECRET_KEYS))
 _SERVER_LISTS = ("tools", "mcp_servers")
-_KEY_LIKE = re.compile(r"[^\s\"'`,;:()]+(?<!\.)")
-_TELLING_CHARS = 8  # of a key, in a row
 
 VERSION_KEY = "tokenmend_capture"
 VERSION = 1
@@ -49,7 +46,7 @@ VERSION = 1
 SETTINGS = tuple(field.name for field in fields(Options))  # all that a rewrite or a repair can read
 # What a transport knows about the turn, and the request does not say.
 TURN_FIELDS = ("prompt_tail", "marks_spelled_brackets", "engine_splits_reasoning", "engine_parses_calls")
-_KEY_REFUSALS = (401, 403)  # one may quote the key that it refuses
+_KEY_REFUSALS = (401, 403)  # one may quote any header that it refuses
 
 
 class Kept(NamedTuple):
@@ -69,19 +66,6 @@ def request_body(data: bytes) -> Kept:
     except (ValueError, RecursionError):
         secret = _MAY_HOLD_SECRET.search(data, 0, _MOST_BYTES)
         return Kept(data[: secret.end() if secret else _MOST_BYTES], True)
-
-
-def error_message(message: str, keys: list[str]) -> str:
-    """An engine may quote the key that it refuses, whole or in part. Each word that does so is hidden."""
-    parts = {key[at : at + _TELLING_CHARS] for key in keys for at in range(len(key) - _TELLING_CHARS + 1)}
-
-    def hidden(found: re.Match[str]) -> str:
-        word = found[0]
-        return HIDDEN if any(word[at : at + _TELLING_CHARS] in parts for at in range(len(word))) else word
-
-    for key in keys:
-        message = re.sub(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])", HIDDEN, message)
-    return _KEY_LIKE.sub(hidden, message)
 
 
 def _hide_secrets(body: Any) -> bool:
@@ -124,13 +108,13 @@ def entry_of(trace: Trace, config: Config) -> bytes:
     draft = shown.draft
     turned_away = _was_turned_away(trace.record)
     request = Kept(b"", True) if turned_away else request_body(trace.request)
-    refused = shown.engine_status in _KEY_REFUSALS
+    mask = KeyMask(trace.keys)
     entry = {
         VERSION_KEY: VERSION,
         "turned_away": turned_away,  # the ring looks for it near the start
         "tokenmend": __version__,
         **_outcome(trace.record),
-        "error": _error(trace.record.error or _engine_error(shown), trace.keys),
+        "error": _error(trace.record.error or _engine_error(shown), mask),
         "observed": trace.observed,
         "engine_status": shown.engine_status,
         "target": trace.target and _target(trace.target),
@@ -140,14 +124,14 @@ def entry_of(trace: Trace, config: Config) -> bytes:
         "request": _body(request, len(trace.request)),
         "recalled": _recalled(trace.recalled),
         "rewritten": None,
-        "from_engine": _reply(shown.from_engine, refused),
-        "to_client": _reply(trace.to_client, refused),
+        "from_engine": _reply(shown.from_engine, shown, mask),
+        "to_client": _reply(trace.to_client, shown, mask),
     }
     if draft and (draft.rewrites or not trace.record.api.endswith(("chat", "completions"))):
         entry["rewritten"] = _request(draft.body)
     if trace.record.was_tried_again():
         entry["attempts"] = [
-            _attempt(*pair, trace.keys) for pair in zip(trace.record.attempts, attempts, strict=False)
+            _attempt(*pair, mask) for pair in zip(trace.record.attempts, attempts, strict=False)
         ]
     return jsonio.dumps(entry) + b"\n"
 
@@ -176,22 +160,22 @@ def _engine_error(traced: TracedAttempt) -> ApiError | None:
     return engine_errors.from_body(status, b"".join(traced.from_engine.pieces))
 
 
-def _error(error: ApiError | None, keys: list[str]) -> JsonObject | None:
+def _error(error: ApiError | None, mask: KeyMask) -> JsonObject | None:
     if error is None:
         return None
-    message = error_message(error.message, keys) if error.from_engine else error.message
+    message = mask.over_text(error.message) if error.from_engine else error.message
     return {"status": error.status, "code": error.code, "message": message, "from_engine": error.from_engine}
 
 
-def _attempt(attempt: Attempt, traced: TracedAttempt, keys: list[str]) -> JsonObject:
+def _attempt(attempt: Attempt, traced: TracedAttempt, mask: KeyMask) -> JsonObject:
     return {
         **asdict(attempt),
-        "error": _error(_engine_error(traced), keys),
+        "error": _error(_engine_error(traced), mask),
         "engine_status": traced.engine_status,
         "request": traced.draft and _request(traced.draft.body),
         "turn": traced.draft and _turn(traced.draft),
         "prompt": _prompt(traced.draft),
-        "from_engine": _reply(traced.from_engine, traced.engine_status in _KEY_REFUSALS),
+        "from_engine": _reply(traced.from_engine, traced, mask),
     }
 
 
@@ -286,8 +270,9 @@ def _as_json(value: Any) -> Any:
     return sorted(value) if isinstance(value, frozenset) else value
 
 
-def _reply(transcript: Transcript, hidden: bool) -> dict[str, Any]:
-    kept = b"" if hidden else b"".join(transcript.pieces)
+def _reply(transcript: Transcript, traced: TracedAttempt, mask: KeyMask) -> JsonObject:
+    hidden = traced.engine_status in _KEY_REFUSALS
+    kept = b"" if hidden else mask.over_reply(traced.engine_status or 0, b"".join(transcript.pieces))
     return _body(Kept(kept, hidden or transcript.cut), transcript.size)
 
 

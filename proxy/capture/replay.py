@@ -26,8 +26,7 @@ from proxy.catalog.family import Family
 from proxy.catalog.profiles import load_profiles
 from proxy.catalog.request_fields import Fields
 from proxy.catalog.target import Target
-from proxy.config import Config
-from proxy.config.schema import settings_of
+from proxy.config import SETTINGS, Config
 from proxy.config.sources import offline_config
 from proxy.events import Finish
 from proxy.relay.intake import ReplyReader, take_in
@@ -392,13 +391,12 @@ def _defaults_then(entry: JsonObject) -> JsonObject:
 
 
 def _captured_settings(captured: JsonObject) -> dict[str, Any]:
-    settings = settings_of(Config)
     texts = {
         name: [str(item) for item in (value if isinstance(value, list) else [value])]
         for name, value in captured.items()
         if name in entries.SETTINGS and value is not None
     }
-    return {name: settings[name].parse(text) if text else () for name, text in texts.items()}
+    return {name: SETTINGS[name].parse(text) if text else () for name, text in texts.items()}
 
 
 def _captured_dialect(known: JsonObject) -> Dialect:

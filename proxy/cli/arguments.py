@@ -2,15 +2,23 @@
 
 import argparse
 import os
-from collections.abc import Sequence
-from typing import NoReturn, TypeVar
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, NoReturn
 
-from proxy.config.schema import Setting, engine_url, grouped, settings_of
-from proxy.config.sources import load
-from proxy.tools.connect import KEY_VARIABLE
+from proxy.config import KEY_VARIABLE, SETTINGS
+from proxy.config.schema import Setting, engine_url
+from proxy.config.sources import FILE_VARIABLE, Sources, named_file, offline_config, with_known_profile
 from proxy.wire.operator_input import SettingsError, hint, nearest
 
-_C = TypeVar("_C")
+REPAIR_FLAGS = (
+    "profile",
+    "profile_file",
+    "engine_parsers",
+    "disable_fixer",
+    "unknown_tools",
+    "harmony_preamble",
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,13 +44,13 @@ class Parser(argparse.ArgumentParser):
         return f"unknown flag {flag}; {hint(nearest(flag, self._option_string_actions), see_help)}"
 
 
-def add_flags(parser: argparse.ArgumentParser, config_class: type) -> None:
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Each --some-flag is also TOKENMEND_SOME_FLAG in the environment and some-flag in the file."
         " Flags win over the environment, which wins over the file."
     )
     parser.add_argument("--config", metavar="FILE", help="A TOML file of settings.")
-    for title, settings in grouped(config_class).items():
+    for title, settings in groupby(SETTINGS.values(), lambda setting: setting.group):
         group = parser.add_argument_group(title)
         for setting in settings:
             if setting.kind is bool:
@@ -53,14 +61,32 @@ def add_flags(parser: argparse.ArgumentParser, config_class: type) -> None:
                 )
 
 
-def read_flags(arguments: argparse.Namespace, config_class: type[_C]) -> _C:
-    """The config that these flags give, with the environment and the file."""
+def sources_of(arguments: argparse.Namespace) -> Sources:
+    """The flags of `add_flags`, with the environment and the file."""
     flags = {
         name: value if isinstance(value, list) else [str(value)]
-        for name in settings_of(config_class)
+        for name in SETTINGS
         if (value := getattr(arguments, name)) is not None
     }
-    return load(config_class, flags, os.environ, arguments.config)
+    return Sources(flags, os.environ, named_file("config", arguments.config or os.environ.get(FILE_VARIABLE)))
+
+
+def add_settings(parser: argparse.ArgumentParser, title: str, names: Iterable[str]) -> None:
+    """A few of serve's flags, for another command."""
+    group = parser.add_argument_group(title)
+    for setting in map(SETTINGS.__getitem__, names):
+        summary = setting.help.partition(". ")[0].rstrip(".") + "."
+        group.add_argument(setting.flag, action="append", metavar=setting.placeholder, help=summary)
+
+
+def given_settings(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """The checked value of each flag of `add_settings` that was given. Raises SettingsError.
+
+    The environment is not read: in a pod it describes the running sidecar, with its ports and capture file.
+    """
+    values = Sources({name: given for name in names if (given := getattr(arguments, name))}).values()
+    config = with_known_profile(offline_config(values))
+    return {name: getattr(config, name) for name in values}
 
 
 def http_url(text: str, command: str) -> str:
@@ -87,7 +113,7 @@ def read_key(variable: str | None) -> str | None:
 
 
 def _help(setting: Setting) -> str:
-    text = setting.about.help
+    text = setting.help
     if setting.is_list:
         text += " Repeat it, or separate with commas."
     if setting.shown_default:

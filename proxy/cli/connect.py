@@ -8,8 +8,9 @@ import aiohttp
 
 from proxy.capture.answers import json_object, printable
 from proxy.cli.arguments import http_url, read_key
+from proxy.config import KEY_VARIABLE
 from proxy.engines.discovery import model_cards, text_of
-from proxy.tools.connect import AGENTS, CLIENTS, KEY_VARIABLE, Served
+from proxy.tools.connect import AGENTS, CLIENTS, Served
 from proxy.wire.jsonio import JsonObject
 from proxy.wire.operator_input import SettingsError, one_of
 

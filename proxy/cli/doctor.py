@@ -9,11 +9,10 @@ from contextlib import AsyncExitStack
 from itertools import count
 
 from proxy.capture.answers import Columns, printable, show, show_json
-from proxy.cli.arguments import http_url, read_key
-from proxy.config import Config
-from proxy.config.sources import REPAIR_FLAGS, add_settings, given_settings, offline_config
+from proxy.cli.arguments import REPAIR_FLAGS, add_settings, given_settings, http_url, read_key
+from proxy.config import KEY_VARIABLE, Config
+from proxy.config.sources import offline_config
 from proxy.telemetry import logs
-from proxy.tools.connect import KEY_VARIABLE
 from proxy.tools.doctor import report
 from proxy.tools.doctor.checkup import (
     GROUP_OF,

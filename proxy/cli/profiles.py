@@ -12,8 +12,7 @@ from proxy.catalog.family import Family
 from proxy.catalog.model_files import read_model_files
 from proxy.catalog.profile_file import declared_in, kinds_of, when_it_reasons
 from proxy.catalog.profiles import Profiles, load_profiles
-from proxy.config import Config
-from proxy.config.sources import load
+from proxy.config.sources import Sources
 from proxy.learning.job import TemplateFindings, UnusableTemplate, job_for
 from proxy.learning.sandbox import learn_in_sandbox
 from proxy.wire.jsonio import JsonObject
@@ -49,8 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise SettingsError("--name needs --derive")
     flags = {"profile_file": arguments.profile_file} if arguments.profile_file else {}
     environment = {name: value for name, value in os.environ.items() if name == _VARIABLE}
-    config = load(Config, {"upstream": ["http://unused"], **flags}, environment)
-    print(_table(load_profiles(config.profile_file)))
+    print(_table(load_profiles(Sources(flags, environment).values().get("profile_file", ()))))
     return 0
 
 

@@ -12,7 +12,8 @@ from proxy.capture import cases, replay
 from proxy.capture.answers import BOLD, Answer, Columns, json_object, printable, show, show_json
 from proxy.capture.replay import Rerun, Result
 from proxy.capture.saved import Saved, UnreadableError, decode, read_saved
-from proxy.config.sources import REPAIR_FLAGS, add_settings, given_settings, offline_config
+from proxy.cli.arguments import REPAIR_FLAGS, add_settings, given_settings
+from proxy.config.sources import offline_config
 from proxy.telemetry import logs
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError

@@ -7,15 +7,15 @@ import sys
 from importlib import import_module
 
 from proxy.catalog.model_files import read_model_files
-from proxy.cli.arguments import add_flags, read_flags
+from proxy.cli.arguments import add_flags, sources_of
 from proxy.config import Config
-from proxy.config.sources import FILE_VARIABLE, LAST_GOOD_VARIABLE, named_file, with_known_profile
+from proxy.config.sources import LAST_GOOD_VARIABLE, named_file
 from proxy.wire.operator_input import SettingsError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --upstream URL [options]"
-    add_flags(parser, Config)
+    add_flags(parser)
     kept = (
         "Keep the settings and profile files that last applied here, and start on those if one has a mistake."
     )
@@ -23,19 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    def read() -> Config:
-        return with_known_profile(read_flags(arguments, Config))
-
-    settings_file = named_file("config", arguments.config or os.environ.get(FILE_VARIABLE))
+    sources = sources_of(arguments)
     last_good = named_file("last-good", arguments.last_good or os.environ.get(LAST_GOOD_VARIABLE))
     if last_good is None:
-        read()
+        sources.config()
     import_server()  # late, so that --help and mistakes are answered at once
     from proxy.server.reloading import Reloader
     from proxy.server.run import serve
     from proxy.telemetry import logs
 
-    reloader = Reloader(read, settings_file, last_good)
+    reloader = Reloader(sources, last_good)
     config = reloader.loaded.config
     _check_model_dir(config)
     logs.configure(config)

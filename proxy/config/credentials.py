@@ -1,33 +1,29 @@
 """Keys and certificates. A mistake in one is a SettingsError that never quotes it."""
 
+import json
 import ssl
+from collections.abc import Mapping
 from pathlib import Path
 
-from proxy.config import Config
+from proxy.config import SETTINGS, Config
 from proxy.wire.operator_input import SettingsError
 
+KEY_SETTINGS = ("api_key", "admin_api_key", "upstream_api_key")  # each has a twin that ends in _file
 
-def client_keys(config: Config) -> tuple[str, ...]:
-    from_file = _read_keys(config.api_key_file, "api-key-file") if config.api_key_file else []
-    return (*(_checked(key, "api-key") for key in config.api_key), *from_file)
-
-
-def admin_keys(config: Config) -> tuple[str, ...]:
-    path = config.admin_api_key_file
-    from_file = _read_keys(path, "admin-api-key-file") if path else []
-    return (*(_checked(key, "admin-api-key") for key in config.admin_api_key), *from_file)
+Keys = Mapping[str, tuple[str, ...]]  # by those names
 
 
-def engine_key(config: Config) -> str | None:
-    if config.upstream_api_key_file is None:
-        key = config.upstream_api_key
-        return None if key is None else _checked(key, "upstream-api-key")
-    if config.upstream_api_key is not None:
-        raise SettingsError("give upstream-api-key or upstream-api-key-file, not both")
-    key, *others = _read_keys(config.upstream_api_key_file, "upstream-api-key-file")
-    if others:
-        raise SettingsError(f"upstream-api-key-file: {config.upstream_api_key_file} has more than one key")
-    return key
+def read_keys(config: Config, name: str) -> tuple[str, ...]:
+    """Those that one of KEY_SETTINGS and its file hold."""
+    setting, given, path = SETTINGS[name], getattr(config, name), getattr(config, f"{name}_file")
+    in_file = _read_file(path, f"{setting.key}-file") if path else []
+    if not setting.is_list:
+        if given is not None and path:
+            raise SettingsError(f"give {setting.key} or {setting.key}-file, not both")
+        if len(in_file) > 1:
+            raise SettingsError(f"{setting.key}-file: {path} has more than one key")
+        given = () if given is None else (given,)
+    return (*(_checked(key, setting.key) for key in given), *in_file)
 
 
 def serving_tls(config: Config) -> ssl.SSLContext | None:
@@ -40,7 +36,7 @@ def serving_tls(config: Config) -> ssl.SSLContext | None:
         # Without a password, OpenSSL would ask the terminal for one.
         context.load_cert_chain(config.tls_cert, config.tls_key, password="")
     except OSError as error:
-        problem = "not a PEM certificate with its unencrypted key" if _is_tls(error) else error.strerror
+        problem = _problem(error, "not a PEM certificate with its unencrypted key")
         files = " and ".join(str(path) for path in (config.tls_cert, config.tls_key) if path)
         raise SettingsError(f"tls-cert: cannot use {files}: {problem}") from None
     return context
@@ -54,19 +50,20 @@ def engine_tls(config: Config) -> ssl.SSLContext | None:
     try:
         return ssl.create_default_context(cafile=config.upstream_ca)
     except OSError as error:
-        problem = "it has no PEM certificate" if _is_tls(error) else error.strerror
+        problem = _problem(error, "it has no PEM certificate")
         raise SettingsError(f"upstream-ca: cannot use {config.upstream_ca}: {problem}") from None
 
 
-def _is_tls(error: OSError) -> bool:
-    return isinstance(error, ssl.SSLError)
+def _problem(error: OSError, of_content: str) -> str | None:
+    return of_content if isinstance(error, ssl.SSLError) else error.strerror
 
 
-def _read_keys(path: Path, setting: str) -> list[str]:
+def _read_file(path: Path, setting: str) -> list[str]:
     try:
-        lines = path.read_bytes().decode("utf-8-sig", "replace").splitlines()
+        data = path.read_bytes()
     except OSError as error:
         raise SettingsError(f"{setting}: cannot read {path}: {error.strerror}") from None
+    lines = data.decode(json.detect_encoding(data), "replace").splitlines()
     # An empty file must not switch the check off.
     if not (keys := [_checked(line, setting) for line in lines if line.strip()]):
         raise SettingsError(f"{setting}: {path} has no key")

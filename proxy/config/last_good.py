@@ -6,18 +6,21 @@ Key files and certificates are not kept: one that was revoked must not come back
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from proxy.wire.operator_input import SettingsError
 
 _VERSION = 1
 
+Texts = dict[str, str]  # of files, by path
+
 
 @dataclass(frozen=True)
 class LastGood:
-    texts: dict[str, str] = field(default_factory=dict)  # by path
-    keys: list[str] = field(default_factory=list)  # the settings that had a key, such as api-key
+    texts: Texts
+    # For each setting that has a key, the files as they were at its last rotation, which may be later.
+    keys: dict[str, Texts]
 
     def save(self, path: Path) -> None:
         """Raises OSError. It is private, since a settings file may hold a key."""
@@ -35,7 +38,7 @@ def read_last_good(path: Path | None) -> LastGood | None:
         if not (text := path.read_text()):
             return None
         if (saved := json.loads(text))["tokenmend_last_good"] == _VERSION:
-            return LastGood(dict(saved["texts"]), list(saved["keys"]))
+            return LastGood(dict(saved["texts"]), dict(saved["keys"]))
     raise SettingsError(
         f"last-good: {path} is not a file that this release has saved; remove it, or name another"
     )

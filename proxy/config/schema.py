@@ -1,10 +1,9 @@
 """What a setting is, and how its text becomes a checked value in the one spelling that the code sees."""
 
-import dataclasses
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import MISSING, Field, dataclass, field, fields
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
@@ -18,7 +17,7 @@ _SWITCH_WORDS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
 }
-_PLACEHOLDERS: dict[type, str] = {int: "N", float: "N", Path: "PATH", str: "TEXT"}
+_PLACEHOLDERS: dict[type, str] = {int: "N", float: "N", Path: "FILE", str: "NAME"}
 
 # People paste the base URL of their OpenAI client, or the URL of their last curl.
 _API_SUFFIX = re.compile(r"(/+v1(/chat/completions|/completions|/models)?)?/*$")
@@ -27,28 +26,22 @@ _HIGHEST_PORT = 65535
 
 
 @dataclass(frozen=True)
-class About:
+class Setting:
     """`check` gets the text of one value; it returns the text to keep, or raises ValueError."""
 
+    name: str
+    default: Any
+    kind: type
+    choices: tuple[str, ...]
+    is_list: bool
     group: str
     help: str
-    _: KW_ONLY
-    placeholder: str | None = None
+    metavar: str | None = None  # where the kind's usual placeholder would say too little
     check: Callable[[str], str] | None = None
     at_least: float | None = None
     at_most: float | None = None
     secret: bool = False
     needs_restart: bool = False  # a running process cannot take a new value
-
-
-@dataclass(frozen=True)
-class Setting:
-    name: str
-    about: About
-    default: Any
-    kind: type
-    choices: tuple[str, ...]
-    is_list: bool
 
     @property
     def key(self) -> str:
@@ -64,11 +57,12 @@ class Setting:
 
     @property
     def is_required(self) -> bool:
-        return self.default is dataclasses.MISSING
+        return self.default is MISSING
 
     @property
     def placeholder(self) -> str:
-        return self.about.placeholder or "|".join(self.choices) or _PLACEHOLDERS.get(self.kind, "")
+        usual = "KEY" if self.secret else _PLACEHOLDERS.get(self.kind, "")
+        return self.metavar or "|".join(self.choices) or usual
 
     @property
     def shown_default(self) -> str | None:
@@ -90,8 +84,8 @@ class Setting:
     def _parse_one(self, text: str) -> Any:
         if not text:
             raise ValueError("needs a value")
-        if self.about.check:
-            text = self.about.check(text)
+        if self.check:
+            text = self.check(text)
         if self.choices:
             return self._choice(text)
         if self.kind is bool:
@@ -110,35 +104,32 @@ class Setting:
             number = _whole_number(text) if self.kind is int else _finite_number(text)
         except ValueError:
             raise ValueError(f"{text!r} is not a {'whole ' if self.kind is int else ''}number") from None
-        if self.about.at_least is not None and number < self.about.at_least:
-            raise ValueError(f"must be at least {self.about.at_least}, not {text}")
-        if self.about.at_most is not None and number > self.about.at_most:
-            raise ValueError(f"must be at most {self.about.at_most}, not {text}")
+        if self.at_least is not None and number < self.at_least:
+            raise ValueError(f"must be at least {self.at_least}, not {text}")
+        if self.at_most is not None and number > self.at_most:
+            raise ValueError(f"must be at most {self.at_most}, not {text}")
         return number
+
+
+def setting(group: str, default: Any, help: str, **more: Any) -> Any:
+    """A field of Config. `more` has the optional fields of a Setting."""
+    return field(default=default, metadata={"group": group, "help": help, **more})
 
 
 def settings_of(config_class: type) -> dict[str, Setting]:
     """In the order in which the class itself declares them, even those that it also inherits."""
-    fields = {field.name: field for field in dataclasses.fields(config_class)}
-    return {
-        name: _setting(fields[name]) for name in [*config_class.__annotations__, *fields] if name in fields
-    }
+    declared = {each.name: each for each in fields(config_class)}
+    return {name: _setting(declared[name]) for name in [*config_class.__annotations__, *declared]}
 
 
-def grouped(config_class: type) -> dict[str, list[Setting]]:
-    groups: dict[str, list[Setting]] = {}
-    for setting in settings_of(config_class).values():
-        groups.setdefault(setting.about.group, []).append(setting)
-    return groups
-
-
-def _setting(field: dataclasses.Field[Any]) -> Setting:
-    kind, about = get_args(field.type)
+def _setting(declared: Field[Any]) -> Setting:
+    kind: Any = declared.type
     is_list = get_origin(kind) is tuple
     if is_list or NoneType in get_args(kind):
         kind = get_args(kind)[0]
     choices = get_args(kind) if get_origin(kind) is Literal else ()
-    return Setting(field.name, about, field.default, str if choices else kind, choices, is_list)
+    kind = str if choices else kind
+    return Setting(declared.name, declared.default, kind, choices, is_list, **declared.metadata)
 
 
 def _switch(text: str) -> bool:

@@ -6,24 +6,20 @@ import hmac
 from aiohttp import web
 
 from proxy.config import Config
-from proxy.config.credentials import admin_keys, client_keys, engine_key
+from proxy.config.credentials import Keys
 from proxy.server import paths
-from proxy.server.secrets import KeyMask
 from proxy.wire.errors import ApiError
+from proxy.wire.secrets import KeyMask
 
 
 class Access:
-    def __init__(self, config: Config) -> None:
-        self.engine_key = engine_key(config)
-        self.mask = KeyMask(self.engine_key) if self.engine_key else None
-        self._digests = set(map(_digest, client_keys(config)))
-        self._admin_digests = set(map(_digest, admin_keys(config)))
+    def __init__(self, config: Config, keys: Keys) -> None:
+        self.keys = keys
+        self.engine_key = next(iter(keys["upstream_api_key"]), None)
+        self.mask = KeyMask([self.engine_key]) if self.engine_key else None
+        self._digests = set(map(_digest, keys["api_key"]))
+        self._admin_digests = set(map(_digest, keys["admin_api_key"]))
         self._admin_routes = set(map(paths.canonical, config.forward_route)) if self._admin_digests else set()
-        self.digests = {
-            "api-key": self._digests,
-            "admin-api-key": self._admin_digests,
-            "upstream-api-key": {_digest(self.engine_key)} if self.engine_key else set(),
-        }
 
     def check(self, request: web.BaseRequest, path: str = "") -> None:
         """`path` is canonical."""

@@ -17,9 +17,9 @@ from proxy.server.activity import Activity
 from proxy.server.connections import ClientConnection
 from proxy.server.exchange import Exchange
 from proxy.server.response_writer import ResponseWriter, TracedWriter
-from proxy.server.secrets import MaskedReply
 from proxy.server.sinks import RawSink
 from proxy.wire import large_json
+from proxy.wire.secrets import MaskedReply
 
 
 class EngineClient:

@@ -9,10 +9,10 @@ from proxy.capture.trace import Trace
 from proxy.engines.transport import Headers
 from proxy.relay.fast_lane import FastLane
 from proxy.server.bodies import Bodies
-from proxy.server.secrets import MaskedReply
 from proxy.server.sinks import RawSink
 from proxy.wire.errors import ApiError
 from proxy.wire.large_json import LARGE_BYTES
+from proxy.wire.secrets import MaskedReply
 
 log = structlog.get_logger()
 
@@ -71,6 +71,8 @@ class Exchange:
         if self.masked:
             data = self.masked.feed(self.status, data)
         self._take(data)
+        if self.masked and self.masked.held:  # the next data goes on with that line
+            self._lane = None
 
     def _take(self, data: bytes) -> None:
         if self.ended.done():

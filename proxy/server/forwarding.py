@@ -14,11 +14,11 @@ from proxy.server import paths
 from proxy.server.bodies import json_response
 from proxy.server.engine_client import EngineClient
 from proxy.server.response_writer import ResponseWriter
-from proxy.server.secrets import without_secrets
 from proxy.server.sinks import RawSink
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
+from proxy.wire.secrets import without_secrets
 
 _RESEND = "keep each response's output items, and send the whole conversation in `input` with `store: false`"
 _ADVICE = {

@@ -1,10 +1,11 @@
 """The settings of a running server, and reading them again when one of their files changes."""
 
 import errno
+import mmap
 import os
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
@@ -13,9 +14,9 @@ from pathlib import Path
 import structlog
 
 from proxy.catalog.profiles import Profiles, load_profiles, reading_again
-from proxy.config import Config, credentials
-from proxy.config.last_good import LastGood, read_last_good
-from proxy.config.schema import settings_of
+from proxy.config import SETTINGS, Config, credentials
+from proxy.config.last_good import LastGood, Texts, read_last_good
+from proxy.config.sources import Sources
 from proxy.server.access import Access
 from proxy.telemetry import logs
 from proxy.telemetry.metrics.board import Sheet
@@ -43,42 +44,39 @@ def load(config: Config) -> Loaded:
     """Raises SettingsError."""
     if config.observe and config.speaks_grpc:
         raise SettingsError("observe needs an HTTP engine: over gRPC there is no unchanged reply to pass on")
-    loaded = Loaded(
-        config, Access(config), credentials.serving_tls(config), load_profiles(config.profile_file)
-    )
-    is_open = loaded.access.engine_key and not loaded.access.digests["api-key"]
+    keys = {name: credentials.read_keys(config, name) for name in credentials.KEY_SETTINGS}
+    tls, profiles = credentials.serving_tls(config), load_profiles(config.profile_file)
+    is_open = keys["upstream_api_key"] and not keys["api_key"]
     if is_open and not config.allow_anonymous and not _is_loopback(config.listen_address[0]):
         raise SettingsError(
             f"anyone who reaches {config.listen} could use the engine's key;"
             " set --api-key or --api-key-file, or --allow-anonymous if that is meant"
         )
-    return loaded
+    return Loaded(config, Access(config, keys), tls, profiles)
 
 
 class Reloader:
-    """`read` gives the config as its sources have it now, or raises SettingsError, and so does this."""
+    """Settings that have a mistake change nothing but the keys and the certificate, which never wait."""
 
-    def __init__(
-        self, read: Callable[[], Config], settings_file: Path | None, last_good_file: Path | None = None
-    ) -> None:
-        self._read = read
-        self._settings_file = settings_file
+    def __init__(self, sources: Sources, last_good_file: Path | None = None) -> None:
+        """Raises SettingsError."""
+        self._sources = sources
         self._last_good_file = last_good_file
         self._failure: str | None = None
-        saved, texts = read_last_good(last_good_file), dict[str, str]()
-        stamps = _look([settings_file])
+        self._was_refused = mmap.mmap(-1, 1)  # by the first process to read a change; forks share it
+        saved = read_last_good(last_good_file)
+        self._stamps = self._last_seen = _look([sources.file])
         try:
-            self.loaded, _ = self._load(None, texts, stamps, saved.keys if saved else [])
+            self.loaded, self._good, _ = self._load(None, {}, self._stamps, saved.keys if saved else ())
         except Exception as error:
             if saved is None:
                 raise
             try:
-                self.loaded, _ = self._load(None, texts := saved.texts, stamps, [])
+                self.loaded, self._good = self._load(None, saved.texts, self._stamps, ())[0], saved
             except SettingsError:
                 raise error from None
+            self.loaded = self._rotated()
             self._failure = ""  # the first poll tries again, and reports the cause
-        self._stamps = self._last_seen = stamps
-        self._texts = texts
 
     @property
     def is_failing(self) -> bool:
@@ -96,16 +94,41 @@ class Reloader:
         return stamps == before and (stamps != self._stamps or self.is_failing)
 
     def reload(self, sheet: Sheet | None, apply: Callable[[Loaded], None], asked: bool = False) -> bool:
-        """Whether the new settings hold. `apply` may refuse them with SettingsError.
+        """Whether anything was applied. `apply` may refuse new settings with SettingsError.
 
         Without a sheet, another process has read the same files, and has reported on them.
         """
-        old, texts = self.loaded, dict[str, str]()
+        old = self.loaded
         stamps = _look(self._files(old.config))
         is_news = asked or stamps != self._stamps
         self._stamps = self._last_seen = dict(stamps)
+        if (sheet or not self._was_refused[0]) and self._reload_all(sheet, apply, stamps, is_news):
+            return True
+        rotated = self._rotated()
+        changed = _changed(old, rotated)
+        if not (changed or (is_news and rotated.tls)):
+            return False
+        with suppress(SettingsError):  # only from a recorder that could not open its port before either
+            apply(rotated)
+        self.loaded = rotated
+        if sheet and changed:
+            self.save()
+            log.info("keys_rotated", changed=changed)
+        return True
+
+    def save(self) -> None:
         try:
-            loaded, fixed = self._load(old.config, texts, stamps, _with_keys(old), sheet is not None)
+            if self._last_good_file:
+                self._good.save(self._last_good_file)
+        except OSError as error:  # a full disk must not stop a pod
+            log.warning("last_good_not_saved", file=str(self._last_good_file), cause=error.strerror)
+
+    def _reload_all(
+        self, sheet: Sheet | None, apply: Callable[[Loaded], None], stamps: _Stamps, is_news: bool
+    ) -> bool:
+        old = self.loaded
+        try:
+            loaded, good, fixed = self._load(old.config, {}, stamps, self._good.keys, sheet is not None)
             apply(loaded)
         except Exception as error:  # whatever it is, the next change must still be read
             # Another exception's text may quote a key.
@@ -113,13 +136,15 @@ class Reloader:
             if is_news or cause != self._failure:
                 log.error("reload_failed", cause=cause)
                 if sheet:
+                    self._was_refused[0] = True
                     sheet.add((RELOADS.name, "failed"))
                     sheet.add(RELOAD_FAILING, not self._failure)
             self._failure = cause
             return False
         if sheet and self._failure:
+            self._was_refused[0] = False
             sheet.add(RELOAD_FAILING, -1)
-        self.loaded, self._texts, self._failure = loaded, texts, None
+        self.loaded, self._good, self._failure = loaded, good, None
         logs.set_level(loaded.config)
         self._stamps = self._last_seen = {path: stamps[path] for path in self._files(loaded.config) if path}
         if sheet:
@@ -127,43 +152,50 @@ class Reloader:
             self.save()
             log.info("reloaded", changed=_changed(old, loaded))
             if fixed:
-                log.warning("restart_needed", settings=[_SETTINGS[name].key for name in fixed])
+                log.warning("restart_needed", settings=[SETTINGS[name].key for name in fixed])
         return True
 
-    def save(self) -> None:
-        try:
-            if self._last_good_file:
-                LastGood(self._texts, _with_keys(self.loaded)).save(self._last_good_file)
-        except OSError as error:  # a full disk must not stop a pod
-            log.warning("last_good_not_saved", file=str(self._last_good_file), cause=error.strerror)
-
     def _load(
-        self,
-        old: Config | None,
-        texts: dict[str, str],
-        stamps: _Stamps,
-        keys: list[str],
-        is_first: bool = True,
-    ) -> tuple[Loaded, list[str]]:
-        """Also gives the settings that keep their old value, and adds what it reads to `texts` and `stamps`.
+        self, old: Config | None, texts: Texts, stamps: _Stamps, keys: Iterable[str], is_first: bool = True
+    ) -> tuple[Loaded, LastGood, list[str]]:
+        """Also gives the settings that keep their old value, and adds the files that it reads to `stamps`.
 
         The settings in `keys` must still have a key. `is_first` is for the first process to read a change.
         """
         with reading_again(), toml_texts(texts):
-            config = self._read()
+            config = self._sources.config()
             fixed = _needing_restart(old, config) if old else []
             config = replace(config, **{name: getattr(old, name) for name in fixed})
             stamps.update(_look(self._files(config)) | stamps)  # before reading, so that no change is missed
             loaded = load(config)
-            if lost := [name for name in keys if name not in _with_keys(loaded)]:
+            with_keys = {name: texts for name, found in loaded.access.keys.items() if found}
+            if lost := [SETTINGS[name].key for name in keys if name not in with_keys]:
                 raise SettingsError(f"{lost[0]}: a reload never removes the last key; restart to do without")
             if is_first:
                 _try_debugging(config, old)
-        return loaded, fixed
+        return loaded, LastGood(texts, with_keys), fixed
+
+    def _rotated(self) -> Loaded:
+        """What is loaded, with each kind of key and the certificate read by itself.
+
+        If the settings file now gives no usable key, its text at the last rotation says where to look.
+        """
+        config, keys, tls = self.loaded.config, dict(self.loaded.access.keys), self.loaded.tls
+        for name, earlier in self._good.keys.items():
+            unset = {each: SETTINGS[each].default for each in (name, f"{name}_file")}
+            for texts in ({}, earlier):
+                with suppress(Exception), toml_texts(texts):
+                    given = replace(config, **unset | self._sources.values(only=unset))
+                    if found := credentials.read_keys(given, name):
+                        config, keys[name], self._good.keys[name] = given, found, texts
+                        break
+        with suppress(SettingsError):
+            tls = credentials.serving_tls(config)
+        return Loaded(config, Access(config, keys), tls, self.loaded.profiles)
 
     def _files(self, config: Config) -> list[Path | None]:
         keys = (config.api_key_file, config.admin_api_key_file, config.upstream_api_key_file)
-        return [self._settings_file, *config.profile_file, *keys, config.tls_cert, config.tls_key]
+        return [self._sources.file, *config.profile_file, *keys, config.tls_cert, config.tls_key]
 
 
 def _look(files: list[Path | None]) -> _Stamps:
@@ -200,25 +232,18 @@ def _try_debugging(config: Config, old: Config | None) -> None:
             raise SettingsError(f"debug-port: cannot listen on {config.debug_port}: {reason}") from None
 
 
-def _with_keys(loaded: Loaded) -> list[str]:
-    return [name for name, digests in loaded.access.digests.items() if digests]
-
-
 def _changed(old: Loaded, new: Loaded) -> list[str]:
     """A key counts also when only its file's content has changed."""
     return [
         each.key
-        for name, each in _SETTINGS.items()
+        for name, each in SETTINGS.items()
         if getattr(old.config, name) != getattr(new.config, name)
-        or old.access.digests.get(each.key) != new.access.digests.get(each.key)
+        or set(old.access.keys.get(name, ())) != set(new.access.keys.get(name, ()))
     ]
 
 
-_SETTINGS = settings_of(Config)
-
-
 def _needing_restart(old: Config, new: Config) -> list[str]:
-    names = [name for name, setting in _SETTINGS.items() if setting.about.needs_restart]
+    names = [name for name, setting in SETTINGS.items() if setting.needs_restart]
     if (old.tls_cert is None) != (new.tls_cert is None):  # a listening socket cannot start or stop TLS
         names += ["tls_cert", "tls_key"]
     return [name for name in names if getattr(old, name) != getattr(new, name)]

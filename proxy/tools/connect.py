@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from shlex import quote
 
-KEY_VARIABLE = "TOKENMEND_API_KEY"
+from proxy.config import KEY_VARIABLE
 
 _MOST_OUTPUT_TOKENS = 32_000
 # Codex takes no metadata without a prompt, and its own prompts tell the model that it is GPT.

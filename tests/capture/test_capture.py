@@ -52,6 +52,20 @@ async def test_no_credential_is_kept(start_proxy, engine, path):
     assert json.loads(first["request"]["text"])["tools"][0]["function"] == tools[0]["function"]
 
 
+@pytest.mark.parametrize("status", [200, 400, 500])
+async def test_a_clients_key_that_any_error_quotes_is_not_kept(start_proxy, engine, path, status):
+    proxy = await start_proxy(capture_file=path)
+    error = {"error": {"message": "No quota for secret-0123456789."}}
+    if status == 200:
+        engine.streams([wire.chunk({"content": "Hi"}), wire.event(error)])
+    else:
+        traffic.refuses(engine, status, error["error"]["message"])
+    await proxy.chat({"Authorization": "Bearer secret-0123456789"}, stream=True)
+    (entry,) = await entries(path, 1)
+    assert b"secret-" not in path.read_bytes()
+    assert all("No quota for ***" in entry[side]["text"] for side in ("from_engine", "to_client"))
+
+
 async def test_only_repaired_requests(start_proxy, engine, path):
     proxy = await start_proxy(capture_file=path, capture_filter="repaired", profile="kimi-k2")
     for name, text in (("clean", "Noon."), ("leaky", "Noon.[EOS]")):

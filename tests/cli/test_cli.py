@@ -7,8 +7,7 @@ import pytest
 
 from proxy import __version__
 from proxy.cli import main
-from proxy.config import Config
-from proxy.config.schema import settings_of
+from proxy.config import SETTINGS, Config
 from proxy.config.sources import known_names, with_known_profile
 from tests.command import TOKENMEND, serving, status_of
 
@@ -35,7 +34,7 @@ def test_overview_and_version(capsys):
 def test_help_lists_every_setting():
     done = run("serve", "--help")
     assert done.returncode == 0
-    assert [each.flag for each in settings_of(Config).values() if each.flag not in done.stdout] == []
+    assert [each.flag for each in SETTINGS.values() if each.flag not in done.stdout] == []
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,15 @@
 import dataclasses
 import re
 from pathlib import Path
-from typing import Annotated
 
 import pytest
 
 from docs.generate import settings_page
-from proxy.cli.arguments import Parser, add_flags, read_flags
-from proxy.config import Config
-from proxy.config.schema import About, settings_of
+from proxy.cli.arguments import Parser, add_flags, sources_of
+from proxy.config import SETTINGS, Config
 from proxy.wire.operator_input import SettingsError
 
 URL = "http://127.0.0.1:30000"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Extended(Config):
-    """One setting of each kind that Config may lack."""
-
-    api_key: Annotated[str | None, About("More", "A key.", secret=True, check=lambda key: str(int(key)))] = (
-        None
-    )
-    metrics_port: Annotated[int | None, About("More", "A port.", at_most=65535)] = None
-    extra_file: Annotated[tuple[Path, ...], About("More", "100% optional.")] = ()
 
 
 @pytest.fixture
@@ -33,16 +20,16 @@ def read(monkeypatch, tmp_path):
             (tmp_path / "settings.toml").write_bytes(file if isinstance(file, bytes) else file.encode())
             argv += ("--config", str(tmp_path / "settings.toml"))
         parser = Parser("tokenmend serve", "")
-        add_flags(parser, Extended)
+        add_flags(parser)
         with monkeypatch.context() as patch:
             patch.setattr("os.environ", env)
-            return read_flags(parser.read(argv), Extended)
+            return sources_of(parser.read(argv)).config()
 
     return read
 
 
 def test_only_the_upstream_is_needed(read):
-    assert read() == Extended(upstream=URL)
+    assert read() == Config(upstream=URL)
     with pytest.raises(SettingsError, match="--upstream URL is required"):
         read(upstream=None)
 
@@ -75,7 +62,7 @@ def test_lists(read):
 
 
 def test_every_default_reads_back_as_itself():
-    shown = [setting for setting in settings_of(Config).values() if setting.shown_default]
+    shown = [setting for setting in SETTINGS.values() if setting.shown_default]
     assert [setting.parse([setting.shown_default]) for setting in shown] == [
         setting.default for setting in shown
     ]
@@ -125,7 +112,7 @@ def test_listen_address(read):
         ("--engine=x", "Choose from auto, sglang, trtllm, vllm, generic"),
         ("--worker-id=-1", "must be at least 0"),
         ("--worker-id=1.5", "is not a whole number"),
-        ("--metrics-port=65536", "must be at most 65535"),
+        ("--debug-port=65536", "must be at most 65535"),
         ("--health-generate-timeout-secs=nan", "is not a number"),
         ("--model_dir=/m", "unknown flag --model_dir; did you mean --model-dir?"),
         ("--health=3", "did you mean --health-generate-timeout-secs?"),
@@ -178,8 +165,10 @@ def test_files_as_editors_save_them(read, encoding, newline):
 
 
 def test_paths_in_the_file_start_at_its_folder(read, tmp_path):
-    config = read(file='model-dir = "model"\nextra-file = ["a", "/b"]')
-    assert (config.model_dir, config.extra_file) == (tmp_path / "model", (tmp_path / "a", Path("/b")))
+    (tmp_path / "a").write_text('name = "acme"')
+    config = read(file='model-dir = "model"\nprofile-file = ["a"]\ntls-key = "/b"')
+    assert (config.model_dir, config.profile_file) == (tmp_path / "model", (tmp_path / "a",))
+    assert config.tls_key == Path("/b")
     assert read(env={"TOKENMEND_CONFIG": str(tmp_path / "settings.toml")}) == config
     assert read("--model-dir", "model").model_dir == Path("model")
 
@@ -200,13 +189,13 @@ def test_kubernetes_service_links_are_not_settings(read, service):
 
 
 def test_a_setting_named_like_a_service_link_still_works(read):
-    assert read(env={"TOKENMEND_METRICS_PORT": "9090"}).metrics_port == 9090
+    assert read(env={"TOKENMEND_DEBUG_PORT": "9090"}).debug_port == 9090
 
 
 def test_secrets_are_hidden(read):
     config = read("--api-key=31337", "--model-dir=/m", "--forward-route=/a")
     shown = config.effective_settings()
-    assert config.api_key == "31337"
+    assert config.api_key == ("31337",)
     assert (shown["api_key"], shown["model_dir"], shown["forward_route"]) == ("<hidden>", "/m", ["/a"])
     assert "31337" not in repr(config)
 
@@ -214,7 +203,8 @@ def test_secrets_are_hidden(read):
 @pytest.mark.parametrize(
     "argument", ["--api-key=s3cret", "--api-ky=s3cret", "s3cret", "--upstream=me:s3cret@engine"]
 )
-def test_errors_quote_no_secret(read, argument):
+def test_errors_quote_no_secret(read, argument, monkeypatch):
+    monkeypatch.setitem(SETTINGS, "api_key", dataclasses.replace(SETTINGS["api_key"], check=int))
     with pytest.raises(SettingsError) as caught:
         read(argument)
     assert "s3cret" not in str(caught.value)

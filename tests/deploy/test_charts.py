@@ -10,7 +10,7 @@ import pytest
 from deploy.generate import CHART, LIBRARY
 from deploy.generate.__main__ import files
 from proxy.config import Config
-from proxy.config.sources import load
+from proxy.config.sources import Sources
 from tests.deploy.charts import (
     EVERYTHING,
     EXAMPLES,
@@ -38,7 +38,7 @@ def config_of(made):
     with tempfile.NamedTemporaryFile("w") as file:
         if path := variables.get("TOKENMEND_CONFIG"):
             print(made[settings_map(pod)]["data"][Path(path).name], file=file, flush=True)
-        return load(Config, {}, variables, file.name)
+        return Config(**Sources({}, variables, Path(file.name)).values())
 
 
 def test_generated_files_are_current():

@@ -10,8 +10,8 @@ import trustme
 
 from proxy.config import Config
 from proxy.server.reloading import load
-from proxy.server.secrets import without_secrets
 from proxy.wire.operator_input import SettingsError
+from proxy.wire.secrets import KeyMask, MaskedReply, without_secrets
 from tests.support import sockets, wire
 
 
@@ -43,6 +43,12 @@ async def test_client_keys(engine, start_proxy, tmp_path, logs, headers, status)
     assert (await proxy.get("/v1/models", headers=headers)).status == status
     assert len(engine.generations) == (status == 200)
     assert "three" not in str(logs)
+
+
+def test_a_key_file_as_powershell_writes_it(tmp_path):
+    (tmp_path / "keys").write_text("one\r\ntwo\r\n", "utf-16")
+    loaded = load(Config(upstream="http://engine", api_key_file=tmp_path / "keys"))
+    assert loaded.access.keys["api_key"] == ("one", "two")
 
 
 async def test_admin_routes_take_only_their_own_key(engine, start_proxy, tmp_path):
@@ -111,6 +117,32 @@ async def test_no_error_quotes_the_engines_key(engine, start_proxy, logs, key, s
         assert ("Bad key ***" in text, key[-10:] in text) == (True, False), text
     await proxy.get("/health_generate")
     assert key[-10:] not in str([line.get("cause") for line in logs])
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize(
+    "error",
+    [
+        b'data: {"error": {"message": "Bad %b"}}\n\n',
+        b'data: {"message": "Bad %b", "object": "error"}\n\n',
+        b'{\n "error": {\n  "message": "Bad %b"\n }\n}',
+    ],
+)
+def test_an_error_is_masked_wherever_a_read_ends(error, newline):
+    key, text = b"sk-0123456789", b'data: {"text": "sk-0123456789"}\n\n'
+    sent, hidden = ((text + error % each).replace(b"\n", newline) for each in (key, b"*" * len(key)))
+    for cut in range(len(sent)):
+        reply = MaskedReply(KeyMask([key.decode()]))
+        assert reply.feed(200, sent[:cut]) + reply.feed(200, sent[cut:]) + reply.rest() == hidden
+
+
+def test_a_line_that_is_too_long_to_hold_is_masked_too():
+    start, error = b'{"pad": "%b", ' % (b"x" * (1 << 20)), b'"error": "Bad sk-0123456789"}'
+    for cut in range(len(error)):
+        reply = MaskedReply(KeyMask(["sk-0123456789"]))
+        first = reply.feed(200, start + error[:cut])
+        end = (first + reply.feed(200, error[cut:]) + reply.rest()).removeprefix(start)
+        assert (bool(first), len(end), b"Bad ********" in end) == (True, len(error), True)
 
 
 async def test_a_key_that_is_a_word_stays_in_the_models_text(engine, start_proxy):

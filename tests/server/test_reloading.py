@@ -13,8 +13,7 @@ import pytest
 import trustme
 
 from proxy.catalog.profiles import load_profiles
-from proxy.config import Config
-from proxy.config.sources import load, with_known_profile
+from proxy.config.sources import Sources
 from proxy.server.reloading import Reloader
 from proxy.telemetry.metrics.board import Board
 from proxy.telemetry.metrics.series import RELOAD_FAILING
@@ -35,8 +34,7 @@ def reloader(tmp_path, logs):
     (tmp_path / "acme.toml").write_text(ACME.format("a"))
     file.write_text('profile-file = "acme.toml"\nprofile = "acme"\n')
 
-    def read():
-        return with_known_profile(load(Config, {"upstream": ["http://engine"]}, {}, str(file)))
+    sources = Sources({"upstream": ["http://engine"]}, {}, file)
 
     def start():
         def poll():
@@ -47,7 +45,7 @@ def reloader(tmp_path, logs):
             assert totals.pop(RELOAD_FAILING, 0) == made.is_failing
             return {key[1]: count for key, count in totals.items()}
 
-        made, board = Reloader(read, file, tmp_path / "last-good"), Board()
+        made, board = Reloader(sources, tmp_path / "last-good"), Board()
         made.poll, made.write = poll, lambda name, text: (tmp_path / name).write_text(text)
         made.restarted = start
         made.save()
@@ -97,11 +95,38 @@ def test_a_key_can_be_rotated_and_the_last_cannot_be_removed(reloader, logs, set
     reloader.poll()
     assert logs[-1]["changed"] == [setting]
 
-    rotated = reloader.loaded.access.digests
+    rotated = reloader.loaded.access.keys
     reloader.write("settings.toml", "")
     assert reloader.poll() == {"applied": 2, "failed": 1}
     assert logs[-1]["cause"].startswith(f"{setting}: a reload never removes the last key")
-    assert reloader.loaded.access.digests == reloader.restarted().loaded.access.digests == rotated
+    assert reloader.loaded.access.keys == reloader.restarted().loaded.access.keys == rotated
+
+
+@pytest.mark.parametrize(
+    "mistake", ["mistake", "obsreve = true", 'profile = "kimi-k25"', 'admin-api-key-file = "missing"', None]
+)
+@pytest.mark.parametrize("setting", ["api-key", "upstream-api-key"])
+def test_a_key_file_is_rotated_while_the_settings_are_refused(reloader, logs, setting, mistake):
+    reloader.write("keys", "old")
+    reloader.write("settings.toml", good := f'{setting}-file = "keys"\n')
+    reloader.poll()
+    reloader.write("settings.toml", f"{good}observe = true\n{mistake}" if mistake else "")
+    reloader.poll()
+    reloader.write("keys", "new")
+    reloader.poll()
+    assert (logs[-1]["event"], logs[-1]["changed"]) == ("keys_rotated", [setting])
+    assert reloader.loaded.access.keys[setting.replace("-", "_")] == ("new",)
+    assert (reloader.is_failing, reloader.loaded.config.observe) == (True, False)
+
+
+def test_a_key_that_a_refused_file_revokes_never_comes_back(reloader):
+    reloader.write("settings.toml", 'api-key = ["old", "kept"]')
+    reloader.poll()
+    for text in ('api-key = ["kept", "new"]\nworkers = 0\n[table]', "mistake", ""):
+        reloader.write("settings.toml", text)
+        for each in (reloader.restarted(), reloader):
+            each.poll()
+            assert (each.is_failing, each.loaded.access.keys["api_key"]) == (True, ("kept", "new"))
 
 
 @pytest.mark.parametrize(
@@ -136,7 +161,7 @@ def test_a_restart_has_the_last_good_profile_and_never_a_revoked_key(reloader, t
     reloader.write("keys", "new")
     restarted, before = reloader.restarted().loaded, reloader.loaded
     assert restarted.profiles == before.profiles == load_profiles(restarted.config.profile_file)
-    assert restarted.access.digests != before.access.digests
+    assert restarted.access.keys != before.access.keys
     assert (tmp_path / "last-good").stat().st_mode & 0o77 == 0
 
     (tmp_path / "last-good").unlink()
@@ -238,7 +263,22 @@ async def test_keys_profiles_and_the_log_level_change(tmp_path, engine):
         assert "request" in [line["event"] for line in served.records()]
 
 
-async def test_a_certificate_is_rotated(tmp_path, engine):
+async def test_workers_rotate_keys_and_take_nothing_else_of_a_refused_file(tmp_path, engine):
+    engine.says("Hm.</think>Yes.")
+    flags = ("--profile", "kimi-k2.5", "--workers", "2")
+    async with serving(tmp_path, engine, 'api-key = "old"', *flags) as (served, proxy):
+        # Only the supervisor tries the file, so a worker would find no mistake.
+        (tmp_path / "settings.toml").write_text('api-key = "new"\nobserve = true\ncapture-file = "no/file"')
+        served.process.send_signal(signal.SIGHUP)
+
+        async def is_revoked():
+            return {(await proxy.chat({"x-api-key": "old"})).status for _ in range(16)} == {401}
+
+        await eventually(is_revoked)
+        assert wire.fold((await proxy.chat({"x-api-key": "new"})).data).content == "Yes."
+
+
+async def test_a_certificate_is_rotated_also_while_the_settings_are_refused(tmp_path, engine):
     old, new, port = trustme.CA(), trustme.CA(), sockets.free_port()
 
     def issue(authority):
@@ -255,12 +295,18 @@ async def test_a_certificate_is_rotated(tmp_path, engine):
 
     issue(old)
     flags = ["--upstream", engine.url, "--listen", f"127.0.0.1:{port}", "--tls-cert", tmp_path / "tls.pem"]
+    (file := tmp_path / "settings.toml").touch()
+    flags += ["--config", file]
     process = await asyncio.create_subprocess_exec(*command.TOKENMEND, "serve", *flags, cwd=command.ROOT)
     try:
         await eventually(lambda: is_trusted(old))
         issue(new)
         await eventually(lambda: is_trusted(new))
         assert not await is_trusted(old)
+        file.write_text("mistake")
+        issue(old)
+        process.send_signal(signal.SIGHUP)
+        await eventually(lambda: is_trusted(old))
     finally:
         process.kill()
         await process.wait()

@@ -14,8 +14,7 @@ from proxy.capture.entries import bytes_of
 from proxy.capture.inspector.prefix import has_history
 from proxy.capture.inspector.request_diff import pretty, rewrite_groups, shortened
 from proxy.capture.saved import UnreadableError
-from proxy.config import Config
-from proxy.config.schema import grouped
+from proxy.config import SETTINGS, Config
 from proxy.events import Finish
 from proxy.request.repairs import DOUBTS, meaning
 from proxy.request.turn import Turn
@@ -142,14 +141,13 @@ def settings(config: Config) -> list[JsonObject]:
     values = config.effective_settings()
     return [
         {
-            "group": group,
+            "group": setting.group,
             "flag": setting.flag,
             "value": values[setting.name],
             "changed": getattr(config, setting.name) != setting.default,
-            "help": setting.about.help,
+            "help": setting.help,
         }
-        for group, members in grouped(Config).items()
-        for setting in members
+        for setting in SETTINGS.values()
     ]
 
 
