@@ -4,7 +4,8 @@ Events are values: never change one, make another. (They are not frozen, since t
 """
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 # A call's own markup ended it, the end of the turn did, it was broken off, or its last value never closed.
 CallEnding = Literal["markup", "turn", "cut", "unfinished"]
@@ -109,19 +110,36 @@ Event = Text | Reasoning | CallFragment | CallStart | CallArgs | CallEnd | CallD
 class Lane(NamedTuple):
     """A chain's promise about the text that it may be fed next, which lets the relay skip parsing.
 
-    Any non-empty text without a character of `stops` would come out at once, whole, as a single event of type
-    `output`, with no repair counted, and the promise would still hold afterwards. The relay feeds the chain
-    all the skipped text as one event before anything else, so fixers may still keep track of it.
+    Any non-empty text that has none of `stops`, and does not end in the start of one, would come out at once,
+    whole, as a single event of type `output`, with no repair counted, and the promise would still hold
+    afterwards. The relay feeds the chain all the skipped text as one event before anything else, so fixers
+    may still keep track of it.
     """
 
     output: type[Text] | type[Reasoning] | type[CallArgs]
-    stops: str = ""
+    stops: frozenset[str] = frozenset()  # of one or two characters
     call_index: int = 0
     # Inside a JSON string: two-character escapes (\n, \", \\) pass although \ and " are stops, also when
     # one text ends in the backslash and the next has the rest.
     passes_escapes: bool = False
     quotes: bool = False  # the text is raw, and comes out escaped as the inside of a JSON string
-    # If a text ends in this newline, or in this backslash of an escape, it comes out with the next text.
-    holds: Literal["", "\n", "\\"] = ""
+    holds: Literal["", "\n"] = ""  # if a text ends in this, it comes out with the next text
     # If it is set, nothing comes out at all, since the call waits. That lasts for this many characters.
     withheld_chars: int = 0
+
+
+def narrowed(lane: Lane, stops: frozenset[str], passes_escapes: bool = False) -> Lane:
+    """The lane with more stops. Escapes pass only if every fixer that stops at a part of one allows it."""
+    if not _stops_escapes(stops):
+        passes_escapes = lane.passes_escapes
+    elif _stops_escapes(lane.stops) and not lane.passes_escapes:
+        passes_escapes = False
+    return lane._replace(stops=lane.stops | stops, passes_escapes=passes_escapes)
+
+
+if not TYPE_CHECKING:  # a lane is asked for after every parsed token, and a reply has few different ones
+    narrowed = lru_cache(maxsize=1024)(narrowed)
+
+
+def _stops_escapes(stops: frozenset[str]) -> bool:
+    return any(stop[0] in '\\"/bfnrt' for stop in stops)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from proxy.events import CallDoubt, Event, Finish, Lane, Reasoning, Text
+from proxy.events import CallDoubt, Event, Finish, Lane, Reasoning, Text, narrowed
 from proxy.fixers.constrained_answer import breaks_pattern
-from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.leaks import Edges
 from proxy.request.stops import StopMatcher
 from proxy.request.turn import Turn
@@ -26,7 +26,7 @@ class StopStrings(Fixer):
         stops = context.turn.stops
         assert stops
         self._ends = Edges(context.turn.family.leak_markers, context.buffer(), lambda kind: None, False)
-        self._starts = "".join(stop[0] for stop in stops.strings) + self._ends.tokens.stops
+        self._starts = self._ends.tokens.stops.union(stop[:2] for stop in stops.strings)
         self._matcher = StopMatcher(stops.strings, stops.keep)
 
     def feed(self, event: Event, out: list[Event]) -> None:

@@ -9,10 +9,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane, Text
+from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane, Text, narrowed
 from proxy.fixers.coercion import Coercer, coerced
 from proxy.fixers.doubt import REACH, doubt_about
-from proxy.fixers.fixer import Context, Fixer, ignore, narrowed
+from proxy.fixers.fixer import Context, Fixer, ignore
 from proxy.fixers.held_arguments import HeldTokens, StringEscapes
 from proxy.fixers.leaks import Edges
 from proxy.fixers.whole_arguments import WholeArguments

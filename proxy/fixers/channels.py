@@ -6,8 +6,8 @@ own parser may have left framing in either.
 
 from dataclasses import replace
 
-from proxy.events import CallArgs, CallStart, Event, Finish, Lane, Reasoning, Text
-from proxy.fixers.fixer import Context, Fixer, continued, joined, narrowed
+from proxy.events import CallArgs, CallStart, Event, Finish, Lane, Reasoning, Text, narrowed
+from proxy.fixers.fixer import Context, Fixer, continued, joined
 from proxy.formats.shape import Channels, Opening
 from proxy.formats.tape import Reading, Tape
 from proxy.request.turn import SPELLED_BRACKET
@@ -100,4 +100,4 @@ class SpelledBrackets(Fixer):
         out.append(event)
 
     def lane(self, lane: Lane) -> Lane | None:
-        return None if self._after_bracket else narrowed(lane, _BRACKET)
+        return None if self._after_bracket else narrowed(lane, frozenset(_BRACKET))

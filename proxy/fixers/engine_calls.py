@@ -261,4 +261,4 @@ class PlainEngineCalls(Fixer):
 
     def lane_for(self, like: CallFragment) -> Lane | None:
         index = self._indexes.get(like.index)
-        return None if index is None else Lane(CallArgs, "", index)
+        return None if index is None else Lane(CallArgs, call_index=index)

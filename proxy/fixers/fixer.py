@@ -3,17 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
-from typing import ClassVar, Protocol, cast
+from functools import partial
+from typing import ClassVar
 
-from proxy.events import CallArgs, Event, Lane, Reasoning, Text
+from proxy.events import CallArgs, Event, Lane, Reasoning, Text, narrowed
 from proxy.formats.markers import Held
 from proxy.formats.tape import ParserContext
 from proxy.request.options import Options
 from proxy.request.turn import Turn
 from proxy.request.written import Call
-
-_IN_ESCAPES = frozenset('\\"/bfnrt')
 
 
 @dataclass(slots=True)
@@ -90,23 +88,6 @@ class LastStage(Fixer):
     """Decides whether an attempt's ending is the client's."""
 
     reads_all = False  # else it is given only what comes with the Finish
-
-
-def _narrowed(lane: Lane, stops: str, passes_escapes: bool = False) -> Lane:
-    """The lane with more stops. Escapes pass only if every fixer that stops at a part of one allows it."""
-    if _IN_ESCAPES.isdisjoint(stops):
-        passes_escapes = lane.passes_escapes
-    elif not (lane.passes_escapes or _IN_ESCAPES.isdisjoint(lane.stops)):
-        passes_escapes = False
-    return lane._replace(stops="".join(dict.fromkeys(lane.stops + stops)), passes_escapes=passes_escapes)
-
-
-class _Narrowing(Protocol):
-    def __call__(self, lane: Lane, stops: str, passes_escapes: bool = False) -> Lane: ...
-
-
-# Cached, since a lane is asked for after every parsed token and a reply has few different ones.
-narrowed = cast(_Narrowing, lru_cache(maxsize=1024)(_narrowed))
 
 
 def continued(lane: Lane, own: Lane | None) -> Lane | None:

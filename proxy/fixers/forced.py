@@ -6,8 +6,8 @@ call objects, alone or in an array. It is held until it is known to be a call. I
 
 from typing import Literal
 
-from proxy.events import CallArgs, CallEnd, CallFragment, CallStart, Event, Finish, Lane, Text
-from proxy.fixers.fixer import Context, Fixer, joined, narrowed
+from proxy.events import CallArgs, CallEnd, CallFragment, CallStart, Event, Finish, Lane, Text, narrowed
+from proxy.fixers.fixer import Context, Fixer, joined
 from proxy.formats.almost_json import DocumentToken, JsonDocument
 from proxy.formats.json_scanner import STRING_STOPS, read_string
 from proxy.formats.names import same_tool

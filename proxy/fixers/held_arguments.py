@@ -38,7 +38,7 @@ class HeldTokens:
             if self.holds_all or (self._first_key is not None and self._holds_start(token)):
                 waits = True
             elif kind == "gap":
-                waits = text == "," or (bool(self.held) and text.isspace())
+                waits = text[0] == "," or (bool(self.held) and text.isspace())
             else:
                 waits = kind in ("atom", "atom_end")
                 if kind == "atom" and self.held and self.held[-1][0] == "gap":  # the next item of a list

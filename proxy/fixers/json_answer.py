@@ -3,8 +3,8 @@
 An answer that does not open with an object, an array or a fenced value is prose (a refusal, say) and stays.
 """
 
-from proxy.events import Event, Finish, Lane, Text
-from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.events import Event, Finish, Lane, Text, narrowed
+from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.leaks import Edges
 from proxy.formats.almost_json import DocumentToken, JsonDocument
 from proxy.formats.json_scanner import STRING_STOPS
@@ -43,10 +43,10 @@ class JsonAnswer(Fixer):
             return lane
         scanner, fence = self._document.scanner, "`" * self._document.fenced
         if scanner.broken or (scanner.complete and not self._is_document):
-            return None if self._closing_fence.holding else narrowed(lane, fence)
+            return None if self._closing_fence.holding else narrowed(lane, frozenset(fence))
         if scanner.depth:
             # Text passes whether the value goes on or breaks, and only its own closer can end it.
-            return narrowed(lane, scanner.closers[-1] + fence)
+            return narrowed(lane, frozenset(scanner.last_closer + fence))
         return narrowed(lane, STRING_STOPS, True) if scanner.in_string else None
 
     def _kept(self, part: DocumentToken) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from proxy.events import Event, Finish, Lane, Reasoning, Text
-from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.events import Event, Finish, Lane, Reasoning, Text, narrowed
+from proxy.fixers.fixer import Context, Fixer
 from proxy.formats.markers import Held, Markers, markers_of
 
 

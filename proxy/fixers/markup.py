@@ -7,8 +7,8 @@ reasoning if anything but more calls follows it. Markup inside Markdown code is 
 from dataclasses import replace
 from itertools import count
 
-from proxy.events import CallEnd, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text
-from proxy.fixers.fixer import Context, Fixer, continued, ignore, joined, narrowed
+from proxy.events import CallEnd, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text, narrowed
+from proxy.fixers.fixer import Context, Fixer, continued, ignore, joined
 from proxy.fixers.leaks import Edges
 from proxy.formats.markdown import Lookahead
 from proxy.formats.parser import CallParser, Markup

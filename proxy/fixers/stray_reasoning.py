@@ -3,8 +3,8 @@
 So such a block is held. It stays reasoning if an answer or a call follows it, or if the token limit cuts it.
 """
 
-from proxy.events import Event, Finish, Lane, Reasoning, Text
-from proxy.fixers.fixer import Context, Fixer, narrowed
+from proxy.events import Event, Finish, Lane, Reasoning, Text, narrowed
+from proxy.fixers.fixer import Context, Fixer
 from proxy.formats.markers import markers_of
 
 _LONGEST_SPACE = 256

@@ -211,5 +211,5 @@ class JsonDocument:
         """The start, if it is still held."""
         head = self._head
         if head:
-            self._head, self.scanner.broken = None, True
+            self._head, self.scanner.ended = None, True
         return head or ""

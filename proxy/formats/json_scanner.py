@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Final, Literal
+from collections.abc import Callable, Container
+from typing import Final, Literal, cast
 
 # The texts of the tokens, joined, are the text that was read. A key's pieces include its quotes; a string's
 # quotes are "string_start" and "string_end". An atom is a number, true, false or null; "atom_end" is empty.
@@ -11,46 +12,65 @@ TokenKind = Literal[
 ]
 Token = tuple[TokenKind, str]
 
-STRING_STOPS: Final = '"\\'
-RAW_STOPS: Final = STRING_STOPS + "".join(map(chr, range(32)))  # all that a string must escape
+STRING_STOPS: Final = frozenset('"\\')
+RAW_STOPS: Final = STRING_STOPS.union(map(chr, range(32)))  # all that a string must escape
 NUMBER: Final = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 
-_STRING_BODY = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
-_SPACE = re.compile(r"[ \t\r\n]+")
-_ATOM_BODY = re.compile(r"[-+.0-9a-zE]*")
-_STRING, _GAP = f'"{_STRING_BODY.pattern}"', r"[ \t\r\n]*+"
-_ITEM = f"{_GAP}(?:{_STRING}|{NUMBER.pattern}|true|false|null){_GAP},"
-_KEY = f"{_GAP}{_STRING}{_GAP}:"
-# Scalars, each with the comma behind it. In an object, the next key may follow.
-_MEMBERS = re.compile(f"(?:{_KEY}{_ITEM})*+({_KEY}{_GAP})?", re.DOTALL)
-_ITEMS = re.compile(f"(?:{_ITEM})*+", re.DOTALL)
 _DIGIT_RUN = re.compile(r"([0-9]{2})[0-9]+")
 _LONGEST_ATOM = 32  # once its runs of digits are shortened
 _DEEPEST = 1000
-_CLOSERS = {"{": "}", "[": "]"}
 _DECODER = json.JSONDecoder(strict=False)
 
-_State = Literal[
-    "value", "first_value", "key", "first_key", "colon", "comma", "in_key", "in_string", "in_atom"
-]
+
+def always_matching(pattern: str) -> Callable[[str, int], re.Match[str]]:
+    """The `match` of a pattern that also matches the empty text."""
+    return cast(Callable[[str, int], re.Match[str]], re.compile(pattern, re.DOTALL).match)
+
+
+_GAP, _IN_STRING = r"[ \t\r\n]*+", r'(?:[^"\\]++|\\.)*+'
+_gap, _string_body, _atom_body = map(always_matching, (_GAP, _IN_STRING, r"[-+.0-9a-zE]*"))
+
+# By state and character: the token, and the next state. Behind a closer, that depends on the container.
+_VALUE: dict[str, tuple[TokenKind, str]] = {
+    '"': ("string_start", "in_string"),
+    "{": ("open", "first_key"),
+    "[": ("open", "first_item"),
+    **dict.fromkeys("-0123456789tfn", ("atom", "in_atom")),
+}
+_STEPS: dict[str, dict[str, tuple[TokenKind, str]]] = {
+    "value": _VALUE,
+    "first_item": {**_VALUE, "]": ("close", "")},
+    "item": _VALUE,
+    "after_item": {",": ("gap", "item"), "]": ("close", "")},
+    "first_key": {'"': ("key", "in_key"), "}": ("close", "")},
+    "key": {'"': ("key", "in_key")},
+    "colon": {":": ("gap", "value")},
+    "after_member": {",": ("gap", "key"), "}": ("close", "")},
+}
+_STEPS = {state: steps | dict.fromkeys(" \t\r\n", ("gap", state)) for state, steps in _STEPS.items()}
+
+# By state: scalars and lists of them, each with its comma. The last group to match names the next state.
+_SCALAR = f'{_GAP}(?:"{_IN_STRING}"|{NUMBER.pattern}|true|false|null){_GAP}'
+_ITEM, _KEY = rf"(?:{_SCALAR}|{_GAP}\[{_SCALAR}(?:,{_SCALAR})*+\]{_GAP}),", f'{_GAP}"{_IN_STRING}"{_GAP}:'
+_MEMBERS = always_matching(f"(?P<key>(?:{_KEY}{_ITEM})++)?(?P<value>{_KEY}{_GAP})?")
+_ITEMS = always_matching(f"(?P<item>(?:{_ITEM})++)?")
+_RUNS = {"first_key": _MEMBERS, "key": _MEMBERS, "first_item": _ITEMS, "item": _ITEMS}
 
 
 class JsonScanner:
     """Strict about structure; inside a string it lets raw control characters and unknown escapes be."""
 
-    __slots__ = ("_atom", "_closers", "_state", "broken", "complete", "in_escape")
+    __slots__ = ("_after", "_atom", "_state", "complete", "ended", "in_escape")
 
     def __init__(self) -> None:
-        self.complete = False
-        self.broken = False
-        self._state: _State = "value"
-        self._closers: list[str] = []
-        self.in_escape = False
+        self.ended = self.complete = self.in_escape = False
+        self._state = "value"
+        self._after: list[str] = []  # for each open container, the state behind one of its values
         self._atom = ""
 
     @property
-    def ended(self) -> bool:
-        return self.complete or self.broken
+    def broken(self) -> bool:
+        return self.ended and not self.complete
 
     @property
     def in_string(self) -> bool:
@@ -64,125 +84,74 @@ class JsonScanner:
 
     @property
     def depth(self) -> int:
-        return len(self._closers)
+        return len(self._after)
 
     @property
-    def closers(self) -> str:
-        """Of the containers that are open, the innermost first."""
-        return "".join(reversed(self._closers))
+    def last_closer(self) -> str:
+        """Of the outermost container, which must be open."""
+        return "}" if self._after[0] == "after_member" else "]"
 
     @property
     def expects_value(self) -> bool:
         """Whether a key or a value may come next."""
-        return self._state in ("value", "first_value", "key", "first_key")
+        return self._state in ("value", "item", "first_item", "key", "first_key")
 
     @property
     def expects_more(self) -> bool:
         """Whether the text stops where no closers could finish it."""
-        return not self.ended and self._state not in ("comma", "in_atom")
+        return not self.ended and self._state not in ("after_item", "after_member", "in_atom")
 
-    def scan(self, text: str, at: int = 0) -> tuple[list[Token], int]:
+    def scan(self, text: str, at: int = 0, runs: Container[str] = ()) -> tuple[list[Token], int]:
         """Tokens, and where reading stopped: short of the end only if the value is complete or broken."""
         tokens: list[Token] = []
-        size = len(text)
-        while at < size and not (self.complete or self.broken):
-            if self._state == "in_string":
-                at = self._read_string(text, at, tokens, "string", "string_end")
-            elif self._state == "in_key":
-                at = self._read_string(text, at, tokens, "key", "key_end")
-            elif self._state == "in_atom":
-                at = self._read_atom(text, at, tokens)
-            elif text[at] in " \t\r\n" and (space := _SPACE.match(text, at)):
-                tokens.append(("gap", space[0]))
-                at = space.end()
-            elif kind := self._step(text[at]):
-                tokens.append((kind, text[at]))
-                at += 1
+        size, after = len(text), self._after
+        while at < size and not self.ended:
+            state = self._state
+            if state not in _STEPS:
+                at = (self._read_atom if state == "in_atom" else self._read_string)(text, at, tokens)
+            elif state in runs and (run := _RUNS[state](text, at)).lastgroup and len(after) < _DEEPEST:
+                self._state, at = run.lastgroup, run.end()
+            elif (step := _STEPS[state].get(text[at])) and (step[0] != "open" or len(after) < _DEEPEST):
+                kind, self._state = step
+                start, at = at, _gap(text, at + 1).end() if kind == "gap" else at + 1
+                tokens.append((kind, text[start:at]))
+                if kind == "open":
+                    after.append("after_member" if text[start] == "{" else "after_item")
+                elif kind == "close":
+                    after.pop()
+                    self._end_value()
+                elif kind == "atom":
+                    self._atom = text[start]
             else:
-                self.broken = True
+                self.ended = True
         return tokens, at
 
     def skim(self, text: str, at: int = 0) -> int:
-        """As `scan` without its tokens, which lets it take a run of scalars in one step."""
-        unused: list[Token] = []
-        size = len(text)
-        while at < size and not (self.complete or self.broken):
-            if (state := self._state) == "in_string":
-                at = self._read_string(text, at, unused, "string", "string_end")
-            elif state == "in_key":
-                at = self._read_string(text, at, unused, "key", "key_end")
-            elif state == "in_atom":
-                at = self._read_atom(text, at, unused)
-            elif state in ("key", "first_key") and (run := _MEMBERS.match(text, at)) and run[0]:
-                self._state, at = "value" if run[1] else "key", run.end()
-            elif (
-                state in ("value", "first_value")
-                and self._closers[-1:] == ["]"]
-                and (run := _ITEMS.match(text, at))
-                and run[0]
-            ):
-                self._state, at = "value", run.end()
-            elif text[at] in " \t\r\n":
-                at = _match_end(_SPACE, text, at)
-            elif self._step(text[at]):
-                at += 1
-            else:
-                self.broken = True
-        return at
-
-    def _step(self, char: str) -> TokenKind | None:
-        state = self._state
-        if state in ("comma", "first_key", "first_value") and char == self._closers[-1]:
-            self._closers.pop()
-            self._end_value()
-            return "close"
-        if state in ("value", "first_value"):
-            return self._start_value(char)
-        if state in ("key", "first_key") and char == '"':
-            self._state = "in_key"
-            return "key"
-        if state == "colon" and char == ":":
-            self._state = "value"
-            return "gap"
-        if state == "comma" and char == ",":
-            self._state = "key" if self._closers[-1] == "}" else "value"
-            return "gap"
-        return None
-
-    def _start_value(self, char: str) -> TokenKind | None:
-        if char == '"':
-            self._state = "in_string"
-            return "string_start"
-        if char in _CLOSERS and len(self._closers) < _DEEPEST:
-            self._closers.append(_CLOSERS[char])
-            self._state = "first_key" if char == "{" else "first_value"
-            return "open"
-        if char in "-0123456789tfn":
-            self._state, self._atom = "in_atom", char
-            return "atom"
-        return None
+        """As `scan` without its tokens, which lets it take a run of values in one step."""
+        return self.scan(text, at, _RUNS)[1]
 
     def _end_value(self) -> None:
-        self._state = "comma"
-        self.complete = not self._closers
+        self._state = self._after[-1] if self._after else "end"
+        self.ended = self.complete = not self._after
 
-    def _read_string(self, text: str, at: int, tokens: list[Token], piece: TokenKind, last: TokenKind) -> int:
-        end = _match_end(_STRING_BODY, text, at + self.in_escape)
+    def _read_string(self, text: str, at: int, tokens: list[Token]) -> int:
+        is_key = self._state == "in_key"
+        end = _string_body(text, at + self.in_escape).end()
         self.in_escape = text[end : end + 1] == "\\"
         end += self.in_escape
         if end > at:
-            tokens.append((piece, text[at:end]))
+            tokens.append(("key" if is_key else "string", text[at:end]))
         if end == len(text):
             return end
-        tokens.append((last, '"'))
-        if last == "key_end":
+        tokens.append(("key_end" if is_key else "string_end", '"'))
+        if is_key:
             self._state = "colon"
         else:
             self._end_value()
         return end + 1
 
     def _read_atom(self, text: str, at: int, tokens: list[Token]) -> int:
-        end = _match_end(_ATOM_BODY, text, at)
+        end = _atom_body(text, at).end()
         if end > at:
             tokens.append(("atom", text[at:end]))
             self._atom += text[at:end]
@@ -194,13 +163,8 @@ class JsonScanner:
             tokens.append(("atom_end", ""))
             self._end_value()
         else:
-            self.broken = True
+            self.ended = True
         return end
-
-
-def _match_end(pattern: re.Pattern[str], text: str, at: int) -> int:
-    match = pattern.match(text, at)
-    return match.end() if match else at
 
 
 def type_of(source: str) -> str:

@@ -12,8 +12,8 @@ class Markers:
     """A set of markers. Where one is the start of another, the shorter wins. All requests share it."""
 
     def __init__(self, markers: tuple[str, ...]) -> None:
-        self.stops = "".join(sorted({marker[0] for marker in markers}))
-        self._stop = re.compile(f"[{re.escape(self.stops)}]" if markers else "(?!)")
+        self.stops = frozenset(marker[:2] for marker in markers)  # for a Lane
+        self._stop = re.compile(any_of(marker[0] for marker in markers))
         self.may_start = self._stop.search  # somewhere in a text
         self._whole = re.compile("|".join(map(re.escape, sorted(markers, key=len))) or "(?!)")
         self._prefixes = {marker[:size] for marker in markers for size in range(1, len(marker))}

@@ -46,7 +46,7 @@ class Markup:
         self.starts = Markers(markers + tag_starts) if tokens else self.markers
         self.leftovers = tuple(m for shape in own for m in shape.value_closers + shape.closers if tokens)
         self.structure = Markers(tuple(structure))
-        self.lane = Lane(Text, self.markers.stops)
+        self.lane = Lane(Text, self.starts.stops)
         self.shapes = {
             opener: [shape for shape in shapes if opener in shape.call_open]
             for shape in shapes

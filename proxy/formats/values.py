@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.events import CallArgs, Lane
+from proxy.events import CallArgs, Lane, narrowed
 from proxy.formats.almost_json import AlmostJsonReader, is_one_value
 from proxy.formats.json_scanner import RAW_STOPS, JsonScanner, type_of
 from proxy.formats.literals import python_literal, quoted
@@ -13,7 +13,6 @@ _LONGEST_HELD_JSON = 256
 _TAIL = 128
 _WORDS = ("null", "None", "true", "True", "false", "False")
 _SHORT_STARTS = ((re.compile(r"[-0-9][-+.0-9eE]*"), "integer"), (re.compile(r"\(.*", re.DOTALL), "array"))
-_IN_ESCAPES = frozenset('\\"/bfnrt')
 
 
 class RawValue:
@@ -22,7 +21,7 @@ class RawValue:
     That goes out as written, for the fixers to repair. If it then has no reading, the call is in doubt.
     """
 
-    def __init__(self, tape: Tape, types: frozenset[str], stops: str, label: str = "") -> None:
+    def __init__(self, tape: Tape, types: frozenset[str], stops: frozenset[str], label: str = "") -> None:
         self._tape = tape
         self._types = types
         self._stops = stops
@@ -53,16 +52,15 @@ class RawValue:
             self._held.remember(text)
             self._tape.write(quoted(text)[1:-1] if self.is_text else text)
             if self._json and text[self._json.skim(text) :].strip():
-                self._json.broken = True
+                self._json.complete = False
             return
         size, limit = self._held.size, self._tape.context.max_held_chars
         has_room = self._held.add(text)
         if size <= _LONGEST_SCALAR and not self._may_be_json():
             self._stream()
         elif size <= _LONGEST_HELD_JSON < min(self._held.size, limit) and self._starts_as_container():
-            self._json, text = JsonScanner(), self._held.peek()
-            self._tape.write(text)
-            self._json.broken = bool(text[self._json.skim(text) :].strip())
+            self._json, text = JsonScanner(), self._held.take()
+            self.add(text)
         elif not has_room:
             self._tape.context.count("overflow")
             self._stream()
@@ -72,16 +70,15 @@ class RawValue:
         call = self._tape.call or 0
         if self.is_text:
             return Lane(CallArgs, self._stops, call, False, True, "\n" if holds_newline else "")
-        if self._json and self._json.in_string and _IN_ESCAPES.isdisjoint(self._stops):
-            return Lane(CallArgs, RAW_STOPS + self._stops, call, True)
+        if self._json and self._json.in_string:
+            return narrowed(Lane(CallArgs, self._stops, call), RAW_STOPS, True)
         return None
 
     def end(self) -> None:
         if self.is_text:
             self._tape.write('"')
         elif self._json:
-            is_json = self._json.complete and not self._json.broken
-            if not (is_json or _as_json((self.text or "").strip())):
+            if not (self._json.complete or _as_json((self.text or "").strip())):
                 self._tape.doubt = "no_object"
         elif self.is_open:
             text = self._held.peek()

@@ -11,6 +11,7 @@ a changing field that `envelope` does not know.
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from string import punctuation
 from typing import Literal
 
 import orjson
@@ -136,16 +137,17 @@ class BacklogLane(FastLane):
 
 
 @lru_cache(maxsize=256)
-def _text_tests(stops: str, passes_escapes: bool, holds: str) -> tuple[_Test, _Match]:
-    """Both pass the inside of a JSON string whose value has none of `stops`.
+def _text_tests(pairs: frozenset[str], passes_escapes: bool, holds: str) -> tuple[_Test, _Match]:
+    """Both pass the inside of a JSON string whose value has none of a lane's stops.
 
     The quicker takes no escape. The other has two groups: the text before its tail, and the tail.
     """
-    # The first byte of a stop stands for all of it: a few harmless characters take the slow path too.
-    first_bytes = "".join(f"\\x{stop.encode()[0]:02x}" for stop in stops)
-    choices = [rf'[^"\\\x00-\x1f{first_bytes}]++']
-    if letters := "".join(letter for char, letter in _SHORT_ESCAPES.items() if char not in stops):
-        choices.append(rf"\\[{re.escape(letters)}]")
+    stops = "".join(pair[0] for pair in pairs)
+    choices = [_characters_but(stops)]
+    for first in set(stops) - pairs:
+        if first in punctuation and first not in _SHORT_ESCAPES:
+            seconds = "".join(pair[1] for pair in pairs if pair[0] == first)
+            choices.append(f"{re.escape(first)}(?={_characters_but(seconds)})")
     # Surrogates are left out, because two halves in two events would fuse in the skipped text.
     refused = "|".join(["d[89a-f]", *(f"{ord(stop):04x}" for stop in stops + holds)])
     choices.append(rf"\\u(?i:(?!{refused})[0-9a-f]{{4}})")
@@ -158,6 +160,13 @@ def _text_tests(stops: str, passes_escapes: bool, holds: str) -> tuple[_Test, _M
     body = rf"(?:(?!{tail}\Z)(?:{'|'.join(choices)}))*+"
     special = frozenset([*b'"\\', *range(32), *(stop.encode()[0] for stop in stops)])
     return special.isdisjoint, re.compile(f"({body})(|{tail})".encode()).fullmatch
+
+
+def _characters_but(refused: str) -> str:
+    """A pattern. The first byte of a character stands for all of it, so a few harmless ones fail too."""
+    first_bytes = "".join(f"\\x{char.encode()[0]:02x}" for char in refused)
+    letters = "".join(letter for char, letter in _SHORT_ESCAPES.items() if char not in refused)
+    return rf'[^"\\\x00-\x1f{first_bytes}]++' + (rf"|\\[{re.escape(letters)}]" if letters else "")
 
 
 class Shortcuts:

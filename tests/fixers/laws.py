@@ -12,6 +12,7 @@ DROPS = {
     *("malformed_markup", "malformed_header", "cut_header"),
 }
 TOKENS = [*"<[]{}()\"'\\:,; \n\t`", "word", "潮", "\\n", '{"s": "', "```json\n", "<|", "</think>", "to=", "7"]
+TOKENS += ["<div", '["', "<\n", "[BOS]", "`x"]
 
 
 def some_sizes(rng):
@@ -91,7 +92,7 @@ def a_lane_keeps_its_promise(rng, turn, events, config):
         lane = None if type(event) is Finish or rng.random() < 0.5 else slow.lane(event)
         if lane is None:
             continue
-        tokens = [piece for piece in TOKENS if not set(piece) & set(lane.stops)]
+        tokens = [piece for piece in TOKENS if not any(s in piece or piece[-1] == s[0] for s in lane.stops)]
         runs = [[token] for token in tokens]
         if lane.passes_escapes:
             runs += [["\\n"], ['\\"'], ["\\\\"], ["\\", "n"], ["\\t\\", '"'], ["\\", "\\"]] * 2

@@ -37,7 +37,7 @@ def test_ordinary_tokens_have_a_lane(turn, events, output):
     chain.feed(events)
     lane = chain.lane(events[-1])
     assert lane.output is output
-    assert not set(lane.stops) & set("the cache, 1.")
+    assert not {stop[0] for stop in lane.stops} & set("the cache, 1.")
     assert lane.passes_escapes or "\\" not in lane.stops
 
 

@@ -39,5 +39,5 @@ def test_skimming_ends_where_scanning_does():
         for at in range(0, len(text), size):
             piece = text[at : at + size]
             assert skimmer.skim(piece) == scanner.scan(piece)[1], text
-            for state in ("complete", "broken", "closers", "in_string", "in_quotes", "expects_value"):
+            for state in ("complete", "broken", "depth", "in_string", "in_quotes", "expects_value"):
                 assert getattr(skimmer, state) == getattr(scanner, state), text

@@ -115,7 +115,7 @@ def test_long_text_streams_and_has_a_lane(profile, layout, write, stop):
         )
         lane = chain.lane(Text("word"))
         assert lane.output is output
-        assert not set(lane.stops) & set("the cache, 1.，")
+        assert not {stop[0] for stop in lane.stops} & set("the cache, 1.，")
 
 
 @pytest.mark.parametrize("profile", ["qwen3", "qwen3-coder", "llama4", "gpt-oss"])

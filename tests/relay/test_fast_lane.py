@@ -243,3 +243,11 @@ def test_json_mode_stays_on_the_lane(frame):
         at = rng.randrange(len(text))
         broken = text[:at] + rng.choice(['"', "}", "]", "x", "```", "\\"]) + text[at:]
         off_lane(events(contents(broken, rng), ascii_only=rng.random() < 0.3), JSON_MODE, "kimi-k2.5")
+
+
+@pytest.mark.parametrize("profile", ["kimi-k2.5", "deepseek-v4", "qwen3"])
+def test_a_bracket_that_starts_no_marker_stays_on_the_lane(profile):
+    pieces = ["Hm.</think>", "So", *[' ["', "<b>", " [1]", "<\n", " <="] * 20]
+    for ending in (["[", "EOS]"], ["<", "/think>"], ["<｜end▁of▁sentence｜>"], ["x<|im", "_end|>"]):
+        sent = events([{"content": piece} for piece in pieces + ending])
+        assert off_lane(sent, REQUESTS["chat"], profile) < 0.1

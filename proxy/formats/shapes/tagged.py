@@ -129,7 +129,7 @@ class TaggedCalls(TaggedShape):
                     tape.context.count("malformed_markup")
                     tape.doubt = tape.doubt if schema.declares(key) else "markup_in_key"
                 label = f"{', ' if keys else '{'}{quoted(key)}: "
-                value = RawValue(tape, types, tags.stops + "]" * self.cdata, label)
+                value = RawValue(tape, types, tags.stops.union("]" * self.cdata), label)
                 if not (yield from self._read_value(tape, value, ends, is_proper, has_lines)):
                     return
                 has_lines = "\n" in (yield from take_gap(tape))
