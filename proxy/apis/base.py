@@ -23,6 +23,10 @@ Shortcut = Callable[[bytes], bytes]  # a token's text, still JSON-escaped -> the
 class Encoder(Protocol):
     """Writes one reply. It reads each part's `fixed` events."""
 
+    @property
+    def error(self) -> ApiError | None:
+        """Set by `end`, if the API has no other way to say that the reply failed."""
+
     def frame(self, frame: Frame) -> bytes:
         """The client's events for one frame of a stream; maybe none."""
 

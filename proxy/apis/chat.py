@@ -34,8 +34,6 @@ class Nvext:
 
     def apply(self, frame: Frame, doc: JsonObject) -> bool:
         """Sets or removes the frame's `nvext`, and says whether that changed it."""
-        if not self._wanted and "nvext" not in doc:
-            return False
         had_key, sent = "nvext" in doc, doc.get("nvext")
         fields = self._fields(frame, doc, sent if isinstance(sent, dict) else {})
         if fields:
@@ -81,10 +79,12 @@ def error_body(error: ApiError) -> bytes:
 
 
 class ChatEncoder:
+    error: ApiError | None = None
+
     def __init__(self, draft: Draft, record: Record) -> None:
         config = draft.options
         self._id = draft.response_id
-        self._nvext = Nvext(draft.nvext_fields, record, config.worker_id)
+        self._nvext = Nvext(draft.nvext_fields, record, config.worker_id) if draft.nvext_fields else None
         self._reasoning_keys = chat_delta.REASONING_KEYS[config.reasoning_field]
         self._disabled = config.disable_fixer
         self._record = record
@@ -135,7 +135,10 @@ class ChatEncoder:
         return patched
 
     def _patch_header(self, frame: Frame, doc: JsonObject) -> bool:
-        changed = self._nvext.apply(frame, doc)
+        if self._nvext:
+            changed = self._nvext.apply(frame, doc)
+        elif changed := "nvext" in doc:
+            del doc["nvext"]
         sent_id = doc.get("id")
         # With n > 1 SGLang gives each choice an id of its own: the first one stands for all.
         if self._id is None:

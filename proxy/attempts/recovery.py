@@ -16,7 +16,6 @@ from proxy.request.options import Fault
 from proxy.request.record import Record
 from proxy.request.written import Call, Written
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.fields import read_limit
 from proxy.rewrites.second_try import LONGEST_PINNED, can_forbid_ending, has_call_grammar
 
 _MOST_CHARS_IN_A_TOKEN = 8  # on average; it bounds the count where an event carries many tokens
@@ -42,15 +41,12 @@ class Recovery:
 
     def __init__(self, draft: Draft, reply: Reply, record: Record) -> None:
         self.output = reply.output
-        stream_options = draft.body.get("stream_options")
-        self.output.wants_usage = type(stream_options) is dict and bool(stream_options.get("include_usage"))
-        self._options, self._target, self._turn, self._record = (
-            draft.options,
-            draft.target,
-            draft.turn,
-            record,
-        )
-        self._limit = read_limit(draft.body)
+        self.output.wants_usage = reply.usage_follows
+        self._options = draft.options
+        self._target = draft.target
+        self._turn = draft.turn
+        self._record = record
+        self._limit = reply.limit
         self._spent = 0  # tokens of that limit. It may be an estimate, so no client sees it.
         self._so_far: SoFar | None = SoFar("", "")  # None if it was too much to keep
         self._calls: list[Call] = []  # of the attempt that the client's calls come from

@@ -50,6 +50,9 @@ class Flow(Protocol):
 
     def resume(self) -> None: ...
 
+    def tick(self) -> None:
+        """Called at a steady pace while tokens come."""
+
     def close(self) -> None:
         """Ends the engine's work if it is still going. The receiver hears no more."""
 

@@ -18,6 +18,8 @@ class Detokenizer(Protocol):
 
     def push(self, token: int) -> str: ...
 
+    def push_all(self, ids: Sequence[int]) -> str: ...
+
     def flush(self) -> str:
         """U+FFFD for a character that never ended."""
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from codecs import utf_8_decode
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 
 from proxy.prompts.base import Detokenizer
 from proxy.request.turn import SPELLED_BRACKET
@@ -60,6 +60,12 @@ class _TableDetokenizer:
             return self._decode(token)
         return text
 
+    def push_all(self, ids: Sequence[int]) -> str:
+        try:
+            return "".join(map(self.push if self._pending else self._table.__getitem__, ids))
+        except KeyError:
+            return "".join(map(self.push, ids))
+
     def _decode(self, token: int) -> str:
         vocabulary = self._vocabulary
         if self._skip_special and token in vocabulary.special:
@@ -108,6 +114,9 @@ class WindowDetokenizer:
         if self._mark_spelled and token not in vocabulary.added:
             return text.replace("<", SPELLED_BRACKET)
         return text
+
+    def push_all(self, ids: Sequence[int]) -> str:
+        return "".join(map(self.push, ids))
 
     def flush(self) -> str:
         text, self._held = self._held_text(), []

@@ -17,16 +17,21 @@ from proxy.wire.jsonio import JsonObject
 # The client gets these as they are. Usage, which is also recorded, is the only one outside a choice.
 _KEY = re.compile(rb'"(usage|logprobs|token_ids|avg_decoded_tokens_per_iter)": ?+(?!null)')
 _GAP = b"\1"  # where a value goes in the client's bytes; JSON never holds this byte raw
-_CR, _LF = b"\r\n"
+_CR, _LF, _BACKSLASH = b"\r\n\\"
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"\\[]{}')
 _read_value = json.JSONDecoder().raw_decode
 
 Piece = Text | Reasoning | CallFragment  # the output that one streamed event carries
 
 
 class VaryingValues:
-    """JSON values with fixed bytes between them. Each is proved to be one value, so it can hide nothing."""
+    """JSON values with fixed bytes between them. Each is proved to be one value, so it can hide nothing.
 
-    __slots__ = ("_keys", "_record", "_separators", "_values", "lead")
+    Parsing is the proof. Logprobs are dear to parse, so it also counts for later ones whose quotes and
+    brackets come in the same order: those can differ only within their strings and numbers.
+    """
+
+    __slots__ = ("_has_logprobs", "_keys", "_proved", "_record", "_separators", "_values", "lead")
 
     def __init__(self, keys: list[str], leads: list[bytes], record: Record | None) -> None:
         """`leads` are the bytes before each value. The first begins with the quote that ends the text."""
@@ -34,18 +39,25 @@ class VaryingValues:
         self.lead, *self._separators = leads
         self._record = record if keys[-1] == "usage" else None  # outside the choice, so after its values
         self._values: Sequence[bytes] = ()  # of the latest event
+        self._has_logprobs = keys[0] == "logprobs"
+        self._proved: bytes | None = None  # their quotes and brackets
 
     def read(self, data: bytes) -> bool:
         """Whether `data`, which follows `lead`, holds these values. If so, their usage is recorded."""
         if _LF in data or _CR in data:  # blank in JSON, but they end a line of the event
             return False
         values = self._split(data) if self._separators else (data,)
+        structure = values[0].translate(None, _NOT_STRUCTURE) if self._has_logprobs else b""
+        is_proved = structure == self._proved
         try:
-            for value in values:
+            for value in values[1:] if is_proved else values:
                 if (parsed := orjson.loads(value)) is None:  # a frame with nothing else to say is dropped
                     return False
         except orjson.JSONDecodeError:
             return False
+        # Without its letter, an escape could pass for that of a quote.
+        if structure and not is_proved and _BACKSLASH not in structure:
+            self._proved = structure
         if self._record is not None and type(parsed) is dict:
             self._record.usage = parsed
         self._values = values

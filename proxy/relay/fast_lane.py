@@ -174,11 +174,12 @@ class Shortcuts:
     Any other reads only the chain's output, so one sample can stand for every event.
     """
 
-    __slots__ = ("_encoder", "_sample", "_templates", "envelope")
+    __slots__ = ("_encoder", "_sample", "_templates", "_unedited", "envelope")
 
     def __init__(self, envelope: Envelope, sample: Frame, encoder: Encoder, native: bool) -> None:
         self.envelope = envelope
         self._sample = None if native else sample
+        self._unedited = [sample] if native else []
         self._encoder = encoder
         self._templates: dict[object, Shortcut | Literal["as_it_came"] | None] = {}
 
@@ -190,7 +191,10 @@ class Shortcuts:
             return template
         if self._sample and kind is None:
             return nothing
-        sample = self._sample or self.envelope.sample(_OTHER_TEXT if changed else PLACEHOLDER)
+        if self._unedited and not changed:
+            sample = self._unedited.pop()
+        else:
+            sample = self._sample or self.envelope.sample(_OTHER_TEXT if changed else PLACEHOLDER)
         sample.parts[0].fixed = [placeholder(kind, call_index)] if kind else []
         shortcut = self._encoder.shortcut(sample)
         if self._sample is None:

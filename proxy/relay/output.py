@@ -5,7 +5,7 @@ from typing import Any, Literal
 import orjson
 
 from proxy.apis.base import Encoder, Shortcut, fill_in
-from proxy.apis.blocks import BlockEncoder, unescaped
+from proxy.apis.blocks import unescaped
 from proxy.events import CallArgs, Event, Finish, Reasoning, Text
 from proxy.fixers.fixer import joined
 from proxy.relay.fast_lane import nothing
@@ -37,13 +37,13 @@ class Output:
     __slots__ = (
         "_earlier_usage",
         "_fold",
-        "_header",
         "_is_later",
         "_native",
         "_record",
         "encoder",
         "engine",
         "failure",
+        "first_doc",
         "hides_usage",
         "state",
         "wants_usage",
@@ -54,13 +54,11 @@ class Output:
         self.state: State = "open"
         self.wants_usage = False  # a stream's client asked for it
         self.hides_usage = False  # only the proxy asked for it in each chunk
-        self.failure: ApiError | None = (
-            None  # that the reply ends with, although the engine's stream is sound
-        )
+        self.failure: ApiError | None = None  # its ending, although the engine's stream is sound
+        self.first_doc: JsonObject = {}  # the engine's first that had any of HEADER_KEYS
         self.engine = ""  # its dialect's name
         self._record = record
         self._native = native  # the encoder passes on the engine's bytes, so those must be edited
-        self._header: JsonObject | None = None
         self._fold: _Fold | None = None
         self._is_later = False  # the attempt is not the first
         self._earlier_usage: JsonObject | None = None  # not yet added to the record's
@@ -89,9 +87,10 @@ class Output:
             self.failure = self.failure or engine_errors.broken_reply(f"was broken off ({finish.reason})")
         return finish
 
+    def header(self) -> JsonObject:
+        return {key: self.first_doc[key] for key in HEADER_KEYS if key in self.first_doc}
+
     def frame(self, frame: Frame) -> bytes:
-        if self._header is None and frame.parts and frame.doc:
-            self._header = {key: frame.doc[key] for key in HEADER_KEYS if key in frame.doc}
         if self.state == "muted":
             return b""
         if self._fold:
@@ -119,7 +118,7 @@ class Output:
     @property
     def error(self) -> ApiError | None:
         """Once it has ended: the error of its own, or the encoder's."""
-        return self.failure or (self.encoder.error if isinstance(self.encoder, BlockEncoder) else None)
+        return self.failure or self.encoder.error
 
     def keep_alive(self) -> bytes:
         return self.encoder.keep_alive()
@@ -146,9 +145,9 @@ class Output:
     def conclude(self, events: list[Event], finish: Finish) -> bytes:
         """Ends a reply that no attempt has ended. Raises as `end` does."""
         self.state, self._is_later = "open", False
-        out = self.frame(made_frame(self._header or {}, [*events, self.checked(finish)]))
+        out = self.frame(made_frame(self.header(), [*events, self.checked(finish)]))
         if self.wants_usage and (usage := self._record.complete_usage()):
-            out += self.frame(usage_frame(self._header or {}, usage))
+            out += self.frame(usage_frame(self.header(), usage))
         return out + self.end(None)
 
     def _edit(self, frame: Frame) -> bool:
@@ -165,7 +164,7 @@ class Output:
         elif self._earlier_usage is not None and type(doc.get("usage")) is dict:
             doc["usage"] = _total(self._earlier_usage, doc["usage"])
         if self._is_later:
-            doc |= self._header or {}
+            doc |= self.header()
             for part in frame.parts:
                 if part.message.get("role"):  # SDKs would join it to the first
                     del part.message["role"]

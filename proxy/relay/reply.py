@@ -52,16 +52,16 @@ class Reply:
             draft.target.dialect.rewrites_harmony(turn.family) and turn.tool_choice == "auto"
         )
         output.hides_usage = turn.stops is not None and turn.stops.hides_usage
-        self._limit = read_limit(draft.body)
-        options = self._limit and draft.body.get("stream_options")
-        self._usage_follows = type(options) is dict and bool(options.get("include_usage"))
+        self.limit = read_limit(draft.body)
+        options = draft.body.get("stream_options")
+        self.usage_follows = type(options) is dict and bool(options.get("include_usage"))
         self._waiting_finish: Frame | None = None  # for the usage that follows it
         self._config = config
         self._record = record
         self._splitter = sse.Splitter()
         self._backlog = Backlog(record.repairs, enabled=api.native)
         self._choices: dict[int, Choice] = {}
-        self._first_doc: JsonObject = {}
+        self.began = False  # the engine has sent more than comments and errors
         # Set only between events. The caller may offer it the next data, and `feed` only what it declines.
         self.lane: FastLane | None = None
         self._has_lanes = False  # False only when no choice has a lane or a known envelope
@@ -73,11 +73,6 @@ class Reply:
         self.abandoned = False  # the engine goes on, and its work should be ended
         self.ended = False
         self.error: ApiError | None = None
-
-    @property
-    def began(self) -> bool:
-        """Whether the engine has sent more than comments and errors."""
-        return bool(self._choices or self._first_doc)
 
     @property
     def token_events(self) -> int:
@@ -124,7 +119,7 @@ class Reply:
         frame = frames.decode(body, _read_whole(body, doc))
         if self._may_lose_calls and self._has_lost_call(frame):
             raise _lost_call()
-        if self._limit:
+        if self.limit:
             self._note_limit(frame, frame.doc)
         self._fix(frame)
         for part in frame.parts:
@@ -149,10 +144,11 @@ class Reply:
             return b""
         if self._waiting_finish:
             return self._release_finish(_read_object(sse.payload(event))) + self._event(event)
-        if self._has_lanes and (out := self._in_known_envelope(event)) is not None:
-            return out
-        if self._has_lanes and self._backlog.frames:
-            self._close_lanes()  # so that what they hold keeps its place
+        if self._has_lanes:
+            if (out := self._in_known_envelope(event)) is not None:
+                return out
+            if self._backlog.frames:
+                self._close_lanes()  # so that what they hold keeps its place
         if event == sse.DONE or (data := sse.payload(event)) == b"[DONE]":
             return self._done(event)
         doc = _read_object(data)
@@ -165,7 +161,7 @@ class Reply:
             return self._end(_lost_call())
         if self._has_early_end and not self._drop_ended_choices(frame, doc):
             return self._end_if_unwanted()
-        if self._limit and self._note_limit(frame, doc):
+        if self.limit and self._note_limit(frame, doc):
             self._close_lanes()
             self._waiting_finish = frame
             return b""
@@ -177,8 +173,8 @@ class Reply:
         if not sent or type(finish := sent[-1]) is not Finish or finish.reason != "tool_calls":
             return False
         if type(usage := (doc or {}).get("usage")) is not dict:
-            return self._usage_follows
-        if usage.get("completion_tokens") == self._limit:
+            return self.usage_follows
+        if usage.get("completion_tokens") == self.limit:
             sent[-1] = Finish(finish.reason, at_limit=True)
         return False
 
@@ -250,8 +246,8 @@ class Reply:
 
     def _fix(self, frame: Frame) -> None:
         record, doc = self._record, frame.doc or {}
-        if not self._first_doc and not doc.keys().isdisjoint(HEADER_KEYS):
-            self._first_doc = doc
+        if not (self.began and self.output.first_doc) and not doc.keys().isdisjoint(HEADER_KEYS):
+            self.began, self.output.first_doc = True, self.output.first_doc or doc
         if (usage := doc.get("usage")) is not None and type(usage) is dict:
             record.usage = usage
         for part in frame.parts:
@@ -313,7 +309,7 @@ class Reply:
             if (prompt := self._record.tokens("prompt_tokens")) is not None:
                 counts["total_tokens"] = prompt + (self._tokens or 0)
             self._record.usage = (self._record.usage or {}) | counts
-            ready.append(usage_frame(self._header(), self._record.usage))
+            ready.append(usage_frame(self.output.header(), self._record.usage))
         self.abandoned = True
         return self._send(ready) + self._end(None)
 
@@ -330,22 +326,18 @@ class Reply:
         return self._send(ready) + self._end(None)
 
     def _add_choice(self, index: int) -> Choice:
-        record, disabled = self._record, self._config.disable_fixer
+        record, turn, disabled = self._record, self._turn, self._config.disable_fixer
         all_off = bool(disabled) and set(FIXER_NAMES) <= set(disabled)
         # The other APIs need a chain to mark where calls start and end, and gRPC to take its marks out.
-        verbatim = all_off and self.api.native and not self._turn.marks_spelled_brackets
-        repaired = self.api.repaired and not verbatim
+        verbatim = all_off and self.api.native and not turn.marks_spelled_brackets
         chain = None
-        if repaired:
+        if self.api.repaired and not verbatim:
             # A second try's calls are counted where they replace the first's.
-            checks, faults = (
-                (None, None) if self._turn.mends_calls else (record.call_checks, record.unrepaired)
-            )
+            checks, faults = (None, None) if turn.mends_calls else (record.call_checks, record.unrepaired)
             last_stage = None if self._choices else self.last_stage
-            chain = build_chain(
-                self._turn, self._config, record.repairs, checks, faults, last_stage, record.doubts
-            )
+            chain = build_chain(turn, self._config, record.repairs, checks, faults, last_stage, record.doubts)
         choice = self._choices[index] = Choice(index, chain, record, self._backlog, verbatim)
+        self.began = True
         return choice
 
     def _send(self, ready: list[Frame]) -> bytes:
@@ -361,11 +353,11 @@ class Reply:
         self.ended = True
         if self._has_lanes:
             self._close_lanes()
-        ready = self._backlog.give_up()
+        ready = self._backlog.give_up() if self._backlog.frames else []
         for index, choice in self._choices.items():
             if not choice.finished:
                 ready.append(self._flush(index, choice))
-        out = self._send(ready)
+        out = self._send(ready) if ready else b""
         try:
             out += self.output.end(error)
         except ApiError as failure:
@@ -374,10 +366,7 @@ class Reply:
         return out
 
     def _flush(self, index: int, choice: Choice, reason: str | None = None) -> Frame:
-        return made_frame(self._header(), choice.fix([Finish(reason)]), index)
-
-    def _header(self) -> JsonObject:
-        return {key: self._first_doc[key] for key in HEADER_KEYS if key in self._first_doc}
+        return made_frame(self.output.header(), choice.fix([Finish(reason)]), index)
 
     def _close_lanes(self) -> None:
         self.lane, self._has_lanes = None, False

@@ -72,6 +72,7 @@ class Record:
     usage: JsonObject | None = None
     usage_is_partial: bool = False  # the engine gave no count of an attempt, as of one that was stopped
     finish_reasons: list[str] = field(default_factory=list)
+    outcome: str | None = None  # once it has ended, if it is a generation
     status: int | None = None  # None when the client left before it got one
     observed: bool = False  # the rewrites and repairs were only counted
     answered: bool = False  # SDKs hang up as soon as they have the last event, and that is not leaving

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from proxy.config import Config
+from proxy.engines.transport import Flow
 from proxy.request.record import Record
 from proxy.server.bodies import Bodies
 from proxy.server.exchange import Exchange
@@ -24,8 +25,7 @@ class Activity:
         self.sheet = board.sheet(worker)
         self.bodies = Bodies(config)
         self.draining = False
-        self.exchanges: dict[Exchange, int] = {}  # each with its token events at the last look
-        self._last_output: dict[Exchange, tuple[int, float]] = {}  # its token events, and since when
+        self.exchanges: dict[Exchange, Flow] = {}
         self._requests = 0
         self._looked_at = time.monotonic()
         self.configure(config)
@@ -64,15 +64,19 @@ class Activity:
 
     def forget(self, exchange: Exchange) -> None:
         exchange.sink.record.token_events = events = exchange.sink.token_events
-        if events > self.exchanges.pop(exchange):
+        del self.exchanges[exchange]
+        if events > exchange.token_events:
             self.sheet.note_token(self._looked_at)
 
     def tick(self) -> None:
         if dropped := OUTPUT.catch_up():
             self.sheet.add((LOG_LINES_DROPPED.name,), dropped)
         self._look_for_tokens()
-        self._end_idle_streams()
-        for exchange in list(self.exchanges):
+        for exchange, flow in list(self.exchanges.items()):
+            if exchange.active_at == self._looked_at:
+                flow.tick()
+            elif self._idle_timeout_secs:
+                self._end_if_idle(exchange)
             exchange.tick(self._most_silent_ticks)
 
     def relayed_token_recently(self) -> bool:
@@ -86,27 +90,21 @@ class Activity:
         for exchange in list(self.exchanges):
             exchange.on_end(ApiError(503, "The server is shutting down.", code="shutting_down"))
 
-    def _end_idle_streams(self) -> None:
+    def _end_if_idle(self, exchange: Exchange) -> None:
         """Our keep-alives hide a hung engine from the client's own timeout."""
-        known, self._last_output, now = self._last_output, {}, self._looked_at
-        if not self._idle_timeout_secs:
-            return
-        for exchange, events in list(self.exchanges.items()):
-            last = known.get(exchange)
-            if last is None or last[0] != events:
-                self._last_output[exchange] = events, now
-                continue
-            # While the client does not read, neither does the proxy, so the silence is not the engine's.
-            if not (exchange.is_timed or (events and exchange.sink.began)) or exchange.writer.backed_up:
-                continue
-            self._last_output[exchange] = last
-            if now - last[1] >= self._idle_timeout_secs:
-                exchange.on_end(engine_errors.went_idle(self._idle_timeout_secs))
+        is_due = exchange.is_timed or (exchange.token_events and exchange.sink.began)
+        # While the client does not read, neither does the proxy, so the silence is not the engine's.
+        if not (is_due and exchange.active_at) or exchange.writer.backed_up:
+            exchange.active_at = self._looked_at
+        elif self._looked_at - exchange.active_at >= self._idle_timeout_secs:
+            exchange.on_end(engine_errors.went_idle(self._idle_timeout_secs))
 
     def _look_for_tokens(self) -> None:
         """Comparing counts now and then spares each token a look at the clock."""
-        counts = {exchange: exchange.sink.token_events for exchange in self.exchanges}
-        if counts != self.exchanges:
+        now, has_new = time.monotonic(), False
+        for exchange in self.exchanges:
+            if (events := exchange.sink.token_events) != exchange.token_events:
+                exchange.token_events, exchange.active_at, has_new = events, now, True
+        if has_new:
             self.sheet.note_token(self._looked_at)
-            self.exchanges = counts
-        self._looked_at = time.monotonic()
+        self._looked_at = now

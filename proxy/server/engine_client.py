@@ -75,7 +75,7 @@ class EngineClient:
             exchange.masked = MaskedReply(self.mask)
         flow = self.upstream.transport.send(sent, exchange)
         record.attempts.append(attempt)
-        self._activity.exchanges[exchange] = record.token_events
+        self._activity.exchanges[exchange] = flow
         try:
             client.throttle(flow)
             await exchange.ended
@@ -92,8 +92,9 @@ class EngineClient:
             record.answered = sink.complete
             self._activity.forget(exchange)
             attempt.end_secs = record.elapsed()
-            attempt.outcome = attempt.outcome or ("error" if sink.error else "ok")
-        if (error := sink.error) and error.code == "engine_unreachable" and not sink.writer.opened:
+            error = sink.error
+            attempt.outcome = attempt.outcome or ("error" if error else "ok")
+        if error and error.code == "engine_unreachable" and not sink.writer.opened:
             self.upstream.forget()
 
     def _trace_attempt(self, spans: Traced, sent: EngineRequest) -> None:

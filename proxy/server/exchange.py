@@ -27,12 +27,14 @@ class Exchange:
         "_lane",
         "_parsing",
         "_trace",
+        "active_at",
         "ended",
         "is_timed",
         "masked",
         "on_began",
         "sink",
         "status",
+        "token_events",
         "writer",
     )
 
@@ -40,6 +42,8 @@ class Exchange:
         self.sink = sink
         self.writer = sink.writer
         self.status = 0  # the engine's; 0 until it sends a response
+        self.token_events = sink.record.token_events  # when they were last looked at
+        self.active_at = 0.0  # the last look that found new ones, or none due
         self.is_timed = False  # by the idle timeout, even before its first output
         self.on_began: Callable[[], None] | None = None  # called once, soon after the reply has begun
         self.masked: MaskedReply | None = None  # set if the engine has a key of its own

@@ -22,7 +22,7 @@ from proxy.server.api_handler import ApiHandler
 from proxy.server.bodies import identify_unread, json_response
 from proxy.server.connections import ClientConnection
 from proxy.server.forwarding import Forwarder
-from proxy.telemetry.outcomes import client_kind
+from proxy.telemetry.outcomes import client_kind, outcome_of
 from proxy.telemetry.request_log import log_request
 from proxy.wire.errors import ApiError
 
@@ -89,7 +89,7 @@ class Router:
                 self._access.mask.over_error(error)
             return _refuse(request, error, record, api or CHAT, trace)
         finally:
-            record.duration_secs = record.elapsed()
+            record.duration_secs, record.outcome = record.elapsed(), outcome_of(record)
             self._activity.end(record)
             log_request(record)
             if record.spans:

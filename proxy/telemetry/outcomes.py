@@ -91,4 +91,5 @@ def _ends_in_a_fault(record: Record) -> bool:
 
 def _was_mended_by_asking(record: Record) -> bool:
     """A grammar that the engine refused was the proxy's own, so going without it rescues nothing."""
-    return any(attempt.cause != "grammar_refused" for attempt in record.attempts[1:])
+    later = record.attempts[1:]
+    return bool(later) and any(attempt.cause != "grammar_refused" for attempt in later)

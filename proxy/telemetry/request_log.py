@@ -5,7 +5,6 @@ from typing import Any
 import structlog
 
 from proxy.request.record import Record
-from proxy.telemetry.outcomes import outcome_of
 
 log = structlog.get_logger()
 
@@ -22,8 +21,8 @@ def log_request(record: Record) -> None:
         "rewrites": record.rewrites,
         "repairs": record.named_repairs() if record.repairs else {},
     }
-    if outcome := outcome_of(record):
-        fields["outcome"] = outcome
+    if record.outcome:
+        fields["outcome"] = record.outcome
     if record.model:
         fields["model"] = record.model
     if record.client:

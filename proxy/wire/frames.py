@@ -30,10 +30,29 @@ def decode(raw: bytes, doc: JsonObject) -> Frame:
     """Reads a Chat or Completions chunk or reply. What has an unexpected type is passed over, not lost."""
     choices = doc.get("choices")
     parts: list[Part] = []
-    if type(choices) is list:
-        for choice in choices:
-            if type(choice) is dict:
-                parts.append(_part(choice, len(parts)))
+    for choice in choices if type(choices) is list else ():
+        if type(choice) is not dict:
+            continue
+        message = choice.get("delta")
+        if type(message) is not dict and type(message := choice.get("message")) is not dict:
+            message = {}
+
+        events: list[Event] = []
+        if (reasoning := message.get("reasoning_content") or message.get("reasoning")) and type(
+            reasoning
+        ) is str:
+            events.append(Reasoning(reasoning))
+        if (text := message.get("content") or choice.get("text")) and type(text) is str:
+            events.append(Text(text))
+        if message.get("tool_calls"):
+            streamed = message is choice.get("delta")
+            for at, entry in enumerate(call_entries(message)):
+                events.append(_fragment(entry, entry.get("index") if streamed else at))
+        if (reason := choice.get("finish_reason")) and type(reason) is str:
+            events.append(Finish(reason))
+
+        index = choice.get("index")
+        parts.append(Part(index if type(index) is int else len(parts), choice, message, events, events))
     return Frame(raw, doc, parts)
 
 
@@ -73,30 +92,6 @@ def as_delta(events: list[Event]) -> list[Event]:
     if finish:
         delta.append(finish)
     return delta
-
-
-def _part(choice: JsonObject, position: int) -> Part:
-    message = choice.get("delta")
-    if type(message) is not dict and type(message := choice.get("message")) is not dict:
-        message = {}
-
-    events: list[Event] = []
-    reasoning = message.get("reasoning_content") or message.get("reasoning")
-    if reasoning and type(reasoning) is str:
-        events.append(Reasoning(reasoning))
-    text = message.get("content") or choice.get("text")
-    if text and type(text) is str:
-        events.append(Text(text))
-    if message.get("tool_calls"):
-        streamed = message is choice.get("delta")
-        for at, entry in enumerate(call_entries(message)):
-            events.append(_fragment(entry, entry.get("index") if streamed else at))
-    reason = choice.get("finish_reason")
-    if reason and type(reason) is str:
-        events.append(Finish(reason))
-
-    index = choice.get("index")
-    return Part(index if type(index) is int else position, choice, message, events, events)
 
 
 def _fragment(entry: JsonObject, index: Any) -> CallFragment:

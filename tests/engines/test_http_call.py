@@ -1,12 +1,15 @@
 """Reads that hold one whole chunk bypass the HTTP parser, and that must not show."""
 
+import asyncio
+import socket
 from unittest import mock
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.engines.http.call import HttpCall
-from proxy.engines.http.pool import Connection
+from proxy.engines.http.pool import Connection, Pool
 from tests.support.engine import STREAM_HEAD
 
 # Bodies that look like chunk framing themselves.
@@ -55,3 +58,20 @@ def test_a_receiver_that_throws_on_a_bypassed_chunk_gets_an_error():
     receiver.on_body.side_effect = ZeroDivisionError
     connection.data_received(b"1\r\nb\r\n")
     assert receiver.on_end.call_args.args[0].status == 500
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_QUICKACK"), reason="Linux only")
+async def test_acknowledgements_are_delayed_only_once_tokens_come():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        pool = Pool(*server.getsockname(), None)
+        connection = await pool.connect()
+        pool.give_back(connection)
+        call = HttpCall(pool, (b"POST / HTTP/1.1\r\n\r\n", b""), mock.Mock())
+        own = connection.socket.get_extra_info("socket")
+        assert own.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK)
+        call.tick()
+        assert not own.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK)
+        call.close()
+        pool.close()
+        await asyncio.sleep(0)
+        connection.delay_acknowledgements()  # on a closed socket

@@ -30,7 +30,6 @@ from tests.support.metrics import scrape
 MIB = 1 << 20
 CAP, WITH_ROOM_TO_SPARE = 2048 * MIB, 1400 * MIB
 CHAT = "/v1/chat/completions"
-FAULTS = ("invalid_call", "empty_turn", "loop")
 TOP = {"token": " word", "bytes": [32, 119, 111, 114, 100], "logprob": -1.2345678806304932}
 TOKEN = TOP | {"top_logprobs": [TOP] * 20}
 
@@ -45,17 +44,12 @@ def kill_beyond_cap(process):
         process.kill()
 
 
-@pytest.fixture(params=[(), FAULTS], ids=["defaults", "recover"])
-def recover(request):
-    return request.param
-
-
 @pytest.fixture
-async def proxy(engine, recover):
+async def proxy(engine):
     """Nobody reads its log."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     process = subprocess.Popen(  # noqa: ASYNC220
-        [sys.executable, "-m", "tests.load.watched", engine.url, *recover], cwd=command.ROOT, **pipes
+        [sys.executable, "-m", "tests.load.watched", engine.url], cwd=command.ROOT, **pipes
     )
     threading.Thread(target=kill_beyond_cap, args=[process], daemon=True).start()
     url = (await asyncio.to_thread(process.stdout.readline)).decode().strip()
@@ -148,12 +142,10 @@ async def hold(engine, proxy, bodies, path=CHAT, begins=True, fails_first=False,
 
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/responses"])
-async def test_streams_with_the_same_tools(engine, proxy, path, recover):
+async def test_streams_with_the_same_tools(engine, proxy, path):
     flat = [{"type": "function", **each} for each in functions(500)]
     body = with_tools(functions(500)) if path == CHAT else encoded(messages=None, input="Hi", tools=flat)
-    # Under --recover, a Responses stream keeps both its body and the tools that its reply repeats.
-    streams = 450 if recover and path != CHAT else 600
-    assert await hold(engine, proxy, [body] * streams, path) == {200: streams}
+    assert await hold(engine, proxy, [body] * 600, path) == {200: 600}
 
 
 async def test_streams_with_tools_of_their_own(engine, proxy):
@@ -168,12 +160,10 @@ async def test_queued_prompts(engine, proxy, make, path):
     assert statuses[200] > 80
 
 
-async def test_running_streams_count_their_prompts_only_if_they_keep_them(engine, proxy, recover):
-    statuses = await hold(engine, proxy, [prompt(4 * MIB)] * 110)
-    assert statuses.keys() == ({200, 429} if recover else {200})
+async def test_prompts_that_are_kept_for_a_second_try_give_way_to_new_requests(engine, proxy):
+    assert await hold(engine, proxy, [prompt(4 * MIB)] * 110) == {200: 110}
 
 
-@pytest.mark.parametrize("recover", [FAULTS], ids=["recover"])
 async def test_second_attempts_with_the_same_tools(engine, proxy):
     body = with_tools(functions(500))
     assert await hold(engine, proxy, [body] * 600, fails_first=True) == {200: 600}

@@ -1,6 +1,6 @@
 """The proxy in its own process. For each line on stdin, it prints what it holds.
 
-The arguments are the engine's URL, then any faults to recover from. STORE_BYTES sets the store's size.
+The argument is the engine's URL. STORE_BYTES sets the store's size.
 """
 
 import asyncio
@@ -16,10 +16,10 @@ from proxy.config import Config
 from proxy.telemetry import logs
 
 
-async def main(upstream, *recover):
+async def main(upstream):
     known = {"engine": "sglang", "profile": "kimi-k2.5", "engine_parsers": "off"}
     known["store_max_bytes"] = int(os.environ.get("STORE_BYTES", Config.store_max_bytes))
-    config = Config(upstream=upstream, listen="127.0.0.1:0", recover=recover, **known)
+    config = Config(upstream=upstream, listen="127.0.0.1:0", **known)
     logs.configure(config)
     from proxy.server.run import running, tune_interpreter
 

@@ -13,6 +13,7 @@ from proxy.attempts.rules import Outcome, next_attempt
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
+from proxy.relay.envelope import VaryingValues
 from proxy.relay.intake import take_in
 from proxy.request.changes import NO_CHANGES
 from proxy.request.options import Options
@@ -205,3 +206,22 @@ def test_a_second_attempt_takes_the_lane_too(api, keys, first):
     with mock.patch("proxy.wire.frames.decode", wraps=frames.decode) as decode:
         assert relayed(sent, api, "kimi-k2.5", **case) == general
     assert decode.call_count < 20 or "usage" in keys  # which must be added to the first attempt's
+
+
+def test_logprobs_that_pass_unparsed_hide_nothing():
+    """Each is a proved value with characters changed, and then must still close where it did."""
+    rng, passed = random.Random(0), 0
+    for _ in range(3000):
+        varying = VaryingValues(["logprobs"], [b""], None)
+        proved = json.dumps({"content": [{"token": rng.choice(["a", "\n", "}", '"', "\\"]), "bytes": [1]}]})
+        assert varying.read(proved.encode())
+        at = rng.randrange(len(proved))
+        other = proved[:at] + rng.choice(["", "", *'"\\}],:n1']) + proved[at + rng.randint(0, 1) :]
+        if varying.read(other.encode()):
+            passed += 1
+            assert outline(other) == outline(proved), other
+    assert passed > 300
+
+
+def outline(value):
+    return re.sub(r"[^][{}\"]", "", re.sub(r'"(?:[^"\\]|\\.)*"', "", value))

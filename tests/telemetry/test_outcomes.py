@@ -82,8 +82,8 @@ def test_many_models_leave_room_for_the_other_series():
     board = Board()
     sheet = board.sheet(0)
     for number in range(1000):
-        series.count_request(sheet, Record("chat", "/", "id", model=f"{number:0200}", status=200))
-    series.count_request(sheet, Record("chat", "/", "id", status=502))
+        series.count_request(sheet, Record("chat", "/", "id", model=f"{number:0200}", outcome="untouched"))
+    series.count_request(sheet, Record("chat", "/", "id", status=502, outcome="failed"))
     totals = board.totals()
     assert sum(count for key, count in totals.items() if key[0] == "outcomes") == 1001
     assert totals["requests", "chat", "502"] == 1

@@ -173,7 +173,7 @@ def _completion_prompt(model: Model, given: Any, add_bos: bool) -> Prompt:
 
 def _text_of(model: Model, prompt: Prompt) -> str:
     detokenizer = model.prompter.tokenizer.detokenizer(skip_special=False)
-    return prompt.tail or "".join(map(detokenizer.push, prompt.ids)) + detokenizer.flush()
+    return prompt.tail or detokenizer.push_all(prompt.ids) + detokenizer.flush()
 
 
 def _stop_ids(model: Model, body: JsonObject, sampling: Sampling, prompt: Prompt) -> list[int]:

@@ -50,6 +50,9 @@ class Output:
 
     def push(self, ids: Sequence[int]) -> str:
         """It sets `finish_reason` at a stop, and reads no further."""
+        if self._matcher is None and self._watched_ids.isdisjoint(ids):
+            self.tokens += len(ids)
+            return self._detokenizer.push_all(ids)
         push, watched_ids, text = self._detokenizer.push, self._watched_ids, ""
         for token in ids:
             self.tokens += 1

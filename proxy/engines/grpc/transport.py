@@ -44,6 +44,9 @@ class TaskFlow:
             self.paused.set()
             self.paused = None
 
+    def tick(self) -> None:
+        pass
+
     def close(self) -> None:
         if self._receiver:
             self._receiver, self.write = None, _discard

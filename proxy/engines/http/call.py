@@ -12,6 +12,9 @@ from proxy.wire.errors import ApiError
 
 log = structlog.get_logger()
 
+_TICKS_PER_DELAY = 2
+_MOST_JOINED_BYTES = 1 << 14  # a small request is cheaper to copy than to write in two parts
+
 
 class HttpCall:
     """Sent again only when a reused connection was closed before the engine could read it."""
@@ -27,7 +30,7 @@ class HttpCall:
         self._connection: Connection | None = None
         self._connecting: asyncio.Task[None] | None = None
         self._headers: Headers = []
-        self._status = 0
+        self._status = self._ticks = 0
         self._ends_at_close = False
         self._paused = False
         self._after_chunk = self._complete = self._reusable = False
@@ -49,6 +52,11 @@ class HttpCall:
         if self._connection and self._paused:
             self._paused = False
             self._connection.socket.resume_reading()
+
+    def tick(self) -> None:
+        if self._connection and self._ticks % _TICKS_PER_DELAY == 0:
+            self._connection.delay_acknowledgements()
+        self._ticks += 1
 
     def close(self) -> None:
         """Closing the connection is the one abort that every engine understands."""
@@ -133,7 +141,11 @@ class HttpCall:
         if connection.socket.is_closing():
             raise ConnectionResetError
         self._connection, connection.user = connection, self
-        connection.socket.writelines(self._message or ())
+        head, body = self._message or (b"", b"")
+        if len(body) <= _MOST_JOINED_BYTES:
+            connection.socket.write(head + body)
+        else:
+            connection.socket.writelines((head, body))
 
     def _keep_connection(self) -> None:
         self.resume()

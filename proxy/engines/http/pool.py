@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import socket
 import ssl
 import termios
 from collections import OrderedDict
@@ -50,6 +51,15 @@ class Connection(asyncio.Protocol):
             if self.user is None:
                 raise
             self.user.failed()
+
+    def delay_acknowledgements(self) -> None:
+        """Linux acknowledges each token as it is read, which costs about half as much as passing it on.
+
+        This makes it every second token, until the engine pauses for 40 ms. An engine without TCP_NODELAY
+        holds a token back for up to that long, once, so it is not asked for before the first.
+        """
+        if hasattr(socket, "TCP_QUICKACK") and not self.socket.is_closing():
+            self.socket.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
 
     def eof_received(self) -> None:
         self._disconnect(delivered=self.user is None or not self._has_undelivered_bytes())

@@ -9,7 +9,7 @@ from proxy.request.recall import Sought
 from proxy.request.record import Record
 from proxy.telemetry.metrics.board import Sheet
 from proxy.telemetry.outcomes import ENDINGS as ENDING_NAMES
-from proxy.telemetry.outcomes import Outcome, endings_of, outcome_of
+from proxy.telemetry.outcomes import Outcome, endings_of
 from proxy.wire.errors import ApiError
 
 CLIENT_LEFT = "499"  # nginx's status for it
@@ -112,7 +112,7 @@ def count_request(sheet: Sheet, record: Record) -> None:
     if record.first_token_secs is not None:
         FIRST_TOKEN.observe(sheet, record.first_token_secs, record.api)
     add((OUTPUT_EVENTS.name,), record.token_events)
-    if outcome := outcome_of(record):
+    if outcome := record.outcome:
         model = sheet.model_labels.get(record.model) or _begin_model(sheet, record.model)
         add((OUTCOMES.name, model, outcome))
         for ending in endings_of(record):
@@ -129,16 +129,8 @@ def count_request(sheet: Sheet, record: Record) -> None:
                     add((MODEL_TOKENS.name, model, kind), tokens)
     for rewrite in record.rewrites:
         add((REWRITES.name, rewrite))
-    for (fixer, repair), count in record.repairs.items():
-        add((REPAIRS.name, fixer, repair), count)
-    for fit, count in record.call_checks.items():
-        add((TOOL_CALLS.name, fit), count)
-    if record.doubts:
-        for doubt, count in record.doubts.items():
-            add((DOUBTFUL_CALLS.name, doubt), count)
-    if record.unrepaired:
-        for fault, count in record.unrepaired.items():
-            add((UNREPAIRED.name, fault), count)
+    if record.repairs or record.call_checks or record.doubts or record.unrepaired:
+        _count_faults(sheet, record)
     if record.guidance:
         add((GUIDED_REQUESTS.name, record.guidance))
     if record.was_tried_again():
@@ -146,6 +138,19 @@ def count_request(sheet: Sheet, record: Record) -> None:
             add((ATTEMPTS.name, attempt.cause, str(attempt.outcome)))
     if record.error and (error_kind := _engine_error_kind(record.error)):
         add((ENGINE_ERRORS.name, error_kind))
+
+
+def _count_faults(sheet: Sheet, record: Record) -> None:
+    for labels, count in record.repairs.items():
+        sheet.add((REPAIRS.name, *labels), count)
+    by_kind = (
+        (TOOL_CALLS, record.call_checks),
+        (DOUBTFUL_CALLS, record.doubts),
+        (UNREPAIRED, record.unrepaired),
+    )
+    for counter, counts in by_kind:
+        for kind, count in counts.items():
+            sheet.add((counter.name, kind), count)
 
 
 def _begin_model(sheet: Sheet, model: str | None) -> str:
