@@ -17,30 +17,28 @@ from proxy.fixers.held_arguments import HeldTokens, StringEscapes
 from proxy.fixers.leaks import Edges
 from proxy.fixers.whole_arguments import WholeArguments
 from proxy.formats.almost_json import Closing
-from proxy.formats.json_scanner import RAW_STOPS, JsonScanner
+from proxy.formats.json_scanner import RAW_STOPS, JsonScanner, Token
 from proxy.formats.markers import markers_of
 from proxy.formats.shapes.nested import NestedCalls
-from proxy.schemas.types import Schema
+from proxy.schemas.types import ANYTHING, Schema
+from proxy.schemas.validation import judge
 
 _CLOSING: dict[CallEnding, Closing] = {"markup": "after_any_value", "turn": "after_closed_value"}
-_ESCAPE_OR_QUOTE = re.compile(r"""\\.?|["']""", re.DOTALL)
+_CLOSED_STRINGS = re.compile(r"""(?:[^"'\\]++|\\.?|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')*+""", re.DOTALL)
 
 
 class ArgumentRepairs(NamedTuple):
     """Which of the repairs that share the scan are on."""
 
-    call_shape: bool = True
-    coercion: bool = True
-    leaks: bool = True
-
-
-_ALL_ON = ArgumentRepairs()
+    call_shape: bool
+    coercion: bool
+    leaks: bool
 
 
 class Arguments(Fixer):
     name = "call_shape"
 
-    def __init__(self, context: Context, on: ArgumentRepairs = _ALL_ON) -> None:
+    def __init__(self, context: Context, on: ArgumentRepairs) -> None:
         super().__init__(context)
         self._on = on
         self._calls: dict[int, _CallText] = {}
@@ -81,7 +79,7 @@ class Arguments(Fixer):
 
     def _awaits_settling(self) -> bool:
         call = None if self._latest is None else self._calls[self._latest]
-        return call is not None and bool(call.by or call.is_complete)
+        return call is not None and bool(call.by or call.scanner.complete)
 
     def _end(self, end: CallEnd, out: list[Event]) -> None:
         call = self._calls[end.index]
@@ -121,34 +119,6 @@ class Arguments(Fixer):
         return Finish(truth)
 
 
-class _Quotes:
-    """Follows the strings of arguments that have stopped being JSON, such as a Python literal."""
-
-    def __init__(self) -> None:
-        self._quote = ""
-        self._backslash = ""  # one that ended the last piece
-        self._last = ""
-
-    @property
-    def left_open(self) -> bool:
-        """Whether a string is open. If the text ends in a brace, the quote is taken to be a stray one."""
-        return bool(self._quote) and self._last != "}"
-
-    @property
-    def expects_more(self) -> bool:
-        return self.left_open or self._last in (",", ":", "[", "{", "(")
-
-    def read(self, text: str) -> None:
-        self._last = text.rstrip()[-1:] or self._last
-        marks = _ESCAPE_OR_QUOTE.findall(self._backslash + text)
-        self._backslash = "\\" if marks[-1:] == ["\\"] else ""
-        for mark in marks:
-            if mark == self._quote:
-                self._quote = ""
-            elif not self._quote and mark[0] != "\\":
-                self._quote = mark
-
-
 def _once_each(count: Callable[[str], None]) -> Callable[[str], None]:
     counted: set[str] = set()
 
@@ -161,106 +131,109 @@ def _once_each(count: Callable[[str], None]) -> Callable[[str], None]:
 
 
 class _CallText:
-    """JSON streams through `_escapes`, `_waiting` and `_coercer`. Text that is no JSON waits in `_broken`.
+    """The text streams through `_escapes`, `_waiting` and `_coercer`. What is no JSON stays in `_waiting`.
 
     At the end, a reading of the whole replaces what waits, if it starts with what has gone out.
     """
 
+    by: CallEnding | None = None
+    doubt: str | None = None
+    is_cut = False
+    _whole: str | None = None  # all the arguments once they have ended, unless they were too long
+    _waiting: HeldTokens | None = None
+    _framing: Edges | None = None  # for the text behind the JSON, which few calls have
+
     def __init__(self, context: Context, tool: str, on: ArgumentRepairs) -> None:
         turn, family = context.turn, context.turn.family
-        self._context = context
-        self._tool = tool
+        self._context, self._tool, self._on = context, tool, on
         self._count = _once_each(context.counter("call_shape"))
-        self._scanner = JsonScanner()
+        self.scanner = JsonScanner()
         self._schema = schema = Schema.of_tool(turn.tools.get(tool))
         self._escapes = StringEscapes(context.buffer(), self._count) if on.call_shape else None
-        takes_code = tool not in turn.tools and family.has_built_in(tool)
-        self._waiting: HeldTokens | None = None
-        self._is_judged = on.call_shape and not takes_code
+        # A built-in tool may take code.
+        self._is_judged = on.call_shape and (tool in turn.tools or not family.has_built_in(tool))
         if self._is_judged:
             # Without a schema, nothing could show that a key is a wrapper.
             is_declared = schema.declares if tool in turn.tools else bool
-            self._waiting = HeldTokens(context.buffer(), context.config.max_held_chars, is_declared)
-        self._broken = context.buffer()
-        self._coerced_to = schema if on.coercion else Schema.of_tool(None)
+            self._waiting = HeldTokens(context.config.max_held_chars, is_declared)
+        self._coerced_to = schema if on.coercion else ANYTHING
         item_key = family.calls.item if isinstance(family.calls, NestedCalls) else ""
         self._coercer = Coercer(self._coerced_to, context.buffer(), context.counter("coercion"), item_key)
-        framing = family.leaks + family.closers if on.leaks else ()
-        self._rest = Edges(markers_of(*framing), context.buffer(), context.counter("leaks"), trim_start=False)
-        self._quotes = _Quotes()
         self._ending = context.buffer()  # the last brace and what follows it
-        self._whole: str | None = None  # all the arguments once they have ended, unless they were too long
-        self.by: CallEnding | None = None
-        self.doubt: str | None = None
-        self._is_unreadable = False  # as it stands, so it may keep its last brace
-
-    @property
-    def is_complete(self) -> bool:
-        return self._scanner.complete
-
-    @property
-    def is_cut(self) -> bool:
-        scanner = self._scanner
-        if self.by in ("cut", "unfinished") or scanner.complete:
-            return not scanner.complete
-        if not self._is_judged:
-            return self._quotes.left_open if scanner.broken else scanner.in_quotes
-        return self._quotes.expects_more if scanner.broken else scanner.expects_more
 
     @property
     def streams_string(self) -> bool:
-        if not self._scanner.in_string or self._coercer.holding:
+        if not self.scanner.in_string or self._coercer.doubted:
             return False
         return not ((self._escapes and self._escapes.holding) or (self._waiting and self._waiting.held))
 
     def feed(self, text: str) -> str:
-        tokens, end = self._scanner.scan(text)
+        tokens, end = self.scanner.scan(text)
         if self._escapes:
             tokens = self._escapes.feed(tokens, text)
-        waiting = self._waiting
-        fixed = self._coercer.feed(waiting.feed(tokens) if waiting else tokens)
-        if waiting and waiting.is_full:
-            self._count("overflow")
-            fixed += self._give_up()
         if end < len(text):
-            fixed += self._after_json(self._rest.feed(text[end:]))
-        return self._without_ending(fixed) if self._scanner.complete else fixed
+            self._framing = self._framing or self._framing_edges()
+            tokens += self._rest(self._framing.feed(text[end:]))
+        return self._without_ending(self._pass_on(tokens))
 
     def end(self, end: CallEnd) -> str:
         self.by, self.doubt = end.by, self.doubt or end.doubt
         tokens = self._escapes.release() if self._escapes else []
-        fixed = self._coercer.feed(self._waiting.feed(tokens) if self._waiting else tokens)
-        fixed += self._after_json(self._rest.end())
-        self._whole = self._written()
-        repaired = self._repaired("never" if end.doubt else _CLOSING.get(end.by, "never"))
+        if self._framing:
+            tokens += self._rest(self._framing.end())
+        fixed = self._pass_on(tokens) if tokens else ""
+        self._whole = self._waiting.written() if self._waiting else None
+        closing: Closing = "never" if end.doubt else _CLOSING.get(end.by, "never")
+        repaired = None if self._is_plain else self._repaired(closing)
+        self.is_cut = not self.scanner.complete and (end.by in ("cut", "unfinished") or self._stops_midway())
         fixed += self._give_up() + self._coercer.release() if repaired is None else repaired
-        return self._without_ending(fixed) if self._scanner.complete else fixed
+        return self._without_ending(fixed)
 
     def settle(self, behind: str) -> str:
         """Decides on `doubt`. Returns the end of the text, without the last brace if the call is in doubt."""
-        is_pending = not self.by and not self._is_plain  # a repair may yet come
-        if self._is_judged and not (self.doubt or is_pending):
-            self.doubt = self._find_doubt(self._whole if self.by else self._written(), behind)
-            self._is_unreadable = self.doubt == "no_object"
-        if is_pending or (self.doubt and not self.by):
+        if not (self.by or self._is_plain):
+            return ""  # a repair may yet come
+        arguments = self._waiting.written() if self._waiting and not self.by else self._whole
+        found = self._find_doubt(arguments, behind) if self._is_judged and not self.doubt else None
+        self.doubt = self.doubt or found
+        if not self.by and (self.doubt or self._may_break_strict(arguments)):
             return ""
         ending = self._ending.take()
-        if self.doubt and not self._is_unreadable and ending.strip() == "}":
+        if self.doubt and found != "no_object" and ending.strip() == "}":  # else it is unreadable as it is
             self._context.repairs["chain", "doubt"] += 1
             return ""
         return ending
 
+    def _may_break_strict(self, arguments: str | None) -> bool:
+        """Then its last brace waits for the call's end, where the gate decides on it."""
+        turn, tool = self._context.turn, self._tool
+        return tool in turn.strict_tools and judge(arguments or "", turn.tools.get(tool, {})) != "valid"
+
     def _find_doubt(self, arguments: str | None, behind: str) -> str | None:
         if self.is_cut:
             return None if self.by == "cut" else "unfinished"
+        if self.scanner.complete and self._coercer.has_double_key:
+            return "double_key"
         if arguments is None:
-            return None if self.is_complete else "no_object"
+            return None if self.scanner.complete else "no_object"
         if arguments.lstrip().startswith('"'):  # a string that spells the object
             arguments = coerced(arguments, self._coerced_to, self._context.buffer(), ignore)
         return doubt_about(self._context.turn, self._tool, self._schema, arguments, behind)
 
+    def _stops_midway(self) -> bool:
+        """Whether arguments that are not complete stop where no closers could finish them."""
+        if not self._is_judged:
+            return self.scanner.in_quotes
+        if not self.scanner.ended:
+            return self.scanner.expects_more
+        held = self._waiting.held if self._waiting else []
+        rest = "".join(text for kind, text in held if kind == "prose").rstrip()
+        is_in_string = not (_CLOSED_STRINGS.fullmatch(rest) or rest.endswith("}"))  # or the quote is a stray
+        return is_in_string or rest.endswith((",", ":", "[", "{", "("))
+
     def _without_ending(self, text: str) -> str:
-        """For text that goes out once the JSON is complete."""
+        if not (self.scanner.complete and text):
+            return text
         start = 0 if self._ending.size else text.rfind("}")
         if start < 0 or self._ending.add(text[start:]):
             return text if start < 0 else text[:start]
@@ -269,50 +242,44 @@ class _CallText:
 
     @property
     def _is_plain(self) -> bool:
-        return self._scanner.complete and not ((self._waiting and self._waiting.held) or self._broken.size)
+        return self.scanner.complete and not (self._waiting and self._waiting.held)
 
-    def _written(self) -> str | None:
-        """The text so far, before coercion. None if it was too long to keep."""
+    def _framing_edges(self) -> Edges:
+        context, family = self._context, self._context.turn.family
+        framing = family.leaks + family.closers if self._on.leaks else ()
+        return Edges(markers_of(*framing), context.buffer(), context.counter("leaks"), trim_start=False)
+
+    def _rest(self, text: str) -> list[Token]:
+        """For text that the scanner did not take. Whitespace behind whole JSON need not wait."""
+        rest = text.lstrip() if self.scanner.complete else text
+        tokens: list[Token] = [("gap", text[: len(text) - len(rest)]), ("prose", rest)]
+        return [token for token in tokens if token[1]]
+
+    def _pass_on(self, tokens: list[Token]) -> str:
         waiting = self._waiting
-        if waiting is None or waiting.sent.size > self._context.config.max_held_chars:
-            return None
-        return waiting.sent.peek() + "".join(text for _, text in waiting.held) + self._broken.peek()
-
-    def _after_json(self, text: str) -> str:
-        if not text:
-            return ""
-        self._quotes.read(text)
-        if self._waiting is None:
-            return self._coercer.release() + text
-        space = ""
-        if self._scanner.complete and not (self._waiting.held or self._broken.size):
-            space = text[: len(text) - len(text.lstrip())]
-        if self._broken.add(text[len(space) :]):
-            return space
-        self._count("overflow")
-        return space + self._give_up()
+        fixed = self._coercer.feed(waiting.feed(tokens) if waiting else tokens)
+        if waiting and waiting.room < 0:
+            self._count("overflow")
+            fixed += self._give_up()
+        return fixed
 
     def _give_up(self) -> str:
         """What waits goes out as it was written."""
         waiting, self._waiting = self._waiting, None
-        text = self._coercer.feed(waiting.held) if waiting and waiting.held else ""
-        return text + self._coercer.release() + self._broken.take() if self._broken.size else text
+        return self._coercer.feed(waiting.held) if waiting and waiting.held else ""
 
     def _repaired(self, closing: Closing) -> str | None:
-        if self._is_plain or self._whole is None or self._waiting is None:
+        if self._whole is None or self._waiting is None:
             return None
-        sent, whole = self._waiting.sent.peek(), WholeArguments(self._context, self._tool)
-        value = whole.read(self._whole, closing)
-        if value is None or not whole.faults:
-            return None
-        # Whitespace around the first brace means nothing, and a wrapper's differs from its object's.
-        start = sent.strip() if sent.strip() in ("", "{") else sent.lstrip()
-        value = value.lstrip()
-        if not value.startswith(start):
+        sent, whole = self._waiting.sent.peek().lstrip(), WholeArguments(self._context, self._tool)
+        value = (whole.read(self._whole, closing) or "").lstrip()
+        # Whitespace around the outer braces means nothing, and a wrapper's differs from its object's.
+        start = sent.rstrip() if self.scanner.complete or sent.rstrip() == "{" else sent
+        if not (value and whole.faults and value.startswith(start)):
             return None
         for kind in sorted(whole.faults):
             self._count(kind)
-        self._whole, self._scanner = value, JsonScanner()
-        self._scanner.scan(start)
-        tokens = self._scanner.scan(value, len(start))[0]
+        self._whole, self.scanner = value, JsonScanner()
+        self.scanner.skim(start)
+        tokens = self.scanner.scan(value, len(start))[0]
         return self._coercer.feed(self._escapes.feed(tokens, value) if self._escapes else tokens)

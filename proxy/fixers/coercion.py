@@ -18,18 +18,25 @@ from proxy.wire import jsonio
 
 # Text that may be a list itself, or what a slip has left of one.
 _MAY_BE_LIST = re.compile(r"""[,\n]|^\W*\[|["'}]\s*\]\W*$""")
+_LONGEST_KEY = 4096  # of a longer one, only the start is compared
 
 
 @dataclass(slots=True)
 class _Container:
     schema: Schema
-    is_array: bool
+    keys: set[str] | None  # None in an array
     items: int = 0
     key: str | None = None  # None if it cannot be read
 
 
 class Coercer:
-    """Rewrites the tokens of one JSON value."""
+    """Rewrites the tokens of one JSON value. It reads every key, so it also sees one that comes twice."""
+
+    doubted: Schema | None = None  # of the value that is held
+    has_double_key = False
+    _key = ""
+    _depth = 0  # inside an object or array that is held
+    _in_atom = False
 
     def __init__(self, schema: Schema, held: Held, count: Callable[[str], None], item_key: str = "") -> None:
         """`item_key`: under which an engine's parser may leave a list's items, as it does for MiniMax-M3."""
@@ -38,50 +45,56 @@ class Coercer:
         self._count = count
         self._containers: list[_Container] = []
         self._held = held
-        self._key = held.sibling()
-        self._doubted: Schema | None = None  # of the value that is held
-        self._depth = 0  # inside an object or array that is held
-        self._in_atom = False
-
-    @property
-    def holding(self) -> bool:
-        return self._doubted is not None
 
     def feed(self, tokens: list[Token]) -> str:
-        return "".join([self._read(token) for token in tokens])
+        return "".join(map(self._read, tokens))
 
     def release(self) -> str:
         """A value that never ended, as it came."""
-        self._doubted = None
+        self.doubted = None
         return self._held.take()
 
     def _read(self, token: Token) -> str:
         kind, text = token
+        if kind == "prose":
+            return self.release() + text
         if self._depth:
             self._depth += (kind == "open") - (kind == "close")
+        elif kind == "key":
+            self._key = (self._key + text)[:_LONGEST_KEY]
+        elif kind == "key_end":
+            self._end_key(self._containers[-1])
         elif kind == "string_start" or (kind == "atom" and not self._in_atom):
             schema = self._next_schema()
             self._in_atom = kind == "atom"
             if schema is not ANYTHING and (self._in_atom or not schema.takes_every_string):
-                self._doubted = schema
+                self.doubted = schema
         elif kind == "atom_end":
             self._in_atom = False
         elif kind == "open":
             schema = self._next_schema()
             may_be_list = self._item_key and text == "{" and schema.types & {"array", "object"} == {"array"}
             if may_be_list or ("string" in schema.types and not schema.types & {type_of(text), "array"}):
-                self._doubted, self._depth = schema, 1
+                self.doubted, self._depth = schema, 1
             else:
-                self._containers.append(_Container(schema, text == "["))
+                self._containers.append(_Container(schema, set() if text == "{" else None))
         elif kind == "close":
             self._containers.pop()
-        elif kind == "key":
-            self._key.remember(text)
-        elif kind == "key_end":
-            is_whole = self._key.add(text)
-            literal = self._key.take()
-            self._containers[-1].key = read_string(literal) if is_whole else None
-        return text if self._doubted is None else self._hold(token, self._doubted)
+        return text if self.doubted is None else self._hold(token, self.doubted)
+
+    def _end_key(self, parent: _Container) -> None:
+        literal, self._key = self._key, ""
+        parent.key = read_string(literal + '"') if len(literal) < _LONGEST_KEY else None
+        key = literal if parent.key is None else parent.key
+        assert parent.keys is not None
+        self.has_double_key |= key in parent.keys
+        parent.keys.add(key)
+
+    def _inner(self, value: str, schema: Schema, item_key: str = "") -> str:
+        inner = Coercer(schema, Held(self._held.limit), self._count, item_key)
+        value = inner.feed(JsonScanner().scan(value)[0])
+        self.has_double_key |= inner.has_double_key
+        return value
 
     def _hold(self, token: Token, schema: Schema) -> str:
         if not self._held.add(token[1]):
@@ -106,7 +119,7 @@ class Coercer:
         parent = self._containers[-1]
         if parent.schema is ANYTHING:
             return ANYTHING
-        if not parent.is_array:
+        if parent.keys is not None:
             return ANYTHING if parent.key is None else parent.schema.valid_member(parent.key)
         parent.items += 1
         return parent.schema.item(parent.items - 1)
@@ -126,7 +139,7 @@ class Coercer:
         if not spelled.startswith(("[", "{")) or type_of(spelled) not in schema.types:
             return None
         value = _spelled_container(spelled)
-        return value and coerced(value, schema, self._held.sibling(), self._count)
+        return value and self._inner(value, schema)
 
     def _items(self, source: str, schema: Schema) -> str | None:
         """The list that `{"item": …}` stands for."""
@@ -138,8 +151,7 @@ class Coercer:
         ):
             return None
         items = rest.strip() if rest.lstrip().startswith("[") else f"[{rest.strip()}]"
-        inner = Coercer(schema, self._held.sibling(), self._count, self._item_key)
-        return inner.feed(JsonScanner().scan(items)[0])
+        return self._inner(items, schema, self._item_key)
 
     def _wrapped(self, source: str, schema: Schema) -> str | None:
         text = read_string(source) if source.startswith('"') else source

@@ -3,7 +3,7 @@
 It sees only a call's name, its repaired arguments and the text behind it, so it is the same for every shape
 and for calls that the engine parsed. A shape adds what only it can see, such as a value that lost its closer.
 
-Arguments beyond --max-held-chars are not checked for double keys, or for markup in a closed value.
+Arguments beyond --max-held-chars are not kept, and so get only the checks that are made as they stream.
 """
 
 import json
@@ -25,32 +25,17 @@ _PUNCTUATED = re.compile(r"""[<>="\n]|^[^\w$@]|\W$""")
 _MORE_JSON = re.compile(r"""[\s.]*[,\]}][\s,\]}]*["'][^"'\n]*["']\s*[:,\]}]""")
 
 
-class _DoubleKey(Exception):
-    pass
-
-
-def _without_double_keys(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(members)
-    if len(found) < len(members):
-        raise _DoubleKey
-    return found
-
-
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(constant)
 
 
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_without_double_keys, parse_int=len, parse_float=len, parse_constant=_refuse
-)
+_DECODER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse)
 
 
 def doubt_about(turn: Turn, tool: str, schema: Schema, arguments: str, behind: str) -> str | None:
     """The kind of doubt, as request/repairs.py lists them."""
     try:
         members = _DECODER.decode(arguments)
-    except _DoubleKey:
-        return "double_key"
     except (ValueError, RecursionError):
         return "no_object"
     if type(members) is not dict:

@@ -93,7 +93,7 @@ class EngineCalls(Fixer):
         call.seen_under.add(fragment.index)
         if call.name and call.index is None:
             self._named.add(call)
-        call.json.scan(fragment.text)
+        call.json.skim(fragment.text)
         if call.index is not None:
             call.arguments.remember(fragment.text)
             if fragment.text:

@@ -8,8 +8,8 @@ from typing import Literal
 
 from proxy.events import CallArgs, CallEnd, CallFragment, CallStart, Event, Finish, Lane, Text, narrowed
 from proxy.fixers.fixer import Context, Fixer, joined
-from proxy.formats.almost_json import DocumentToken, JsonDocument
-from proxy.formats.json_scanner import STRING_STOPS, read_string
+from proxy.formats.almost_json import JsonDocument
+from proxy.formats.json_scanner import STRING_STOPS, Token, read_string
 from proxy.formats.names import same_tool
 
 _ARGUMENT_KEYS = ("parameters", "arguments")
@@ -64,7 +64,7 @@ class ForcedCalls(Fixer):
             return narrowed(Lane(CallArgs, lane.stops, self._call, lane.passes_escapes), STRING_STOPS, True)
         return None
 
-    def _read(self, part: DocumentToken, out: list[Event]) -> None:
+    def _read(self, part: Token, out: list[Event]) -> None:
         kind, text = part
         self._depth += (kind == "open") - (kind == "close")
         if self._state == "after":
@@ -80,14 +80,14 @@ class ForcedCalls(Fixer):
         elif not self._read_header(part, out):
             self._give_up(out)
 
-    def _read_arguments(self, part: DocumentToken, out: list[Event]) -> None:
+    def _read_arguments(self, part: Token, out: list[Event]) -> None:
         assert self._call is not None
         out.append(CallArgs(self._call, part[1]))
         if part[0] in _VALUE_ENDS and self._depth == self._member_depth:
             out.append(CallEnd(self._call))
             self._state = "header" if self._depth else "after"
 
-    def _read_header(self, part: DocumentToken, out: list[Event]) -> bool:
+    def _read_header(self, part: Token, out: list[Event]) -> bool:
         """False when the text turns out not to be a call."""
         kind, text = part
         outer_depth = self._depth - (kind == "open")
@@ -109,7 +109,7 @@ class ForcedCalls(Fixer):
             self._state = "after"
         return True
 
-    def _read_member(self, part: DocumentToken, out: list[Event]) -> bool:
+    def _read_member(self, part: Token, out: list[Event]) -> bool:
         kind, text = part
         starts_arguments = (
             text == "{" and kind == "open" and not self._member.size and self._key in _ARGUMENT_KEYS

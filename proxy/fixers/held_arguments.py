@@ -2,68 +2,68 @@
 
 import re
 from collections.abc import Callable
+from operator import itemgetter
 
 from proxy.fixers.whole_arguments import WRAPPER_KEYS
 from proxy.formats.almost_json import backslashes_in, with_backslashes_escaped, with_controls_escaped
-from proxy.formats.json_scanner import Token, TokenKind
+from proxy.formats.json_scanner import Token, TokenKind, always_matching
 from proxy.formats.markers import Held
 
 _WRAPPER_LITERALS = tuple(f'"{key}"' for key in WRAPPER_KEYS)
+_text_of = itemgetter(1)
 
 _SPECIAL = re.compile(r"[\\\x00-\x1f]")
-_WHOLE_ESCAPES = re.compile(r"(?:[^\\]++|\\(?!u[0-9a-fA-F]{0,3}\Z).)*+", re.DOTALL)
+_whole_escapes = always_matching(r"(?:[^\\]++|\\(?!u[0-9a-fA-F]{0,3}\Z).)*+")
 
 
 class HeldTokens:
     """A comma and a number wait for the next token. All waits if it is no object, or may be a wrapper."""
 
-    def __init__(self, sent: Held, limit: int, is_declared: Callable[[str], bool]) -> None:
-        self.sent = sent  # a copy, complete while it is within the limit
+    def __init__(self, limit: int, is_declared: Callable[[str], bool]) -> None:
+        self.sent = Held(limit)  # a copy, complete while it is within the limit
         self.held: list[Token] = []
-        self._size = 0
-        self._limit = limit
+        self.room = limit  # for what is held
         self._is_declared = is_declared
         self._opened = False
         self._first_key: str | None = ""  # None once it is known
-        self.holds_all = False
+        self._holds_all = False
 
-    @property
-    def is_full(self) -> bool:
-        return self._size > self._limit
+    def written(self) -> str | None:
+        """The text so far. None if it was too long to keep."""
+        return None if self.sent.is_full else self.sent.peek() + "".join(map(_text_of, self.held))
 
     def feed(self, tokens: list[Token]) -> list[Token]:
         out: list[Token] = []
         for token in tokens:
             kind, text = token
-            if self.holds_all or (self._first_key is not None and self._holds_start(token)):
+            if self._holds_all or (self._first_key is not None and self._holds_start(token)):
                 waits = True
             elif kind == "gap":
                 waits = text[0] == "," or (bool(self.held) and text.isspace())
             else:
-                waits = kind in ("atom", "atom_end")
+                waits = kind in ("atom", "atom_end", "prose")
                 if kind == "atom" and self.held and self.held[-1][0] == "gap":  # the next item of a list
                     self._release(out)
             if waits:
                 self.held.append(token)
-                self._size += len(text)
+                self.room -= len(text)
                 continue
             if self.held:
                 self._release(out)
             out.append(token)
-        for _, text in out:
-            self.sent.remember(text)
+        self.sent.remember("".join(map(_text_of, out)))
         return out
 
     def _release(self, out: list[Token]) -> None:
         out += self.held
-        self.held, self._size = [], 0
+        self.held, self.room = [], self.sent.limit
 
     def _holds_start(self, token: Token) -> bool:
         kind, text = token
         if not self._opened:
             self._opened = text == "{"
-            self.holds_all = not self._opened and kind != "gap"
-            return self.holds_all
+            self._holds_all = not self._opened and kind != "gap"
+            return self._holds_all
         if kind == "gap":
             return False
         key = f"{self._first_key}{text}"
@@ -71,8 +71,8 @@ class HeldTokens:
             self._first_key = key
             return True
         self._first_key = None
-        self.holds_all = key in _WRAPPER_LITERALS and not self._is_declared(key[1:-1])
-        return self.holds_all
+        self._holds_all = key in _WRAPPER_LITERALS and not self._is_declared(key[1:-1])
+        return self._holds_all
 
 
 class StringEscapes:
@@ -94,7 +94,7 @@ class StringEscapes:
         return bool(self._unfinished or self._held.size)
 
     def feed(self, tokens: list[Token], source: str) -> list[Token]:
-        if not (self._as_written or self.holding or _SPECIAL.search(source)):
+        if not (self._as_written or self._unfinished or self._held.size or _SPECIAL.search(source)):
             return tokens
         out: list[Token] = []
         for token in tokens:
@@ -102,8 +102,7 @@ class StringEscapes:
             if kind in ("string", "key"):
                 self._kind = kind
                 text = self._unfinished + text
-                whole = _WHOLE_ESCAPES.match(text)
-                end = whole.end() if whole else 0
+                end = _whole_escapes(text, 0).end()
                 self._unfinished = text[end:]
                 self._read(text[:end], out)
                 if self._unfinished and not (self._is_ahead or self._held.size):

@@ -6,8 +6,8 @@ An answer that does not open with an object, an array or a fenced value is prose
 from proxy.events import Event, Finish, Lane, Text, narrowed
 from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.leaks import Edges
-from proxy.formats.almost_json import DocumentToken, JsonDocument
-from proxy.formats.json_scanner import STRING_STOPS
+from proxy.formats.almost_json import JsonDocument
+from proxy.formats.json_scanner import STRING_STOPS, Token
 from proxy.formats.markers import markers_of
 
 
@@ -49,7 +49,7 @@ class JsonAnswer(Fixer):
             return narrowed(lane, frozenset(scanner.last_closer + fence))
         return narrowed(lane, STRING_STOPS, True) if scanner.in_string else None
 
-    def _kept(self, part: DocumentToken) -> str:
+    def _kept(self, part: Token) -> str:
         kind, text = part
         if kind == "fence":
             self._count("fence")

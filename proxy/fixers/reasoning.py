@@ -11,6 +11,7 @@ from proxy.events import Event, Finish, Lane, Reasoning, Text
 from proxy.fixers.constrained_answer import Candidate, JsonCandidate, OpenCandidate, RegexCandidate
 from proxy.fixers.fixer import Context, Fixer, continued
 from proxy.fixers.reasoning_end import ReasoningEnd
+from proxy.formats.markers import Held
 
 _LONGEST_INDENT = 256  # whitespace before an opening tag
 
@@ -27,30 +28,32 @@ class ReasoningSplit(Fixer):
     """
 
     name = "reasoning"
+    _source: type[Text] | type[Reasoning] = Text  # the events in which the reasoning arrives
+    _start = ""  # could still become the opening tag
+    _end: ReasoningEnd  # set when reasoning begins, as is the next
+    _doubted: Held
+    _candidate: Candidate | None = None
+    _untouched = True  # no reasoning and no tag has been read yet
+    _after_tag = False  # just behind a tag, where some families write newlines to drop
+    _owes_tag = False  # inlined reasoning was given an opening tag, and needs the closing one
 
     def __init__(self, context: Context, reads_calls: bool = True) -> None:
-        super().__init__(context)
-        self._reads_calls = reads_calls
+        self._context, self._reads_calls = context, reads_calls
         turn = self._turn = context.turn
         self._tags = None if turn.family.channels else turn.family.reasoning  # ChannelSplit reads those
         self._state: Literal["start", "reasoning", "content"] = "start" if self._tags else "content"
-        self._source: type[Text] | type[Reasoning] = Text  # the events in which the reasoning arrives
-        self._start = ""  # could still become the opening tag
-        self._end: ReasoningEnd  # set when reasoning begins
-        self._candidate: Candidate | None = None
-        self._doubted = context.buffer()
-        self._untouched = True  # no reasoning and no tag has been read yet
         # What the engine calls reasoning is content.
         self._misfiled = self._tags is not None and turn.thinking_off
-        self._after_tag = False  # just behind a tag, where some families write newlines to drop
-        self._owes_tag = False  # inlined reasoning was given an opening tag, and needs the closing one
 
     def feed(self, event: Event, out: list[Event]) -> None:
-        if type(event) is Reasoning and self._misfiled:
-            self._count_once("misfiled")
-            event = Text(event.text)
         if type(event) is Text:
-            self._read_text(event, out)
+            if self._state == "content" and not self._after_tag:  # most
+                out.append(event)
+            else:
+                self._read_text(event, out)
+        elif type(event) is Reasoning and self._misfiled:
+            self._count_once("misfiled")
+            self._read_text(Text(event.text), out)
         elif type(event) is Reasoning:
             if self._state != "reasoning" or self._source is Text:
                 self._enter_engine_reasoning(out)
@@ -116,7 +119,7 @@ class ReasoningSplit(Fixer):
                 out.append(Text(text))
 
     def _enter(self, source: type[Text] | type[Reasoning]) -> None:
-        self._state, self._source = "reasoning", source
+        self._state, self._source, self._doubted = "reasoning", source, self._context.buffer()
         markup = None if self._turn.family.channels else self._turn.family.markup
         parsed = self._turn.allows_calls and self._reads_calls
         tags = self._tags if source is Text else None
@@ -180,7 +183,7 @@ class ReasoningSplit(Fixer):
         if type(event) is Finish and event.why not in ("model", "stop_string"):
             self._leave(out, closed=False)
             return
-        whole = self._doubted.peek()
+        whole = self._doubted.peek() if self._candidate else ""
         if type(event) is Finish and self._candidate and whole.strip() and self._candidate.stands(whole):
             if self._source is Reasoning:
                 self._count_once("misfiled")

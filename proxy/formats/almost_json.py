@@ -4,7 +4,7 @@ import json
 import re
 from typing import Literal
 
-from proxy.formats.json_scanner import JsonScanner, TokenKind
+from proxy.formats.json_scanner import JsonScanner, Token
 from proxy.formats.literals import python_literal
 
 # How far the end of the text is known to be the end of what the model meant to write.
@@ -18,16 +18,15 @@ _TOKEN = re.compile(
     |(?P<mark>.)""",
     re.DOTALL | re.VERBOSE,
 )
-_ESCAPE = re.compile(r'\\(?:(["\\/bfnrt]|u[0-9a-fA-F]{4})|[\x00-\x1f]|([^\x00-\x1f]))')
+_VALID = r'["\\/bfnrt]|u[0-9a-fA-F]{4}'  # behind a backslash
+_ESCAPE = re.compile(rf"\\(?:{_VALID}|[\x00-\x1f]|(.))")
+_UP_TO_ESCAPE = re.compile(rf"(?:[^\\]++|\\(?!{_VALID}|').)*+\\.", re.DOTALL)
+_UP_TO_STRAY = re.compile(rf"(?:[^\\]++|\\(?:{_VALID}|[\x00-\x1f]))*+\\.")
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")
 _ONLY_CLOSERS = re.compile(r"[}\] \t\r\n]*")
 _SURPLUS = re.compile(r"[}\], \t\r\n]*")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
-
-# Besides the scanner's tokens: "fence" is the opening fence with the space around it, "after" follows the
-# complete value, and "prose" is everything from the point where the text stopped being JSON.
-DocumentToken = tuple[TokenKind | Literal["fence", "after", "prose"], str]
 
 _FENCE = r"\s*`{3,}+[ \t]*+(?i:json[5c]?+)?+\s*+"
 _FENCED_VALUE = re.compile(_FENCE + r'(?=[{\["0-9-]|true|false|null)')
@@ -40,12 +39,11 @@ def backslashes_in(text: str) -> tuple[bool, bool]:
 
     `\\'` counts as both: it may be Python's escape, or a backslash that was meant.
     """
-    found = _ESCAPE.findall(text)
-    return any(valid or stray == "'" for valid, stray in found), any(stray for _, stray in found)
+    return bool(_UP_TO_ESCAPE.match(text)), bool(_UP_TO_STRAY.match(text))
 
 
 def with_backslashes_escaped(text: str) -> str:
-    return _ESCAPE.sub(lambda match: "\\" + match[0] if match[2] else match[0], text)
+    return _ESCAPE.sub(lambda match: "\\" + match[0] if match[1] else match[0], text)
 
 
 def with_controls_escaped(text: str) -> str:
@@ -189,8 +187,8 @@ class JsonDocument:
         self.fenced = False
         self._head: str | None = ""
 
-    def feed(self, text: str) -> list[DocumentToken]:
-        parts: list[DocumentToken] = []
+    def feed(self, text: str) -> list[Token]:
+        parts: list[Token] = []
         at = 0
         if self._head is not None:
             text = self._head + text

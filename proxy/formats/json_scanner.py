@@ -10,7 +10,9 @@ from typing import Final, Literal, cast
 TokenKind = Literal[
     "open", "close", "gap", "key", "key_end", "string_start", "string", "string_end", "atom", "atom_end"
 ]
-Token = tuple[TokenKind, str]
+# The scanner's callers label the rest: "fence" precedes the value, "after" follows it once it is complete,
+# and "prose" is everything from the point where the text stopped being JSON.
+Token = tuple[TokenKind | Literal["fence", "after", "prose"], str]
 
 STRING_STOPS: Final = frozenset('"\\')
 RAW_STOPS: Final = STRING_STOPS.union(map(chr, range(32)))  # all that a string must escape

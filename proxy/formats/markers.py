@@ -70,10 +70,10 @@ def pieces_of(markers: Iterable[str]) -> re.Pattern[str]:
 
 
 class Held:
-    __slots__ = ("_limit", "_parts", "size")
+    __slots__ = ("_parts", "limit", "size")
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
+        self.limit = limit
         self._parts: list[str] = []
         self.size = 0
 
@@ -81,12 +81,13 @@ class Held:
         """Keeps the text. False means that the limit is passed, and the owner must stop holding."""
         self._parts.append(text)
         self.size += len(text)
-        return self.size <= self._limit
+        return self.size <= self.limit
 
     def remember(self, text: str) -> None:
         """For a copy of text that has gone out already: beyond the limit it is simply not kept."""
-        if self.size <= self._limit:
-            self.add(text)
+        if self.size <= self.limit:
+            self._parts.append(text)
+            self.size += len(text)
 
     def peek(self) -> str:
         self._parts = ["".join(self._parts)]
@@ -101,16 +102,15 @@ class Held:
     def take_last(self, size: int) -> str:
         """Costs time for the part that is taken, not for all that is held."""
         parts: list[str] = []
-        found = 0
-        while found < size:
-            parts.append(self._parts.pop())
-            found += len(parts[-1])
-        text = "".join(reversed(parts))
-        if found > size:
-            self._parts.append(text[: found - size])
         self.size -= size
-        return text[found - size :]
+        while size > 0:
+            parts.append(self._parts.pop())
+            size -= len(parts[-1])
+        text = "".join(reversed(parts))
+        if size:
+            self._parts.append(text[:-size])
+        return text[-size:]
 
-    def sibling(self) -> "Held":
-        """An empty buffer with the same limit."""
-        return Held(self._limit)
+    @property
+    def is_full(self) -> bool:
+        return self.size > self.limit

@@ -118,8 +118,9 @@ class Tape:
 
     def take(self, text: str) -> str:
         """Holds text that a step has just seen ahead."""
-        self._at += len(text)
-        self.held.add(text)
+        if text:
+            self._at += len(text)
+            self.held.add(text)
         return text
 
     def skip(self, marker: str) -> None:
@@ -130,8 +131,7 @@ class Tape:
         """Takes a run of one class of characters, by default whitespace."""
         run = ""
         while True:
-            match = pattern.match(self._text, self._at, self._at + limit - len(run))
-            if match and match[0]:
+            if (match := pattern.match(self._text, self._at, self._at + limit - len(run))) and match[0]:
                 run += self.take(match[0])
             if self._at < len(self._text) or self.ended or len(run) == limit:
                 return run

@@ -6,6 +6,7 @@ from proxy.events import CallArgs, Lane, narrowed
 from proxy.formats.almost_json import AlmostJsonReader, is_one_value
 from proxy.formats.json_scanner import RAW_STOPS, JsonScanner, type_of
 from proxy.formats.literals import python_literal, quoted
+from proxy.formats.markers import Held
 from proxy.formats.tape import Tape
 
 _LONGEST_SCALAR = 64
@@ -25,7 +26,7 @@ class RawValue:
         self._tape = tape
         self._types = types
         self._stops = stops
-        self._held = tape.held.sibling()  # once the value streams, a copy
+        self._held = Held(tape.held.limit)  # once the value streams, a copy
         self.is_text = False
         self._json: JsonScanner | None = None
         self._label = label  # the key as JSON, which waits until the value is known to exist
@@ -35,7 +36,7 @@ class RawValue:
     @property
     def text(self) -> str | None:
         """None if it was too long to keep."""
-        return None if self._held.size > self._tape.context.max_held_chars else self._held.peek()
+        return None if self._held.is_full else self._held.peek()
 
     def open(self) -> None:
         if not self.is_open:
@@ -54,7 +55,7 @@ class RawValue:
             if self._json and text[self._json.skim(text) :].strip():
                 self._json.complete = False
             return
-        size, limit = self._held.size, self._tape.context.max_held_chars
+        size, limit = self._held.size, self._held.limit
         has_room = self._held.add(text)
         if size <= _LONGEST_SCALAR and not self._may_be_json():
             self._stream()

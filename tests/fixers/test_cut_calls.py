@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from proxy.catalog.profiles import FAMILIES, GENERIC
@@ -66,3 +68,42 @@ def test_a_call_that_the_proxy_parsed(family, choice, text, arguments):
     reply = reply_to(Turn(FAMILIES[family], TOOLS, tool_choice=choice), [Text(text), Finish("stop")])
     assert (reply.calls, reply.finish) == ([["f", arguments]], "length")
     assert reply.repairs["call_shape", "cut_call"] == 1
+
+
+@pytest.mark.parametrize("code", ["print(1)  # don't", 'size = 5  # 5"', "pair = 1,"])
+def test_code_for_a_built_in_tool_is_not_cut_for_what_it_ends_in(code):
+    text = f"<|channel|>analysis to=python<|message|>{code}<|call|>"
+    reply = reply_to(Turn(FAMILIES["gpt-oss"]), [Text(text), Finish("stop")])
+    assert (reply.calls, reply.finish) == ([["python", code]], "tool_calls")
+
+
+@pytest.mark.parametrize("limit", [40, 4000])
+@pytest.mark.parametrize(
+    ("rest", "doubts"),
+    [
+        ('"s": "b"', ["double_key"]),
+        ('"\\u0073": "b"', ["double_key"]),
+        ('"o": [{"k": 1, "k": 2}]', ["double_key"]),
+        ('"o": [{"k": 1, "s": 2}, {"k": 1}], "k": 1', []),
+    ],
+)
+def test_a_double_key_is_found_in_arguments_of_any_length(rest, doubts, limit):
+    assert engine_calls(f'{{"s": "{"a" * 99}", {rest}}}', max_held_chars=limit).doubts == doubts
+
+
+def test_a_double_key_is_found_in_an_object_that_a_string_spells():
+    turn = Turn(GENERIC, {"f": {"properties": {"o": {"type": "object"}}}})
+    call = CallFragment(0, "a", "f", json.dumps({"o": '{"k": 1, "k": 2}'}))
+    assert reply_to(turn, [call, Finish("tool_calls")]).doubts == ["double_key"]
+
+
+@pytest.mark.parametrize("holds_calls", [False, True])
+@pytest.mark.parametrize(
+    "following", [Text("Done. " * 50), CallFragment(1, "b", "f", f'{{"s": "{"a" * 2100}"}}')]
+)
+@pytest.mark.parametrize(("value", "doubts"), [('"x"', ["strict_tool"]), ('"1"', []), ("1", [])])
+def test_an_invalid_strict_call_never_gets_its_last_brace(value, doubts, following, holds_calls):
+    turn = Turn(GENERIC, TOOLS, strict_tools=("f",), holds_calls=holds_calls)
+    events = [CallFragment(0, "a", "f", f'{{"n": {value}}}'), following, Finish("tool_calls")]
+    reply = reply_to(turn, events)
+    assert (reply.doubts, reply.calls[0][1].endswith("}")) == (doubts, not doubts)
