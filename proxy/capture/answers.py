@@ -65,9 +65,9 @@ def payloads(body: bytes) -> list[bytes]:
     return [data for event in (*splitter.feed(body), splitter.flush()) if (data := sse.payload(event))]
 
 
-def json_object(data: bytes) -> JsonObject | None:
+def json_object(data: bytes | str) -> JsonObject | None:
     try:
-        value = jsonio.loads(data)
+        value = jsonio.loads_text(data) if isinstance(data, str) else jsonio.loads(data)
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
@@ -77,11 +77,21 @@ def documents(body: bytes) -> list[JsonObject]:
     return [doc for data in payloads(body) if (doc := json_object(data)) is not None]
 
 
+def parts(body: bytes) -> list[frames.Part]:
+    return [part for doc in documents(body) for part in frames.decode(b"", doc).parts]
+
+
+def chunk(delta: JsonObject, finish: str | None = None, **more: object) -> bytes:
+    """One event of a stream that has one choice."""
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    return sse.encode(jsonio.dumps({**more, "choices": [choice]}))
+
+
 def read_answers(body: bytes) -> dict[int, Answer]:
     """By the index of the choice."""
     answers: dict[int, Answer] = {}
     calls: dict[tuple[int, int | None], AnsweredCall] = {}
-    for part in (part for doc in documents(body) for part in frames.decode(b"", doc).parts):
+    for part in parts(body):
         answer = answers.setdefault(part.index, Answer())
         for event in part.sent:
             if isinstance(event, Reasoning):
@@ -153,13 +163,13 @@ class Columns:
         return (self.width - _LABEL_WIDTH - len(_GAP)) // 2
 
     def _line(self, label: str, left: str, right: str, codes: tuple[int, int]) -> str:
-        parts = (
+        cells = (
             self.paint(DIM, f"  {label}".ljust(_LABEL_WIDTH)),
             self.paint(codes[0], left.ljust(self._cell_width)),
             self.paint(DIM, _GAP),
             self.paint(codes[1], right),
         )
-        return "".join(parts).rstrip()
+        return "".join(cells).rstrip()
 
 
 def _wrap(text: str, width: int) -> list[str]:

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from proxy.apis.responses.tools import CALLS, function_name
-from proxy.capture.answers import is_stream, json_object
+from proxy.capture.answers import chunk, is_stream, json_object
 from proxy.wire import engine_errors, jsonio, sse
 from proxy.wire.jsonio import JsonObject
-
-_DONE = b"data: [DONE]\n\n"
 
 
 class AsChat(ABC):
@@ -28,7 +26,7 @@ class AsChat(ABC):
     def feed(self, data: bytes) -> bytes:
         """The next bytes of a stream."""
         docs = [json_object(sse.payload(event) or b"") for event in self._splitter.feed(data)]
-        return b"".join(chunk for doc in docs if doc for chunk in self._chunks(doc))
+        return b"".join(each for doc in docs if doc for each in self._chunks(doc))
 
     def whole(self, body: bytes) -> bytes:
         doc = json_object(body)
@@ -60,17 +58,14 @@ class AsChat(ABC):
     def _call(self, call_id: Any, name: Any, arguments: Any) -> JsonObject:
         self._calls += 1
         function = {"name": name, "arguments": arguments}
-        return {
-            "tool_calls": [
-                {"index": self._calls - 1, "id": call_id, "type": "function", "function": function}
-            ]
-        }
+        call = {"index": self._calls - 1, "id": call_id, "type": "function", "function": function}
+        return {"tool_calls": [call]}
 
     def _arguments(self, text: Any) -> JsonObject:
         return {"tool_calls": [{"index": self._calls - 1, "function": {"arguments": text}}]}
 
     def _last_chunk(self, reply: JsonObject, usage: JsonObject) -> bytes:
-        return _chunk({}, self._finish(self._reason(reply)), usage=self._usage(usage))
+        return chunk({}, self._finish(self._reason(reply)), usage=self._usage(usage))
 
 
 class _Messages(AsChat):
@@ -88,19 +83,19 @@ class _Messages(AsChat):
                 self._first_usage = usage
             case {"type": "content_block_start", "content_block": {"type": "tool_use"} as block}:
                 self._opening_input = jsonio.dumps_text(block.get("input") or {})
-                yield _chunk(self._call(block.get("id"), block.get("name"), ""))
+                yield chunk(self._call(block.get("id"), block.get("name"), ""))
             case {"type": "content_block_delta", "delta": {"partial_json": str(text)}} if text:
                 self._opening_input = None
-                yield _chunk(self._arguments(text))
+                yield chunk(self._arguments(text))
             case {"type": "content_block_delta", "delta": dict(delta)}:
-                yield from map(_chunk, self._text(delta))
+                yield from map(chunk, self._text(delta))
             case {"type": "content_block_stop"} if self._opening_input:
-                yield _chunk(self._arguments(self._opening_input))
+                yield chunk(self._arguments(self._opening_input))
                 self._opening_input = None
             case {"type": "message_delta", "delta": dict(delta)}:
                 yield self._last_chunk(delta, (self._first_usage or {}) | (event.get("usage") or {}))
             case {"type": "message_stop"}:
-                yield _DONE
+                yield sse.DONE
             case {"type": "error"}:
                 yield sse.encode(jsonio.dumps(event))
 
@@ -129,19 +124,19 @@ class _Responses(AsChat):
     def _chunks(self, event: JsonObject) -> Iterator[bytes]:
         match str(event.get("type")).removeprefix("response."):
             case "output_text.delta":
-                yield _chunk({"content": event["delta"]})
+                yield chunk({"content": event["delta"]})
             case "reasoning_text.delta" | "reasoning_summary_text.delta":
-                yield _chunk({"reasoning_content": event["delta"]})
+                yield chunk({"reasoning_content": event["delta"]})
             case "function_call_arguments.delta":
-                yield _chunk(self._arguments(event["delta"]))
+                yield chunk(self._arguments(event["delta"]))
             case "output_item.added" if event["item"].get("type") == "function_call":
-                yield from map(_chunk, self._item_call(event["item"]))
+                yield from map(chunk, self._item_call(event["item"]))
             case "output_item.done" if event["item"].get("type") != "function_call":
-                yield from map(_chunk, self._item_call(event["item"]))
+                yield from map(chunk, self._item_call(event["item"]))
             case "failed" if not self._literal:
                 yield sse.encode(jsonio.dumps({"error": event["response"].get("error") or "It failed."}))
             case "completed" | "incomplete" | "failed":
-                yield self._last_chunk(event["response"], event["response"].get("usage") or {}) + _DONE
+                yield self._last_chunk(event["response"], event["response"].get("usage") or {}) + sse.DONE
 
     def _deltas(self, reply: JsonObject) -> Iterator[JsonObject]:
         for item in reply.get("output") or ():
@@ -177,8 +172,3 @@ def as_chat(api: str, body: bytes, literal: bool) -> bytes:
         return converter.feed(body) if is_stream(body) else converter.whole(body)
     except (KeyError, TypeError, AttributeError):
         raise ValueError(f"the reply is not in the shape of the {api} API") from None
-
-
-def _chunk(delta: JsonObject, finish: str | None = None, **more: Any) -> bytes:
-    choice = {"index": 0, "delta": delta, "finish_reason": finish}
-    return sse.encode(jsonio.dumps({"choices": [choice], **more}))

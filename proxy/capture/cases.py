@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from proxy.capture import replay
-from proxy.capture.answers import Answer, AnsweredCall, documents, json_object, read_answers
+from proxy.capture.answers import Answer, AnsweredCall, chunk, json_object, parts, read_answers
 from proxy.capture.replay import Given, Rerun
 from proxy.capture.saved import UnreadableError
 from proxy.catalog.dialects import DIALECTS, GENERIC
 from proxy.events import CallFragment, Event, Reasoning, Text
 from proxy.request.turn import SPELLED_BRACKET, Turn
-from proxy.wire import frames, jsonio, sse
 from proxy.wire.jsonio import JsonObject
 
 
@@ -21,8 +20,7 @@ def case_of(case_id: str, rerun: Rerun, index: int) -> JsonObject:
     raw = read_answers(rerun.reply)[index]
     engine: JsonObject = {"text": raw.content}
     if raw.reasoning or raw.calls:
-        parts = [part for doc in documents(rerun.reply) for part in frames.decode(b"", doc).parts]
-        events = [event for part in parts if part.index == index for event in part.sent]
+        events = [event for part in parts(rerun.reply) if part.index == index for event in part.sent]
         engine = {"deltas": [delta for event in events if (delta := _delta(event))]}
     engine["finish_reason"] = raw.finish or None
     if turn.engine_splits_reasoning or turn.engine_parses_calls:
@@ -43,11 +41,8 @@ def rerun_of(case: JsonObject, given: Given) -> Rerun:
         raise UnreadableError("it expects no reply")
     with replay.reading("the case"):
         engine = case["engine"]
-        choices = [
-            {"index": 0, "delta": delta} for delta in engine.get("deltas") or [{"content": engine["text"]}]
-        ]
-        choices.append({"index": 0, "delta": {}, "finish_reason": engine.get("finish_reason", "stop")})
-        reply = b"".join(sse.encode(jsonio.dumps({"choices": [choice]})) for choice in choices)
+        deltas = engine.get("deltas") or [{"content": engine["text"]}]
+        reply = b"".join(map(chunk, deltas)) + chunk({}, engine.get("finish_reason", "stop"))
         own = {"profile": case["profile"], "engine_parsers": "on" if engine.get("engine_parsers") else "off"}
         request = given.request or {"model": case.get("model"), **case.get("request", {})}
         rerun = replay.from_reply(reply, Given(own | dict(given.settings), request, given.thinking), [])
@@ -61,11 +56,8 @@ def is_met(case: JsonObject, answer: Answer) -> bool:
         expect = case["expect"]
         wanted = [expect.get("reasoning", ""), expect.get("content", ""), expect.get("finish_reason", "stop")]
         calls = expect.get("tool_calls", [])
-        if wanted != [answer.reasoning, answer.content, answer.finish or None] or len(calls) != len(
-            answer.calls
-        ):
-            return False
-        return all(map(_is_call, calls, answer.calls))
+        has_calls = len(calls) == len(answer.calls) and all(map(_is_call, calls, answer.calls))
+        return has_calls and wanted == [answer.reasoning, answer.content, answer.finish or None]
 
 
 def _is_call(wanted: JsonObject, call: AnsweredCall) -> bool:
@@ -147,7 +139,7 @@ def _expect(answer: Answer) -> JsonObject:
 
 
 def _arguments(text: str) -> JsonObject | str:
-    value = json_object(text.encode("utf-8", "surrogatepass"))
+    value = json_object(text)
     return text if value is None else value
 
 

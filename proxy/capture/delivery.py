@@ -89,7 +89,7 @@ class Delivery:
     def _call_form(self, channel: str, was: str, now: str) -> str | None:
         if channel == "tool":
             return "responses.namespace" if self._api == "responses" and was.endswith(f"__{now}") else None
-        before, after = (json_object(text.encode("utf-8", "surrogatepass")) for text in (was, now))
+        before, after = (json_object(text) for text in (was, now))
         if self._api != "messages":
             return f"{self._api}.custom_input" if before and now in before.values() else None
         return "messages.input_object" if before is not None and before == after else None

@@ -14,25 +14,23 @@ A line holds all that the inspector shows and that a replay needs, and no creden
 """
 
 import re
-from dataclasses import asdict, fields
+from dataclasses import asdict, astuple, fields
 from typing import Any, NamedTuple, get_args
 
 from proxy import __version__
-from proxy.capture.trace import Trace, TracedAttempt, Transcript
+from proxy.capture.trace import MOST_BYTES, Trace, TracedAttempt, Transcript
 from proxy.catalog.dialects import DIALECTS, GENERIC, Accepted, Dialect
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.request.options import Fault, Options
 from proxy.request.recall import Values
 from proxy.request.record import Attempt, Record
-from proxy.rewrites.draft import Draft
 from proxy.telemetry.outcomes import outcome_of
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 from proxy.wire.secrets import HIDDEN, KeyMask
 
-_MOST_BYTES = 4 << 20
 _LONGEST_STRINGS = (1 << 16, 1 << 12, 1 << 8)  # tried in turn, until the body fits
 
 # Gateways take `api_key` and `extra_headers`; MCP servers are declared with the others.
@@ -56,16 +54,16 @@ class Kept(NamedTuple):
 
 def request_body(data: bytes) -> Kept:
     """A large body loses the ends of its longest strings, such as images, so that it still replays."""
-    if len(data) <= _MOST_BYTES and not _MAY_HOLD_SECRET.search(data):
+    if len(data) <= MOST_BYTES and not _MAY_HOLD_SECRET.search(data):
         return Kept(data, False)
     try:
         body = jsonio.loads(data)
         if _hide_secrets(body):
             data = jsonio.dumps(body)
-        return Kept(data, False) if len(data) <= _MOST_BYTES else Kept(_fitted(body), True)
+        return Kept(data, False) if len(data) <= MOST_BYTES else Kept(_fitted(body), True)
     except (ValueError, RecursionError):
-        secret = _MAY_HOLD_SECRET.search(data, 0, _MOST_BYTES)
-        return Kept(data[: secret.end() if secret else _MOST_BYTES], True)
+        secret = _MAY_HOLD_SECRET.search(data, 0, MOST_BYTES)
+        return Kept(data[: secret.end() if secret else MOST_BYTES], True)
 
 
 def _hide_secrets(body: Any) -> bool:
@@ -87,9 +85,9 @@ def _hide_secrets(body: Any) -> bool:
 def _fitted(body: Any) -> bytes:
     for longest in _LONGEST_STRINGS:
         data = jsonio.dumps(_shortened(body, longest))
-        if len(data) <= _MOST_BYTES:
+        if len(data) <= MOST_BYTES:
             break
-    return data[:_MOST_BYTES]
+    return data[:MOST_BYTES]
 
 
 def _shortened(value: Any, longest: int) -> Any:
@@ -116,15 +114,12 @@ def entry_of(trace: Trace, config: Config) -> bytes:
         **_outcome(trace.record),
         "error": _error(trace.record.error or _engine_error(shown), mask),
         "observed": trace.observed,
-        "engine_status": shown.engine_status,
         "target": trace.target and _target(trace.target),
         "settings": {name: getattr(config, name) for name in SETTINGS},
-        "turn": draft and _turn(draft),
-        "prompt": _prompt(draft),
         "request": _body(request, len(trace.request)),
         "recalled": _recalled(trace.recalled),
         "rewritten": None,
-        "from_engine": _reply(shown.from_engine, shown, mask),
+        **_exchange(shown, mask),
         "to_client": _reply(trace.to_client, shown, mask),
     }
     if draft and (draft.rewrites or not trace.record.api.endswith(("chat", "completions"))):
@@ -157,7 +152,7 @@ def _engine_error(traced: TracedAttempt) -> ApiError | None:
     """The record has none for an attempt that another followed, nor for an error that was only relayed."""
     if (status := traced.engine_status or 0) < 400:
         return None
-    return engine_errors.from_body(status, b"".join(traced.from_engine.pieces))
+    return engine_errors.from_body(status, bytes(traced.from_engine.kept))
 
 
 def _error(error: ApiError | None, mask: KeyMask) -> JsonObject | None:
@@ -171,10 +166,18 @@ def _attempt(attempt: Attempt, traced: TracedAttempt, mask: KeyMask) -> JsonObje
     return {
         **asdict(attempt),
         "error": _error(_engine_error(traced), mask),
-        "engine_status": traced.engine_status,
         "request": traced.draft and _request(traced.draft.body),
-        "turn": traced.draft and _turn(traced.draft),
-        "prompt": _prompt(traced.draft),
+        **_exchange(traced, mask),
+    }
+
+
+def _exchange(traced: TracedAttempt, mask: KeyMask) -> JsonObject:
+    draft = traced.draft
+    prompt = "\n".join((draft and draft.rendered) or ()).encode(errors="replace")
+    return {
+        "engine_status": traced.engine_status,
+        "turn": draft and {name: getattr(draft.turn, name) for name in TURN_FIELDS},
+        "prompt": _body(Kept(prompt[:MOST_BYTES], len(prompt) > MOST_BYTES), len(prompt)) if prompt else None,
         "from_engine": _reply(traced.from_engine, traced, mask),
     }
 
@@ -183,24 +186,13 @@ def _recalled(look_ups: list[Values] | None) -> JsonObject | None:
     """A replay has no store. A value may be an earlier request, with its secrets."""
     if look_ups is None:
         return None
-    if sum(len(value) for values in look_ups for value in values if value) > _MOST_BYTES:
+    if sum(len(value) for values in look_ups for value in values if value) > MOST_BYTES:
         return {"values": [], "cut": True}
     kept = [
         [value and request_body(value).data.decode("utf-8", "surrogateescape") for value in values]
         for values in look_ups
     ]
     return {"values": kept, "cut": False}
-
-
-def _turn(draft: Draft) -> JsonObject:
-    return {name: getattr(draft.turn, name) for name in TURN_FIELDS}
-
-
-def _prompt(draft: Draft | None) -> JsonObject | None:
-    if not (draft and draft.rendered):
-        return None
-    data = "\n".join(draft.rendered).encode(errors="replace")
-    return _body(Kept(data[:_MOST_BYTES], len(data) > _MOST_BYTES), len(data))
 
 
 def _request(body: JsonObject) -> JsonObject:
@@ -256,15 +248,12 @@ def _target(target: Target) -> JsonObject:
 def _own_fields(dialect: Dialect) -> JsonObject:
     """What its transport or its release has changed of the engine's usual dialect."""
     usual = DIALECTS.get(dialect.name, GENERIC)
-    changed = [
-        each.name for each in fields(dialect) if getattr(dialect, each.name) != getattr(usual, each.name)
-    ]
-    return {name: _as_json(getattr(dialect, name)) for name in changed}
+    return {name: _as_json(value) for name, value in vars(dialect).items() if value != getattr(usual, name)}
 
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, Accepted):
-        return {key: _as_json(item) for key, item in vars(value).items()}
+        value = astuple(value)
     if isinstance(value, tuple):
         return list(map(_as_json, value))
     return sorted(value) if isinstance(value, frozenset) else value
@@ -272,7 +261,7 @@ def _as_json(value: Any) -> Any:
 
 def _reply(transcript: Transcript, traced: TracedAttempt, mask: KeyMask) -> JsonObject:
     hidden = traced.engine_status in _KEY_REFUSALS
-    kept = b"" if hidden else mask.over_reply(traced.engine_status or 0, b"".join(transcript.pieces))
+    kept = b"" if hidden else mask.over_reply(traced.engine_status or 0, bytes(transcript.kept))
     return _body(Kept(kept, hidden or transcript.cut), transcript.size)
 
 

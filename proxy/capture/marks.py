@@ -5,14 +5,14 @@ of the fixer that was added, so this needs no knowledge of any family's markup.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, groupby
 from typing import Literal, NamedTuple
 
 from proxy.capture.answers import Answer
 from proxy.capture.delivery import UNEXPLAINED
-from proxy.capture.replay import Repaired, Rerun
+from proxy.capture.replay import Rerun, Result
 from proxy.formats.json_scanner import type_of
 from proxy.request.options import FIXER_NAMES
 
@@ -47,11 +47,20 @@ def match(old: list[str], new: list[str]) -> Matching:
     return matching
 
 
+def shared_start(old: Sequence[object], new: Sequence[object]) -> int:
+    shortest = min(len(old), len(new))
+    return next((at for at in range(shortest) if old[at] != new[at]), shortest)
+
+
+def shared_ends(old: str, new: str) -> tuple[int, int]:
+    """The lengths of the start and of the end that both have. They do not overlap."""
+    head = shared_start(old, new)
+    return head, shared_start(old[head:][::-1], new[head:][::-1])
+
+
 def _runs(old: str, new: str, was: int, now: int) -> Iterator[tuple[int, int, int]]:
     """Each shared run's two starts and its size. `old` starts at `was`, and `new` at `now`."""
-    shortest = min(len(old), len(new))
-    head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
-    tail = next((at for at in range(shortest - head) if old[~at] != new[~at]), shortest - head)
+    head, tail = shared_ends(old, new)
     ends = (was, now, head), (was + len(old) - tail, now + len(new) - tail, tail)
     yield from (run for run in ends if run[2])
     old, new, was, now = old[head : len(old) - tail], new[head : len(new) - tail], was + head, now + head
@@ -107,19 +116,16 @@ class _Alignment(NamedTuple):
     changes: list[_Change]  # those whose repair is known
 
 
-def marked_choices(
-    rerun: Rerun, sent: dict[int, Answer] | None, cause: Cause = lambda *_: None
-) -> dict[int, tuple[Side, Side]]:
-    """Each choice, raw and repaired. `sent` is what the client got, where that is known."""
-    final = rerun.repaired
+def marked_choices(rerun: Rerun, sent: dict[int, Answer], cause: Cause) -> dict[int, tuple[Side, Side]]:
+    """Each choice, raw and repaired. `sent` is what the client got."""
+    final = rerun.run()
     stages = list(_stages(rerun, final))
     choices = {}
     for index, raw in rerun.raw.items():
         tracker = _Tracker(raw)
         for outcome, repairs in stages:
             tracker.advance(outcome.answers.get(index, Answer()), repairs)
-        repaired = final.answers.get(index, Answer())
-        got = repaired if sent is None else sent.get(index, Answer())
+        repaired, got = final.answers.get(index, Answer()), sent.get(index, Answer())
         causes = {label: cause(label, repaired, got) for label in repaired.labelled() | got.labelled()}
         tracker.deliver(got, causes)
         choices[index] = tracker.sides(repaired, final.repairs, causes)
@@ -130,7 +136,7 @@ def plain(answer: Answer) -> Side:
     return {label: [MarkedText(text)] for label, text in answer.labelled().items() if text}
 
 
-def _stages(rerun: Rerun, final: Repaired) -> Iterator[tuple[Repaired, list[str]]]:
+def _stages(rerun: Rerun, final: Result) -> Iterator[tuple[Result, list[str]]]:
     order = [*_CHAIN_ORDER, *(name for name in FIXER_NAMES if name not in _CHAIN_ORDER)]
     for at, fixer in enumerate(order):
         if repairs := [name for name in final.repairs if name.startswith(f"{fixer}.")]:

@@ -4,31 +4,32 @@ The newest lines are in FILE, and those before them in FILE.1. Each takes at mos
 """
 
 import asyncio
-import errno
 import os
 import stat
 import threading
-import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 import structlog
 
-from proxy.capture import detected
-from proxy.capture.inspector.server import Ring
+from proxy.capture.tracing import (
+    DETECTED,
+    FLUSH_SECS,
+    MOST_WAITING_BYTES,
+    PRIVATE,
+    check_capture_file,
+    debug_socket,
+)
 from proxy.config import Config
 from proxy.telemetry.outcomes import PROBLEMS
 from proxy.wire import jsonio
-from proxy.wire.operator_input import SettingsError
+
+if TYPE_CHECKING:
+    from proxy.capture.inspector.server import Inspector
 
 log = structlog.get_logger()
-
-_MOST_WAITING_BYTES = 64 << 20
-_PRIVATE = 0o600
-
-_FLUSH_SECS = 3.0
 
 
 class CaptureFile:
@@ -40,13 +41,12 @@ class CaptureFile:
         # Each has one writer, so they need no lock.
         self._bytes_added = self._bytes_done = 0
         self._trouble: str | None = None
-        self._check_path()
         # A daemon, since a hung disk must not keep the process from ending.
         self._thread = threading.Thread(target=self._work, name="capture", daemon=True)
         self._thread.start()
 
     def add(self, line: bytes) -> None:
-        if self._bytes_added - self._bytes_done > _MOST_WAITING_BYTES:
+        if self._bytes_added - self._bytes_done > MOST_WAITING_BYTES:
             self._warn("the disk does not keep up")
             return
         self._bytes_added += len(line)
@@ -56,14 +56,6 @@ class CaptureFile:
         """Blocks until the waiting lines are written, or the time is up."""
         self._lines.put(None)
         self._thread.join(timeout_secs)
-
-    def _check_path(self) -> None:
-        """A wrong path stops the start. A full disk does not: the pod must still come up."""
-        try:
-            self._append(b"")
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise SettingsError(f"capture-file: cannot write {self._path}: {error.strerror}") from None
 
     def _work(self) -> None:
         while (line := self._lines.get()) is not None:
@@ -97,16 +89,16 @@ class CaptureFile:
 
     def _append(self, line: bytes) -> bool:
         """False if the file has no room. It is opened each time, so that it may be moved away or deleted."""
-        descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, _PRIVATE)
+        descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, PRIVATE)
         try:
             status = os.fstat(descriptor)
             size = status.st_size
             if stat.S_ISREG(status.st_mode):
-                if stat.S_IMODE(status.st_mode) != _PRIVATE:
-                    os.fchmod(descriptor, _PRIVATE)
-                if line and size and os.pread(descriptor, 1, size - 1) != b"\n":
+                if stat.S_IMODE(status.st_mode) != PRIVATE:
+                    os.fchmod(descriptor, PRIVATE)
+                if size and os.pread(descriptor, 1, size - 1) != b"\n":
                     line = b"\n" + line  # a crash cut the last line
-                if line and size + len(line) > self._most_file_bytes:
+                if size + len(line) > self._most_file_bytes:
                     return False
             _write_whole(descriptor, line, size)
             return True
@@ -131,70 +123,52 @@ def _write_whole(descriptor: int, line: bytes, size_before: int) -> None:
 
 class Recorder:
     def __init__(self) -> None:
-        self.inspector_url: str | None = None
-        self._config: Config | None = None
         self._file: CaptureFile | None = None
-        self._ring: Ring | None = None
-        self._detected: tuple[bytes, float] | None = None  # the last line, and when it came
-        self._inspector = AsyncExitStack()
+        self._file_settings: tuple[Path | None, int, str] | None = None
+        self._inspector: Inspector | None = None
+        self._port: int | None = None
+        self._serving = AsyncExitStack()
 
     def add(self, line: bytes) -> None:
         """It neither blocks nor raises."""
-        if line.startswith(detected.START):
-            self._detected = line, time.monotonic()
-            return
-        if self._file:
+        if self._inspector:
+            self._inspector.add(line)
+        if self._file and not line.startswith(DETECTED):
             self._file.add(line)
-        if self._ring:
-            self._ring.add(line)
 
     async def configure(self, config: Config) -> None:
         """Opens and closes what has changed. If it raises SettingsError, nothing has."""
-        old, file = self._config, self._file
-        if old is None or _file_settings(old) != _file_settings(config):
-            path, most_bytes, kept = _file_settings(config)
-            file = CaptureFile(path, most_bytes, kept) if path else None
-        try:
-            if old is None or old.debug_port != config.debug_port:
-                await self._move_inspector(config)
-        except BaseException:
-            await self._close_file(None if file is self._file else file)
-            raise
-        if self._ring:
-            self._ring.most_lines = config.debug_requests
-        self._config, self._file, closing = config, file, self._file
-        await self._close_file(None if closing is file else closing)
+        settings = path, most_bytes, kept = (
+            config.capture_file,
+            config.capture_max_bytes,
+            config.capture_filter,
+        )
+        if path and settings != self._file_settings:
+            check_capture_file(path)
+        if config.debug_port != self._port:
+            await self._move_inspector(config)
+        if self._inspector:
+            self._inspector.config = config
+        if settings != self._file_settings:
+            self._file_settings = settings
+            await self._use_file(CaptureFile(path, most_bytes, kept) if path else None)
 
     async def close(self) -> None:
-        await self._inspector.aclose()
-        await self._close_file(self._file)
+        await self._serving.aclose()
+        await self._use_file(None)
 
     async def _move_inspector(self, config: Config) -> None:
-        opened, ring, url = AsyncExitStack(), None, None
+        serving, inspector = AsyncExitStack(), None
         if config.debug_port is not None:
-            from proxy.capture.inspector.server import inspecting
+            from proxy.capture.inspector.server import Inspector
 
-            ring = self._ring or Ring(config.debug_requests)
-            page = inspecting(config, ring, lambda: self._config or config, lambda: self._detected)
-            url = await opened.enter_async_context(page)
+            inspector = self._inspector or Inspector(config)
+            url = await serving.enter_async_context(inspector.serving(debug_socket(config.debug_port)))
             log.info("inspector_listening", url=url)
-        await self._inspector.aclose()
-        self._inspector, self._ring, self.inspector_url = opened, ring, url
+        await self._serving.aclose()
+        self._serving, self._inspector, self._port = serving, inspector, config.debug_port
 
-    async def _close_file(self, file: CaptureFile | None) -> None:
-        if file:
-            await asyncio.to_thread(file.close, _FLUSH_SECS)
-
-
-def _file_settings(config: Config) -> tuple[Path | None, int, str]:
-    return config.capture_file, config.capture_max_bytes, config.capture_filter
-
-
-@asynccontextmanager
-async def recording(config: Config) -> AsyncIterator[Recorder]:
-    recorder = Recorder()
-    await recorder.configure(config)
-    try:
-        yield recorder
-    finally:
-        await recorder.close()
+    async def _use_file(self, file: CaptureFile | None) -> None:
+        closing, self._file = self._file, file
+        if closing:
+            await asyncio.to_thread(closing.close, FLUSH_SECS)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, get_args
 
 from proxy.apis.base import Api
 from proxy.apis.chat import CHAT, ChatEncoder
@@ -23,7 +23,6 @@ from proxy.capture.delivery import client_answers
 from proxy.capture.saved import UnreadableError
 from proxy.catalog.dialects import DIALECTS, GENERIC, Accepted, Dialect
 from proxy.catalog.family import Family
-from proxy.catalog.profiles import load_profiles
 from proxy.catalog.request_fields import Fields
 from proxy.catalog.target import Target
 from proxy.config import SETTINGS, Config
@@ -39,12 +38,10 @@ from proxy.request.record import FIRST_ATTEMPT, Attempt, Record
 from proxy.request.turn import SPELLED_BRACKET
 from proxy.request.written import Call
 from proxy.rewrites.draft import Draft
-from proxy.wire import jsonio, sse
+from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
 from proxy.wire.operator_input import SettingsError
-
-_Value = TypeVar("_Value", Dialect, Accepted)
 
 _ANY_MESSAGES = [{"role": "user", "content": "Go."}]
 _THINKING_BLOCK = re.compile(rb'"type":\s*"thinking"')
@@ -68,12 +65,6 @@ class _Unchecked(Output):
         return finish
 
 
-@dataclass(frozen=True)
-class Repaired:
-    answers: dict[int, Answer]
-    repairs: list[str]  # "fixer.kind", in the order in which they were made
-
-
 class Answered(NamedTuple):
     """What the engine made of one attempt."""
 
@@ -94,7 +85,7 @@ class Result:
     """What the client would get."""
 
     answers: dict[int, Answer] = field(default_factory=dict)  # as its API spells them
-    repairs: list[str] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)  # "fixer.kind", in the order in which they were made
     error: ApiError | None = None
     unanswered: str | None = None  # the cause of a second try for which there is no saved reply
     calls: list[SeenCall] = field(default_factory=list)
@@ -124,11 +115,7 @@ class Rerun:
         marked = self.turn.get("marks_spelled_brackets")
         return read_answers(self.reply.replace(SPELLED_BRACKET.encode(), b"<") if marked else self.reply)
 
-    @cached_property
-    def repaired(self) -> Repaired:
-        return self.run()
-
-    def run(self, without: tuple[str, ...] = (), holds_calls: bool = True) -> Repaired:
+    def run(self, without: tuple[str, ...] = (), holds_calls: bool = True) -> Result:
         """The fixers alone, on `reply`. Raises ApiError if the request is refused, or that is an error."""
         config = replace(self.config, disable_fixer=(*self.config.disable_fixer, *without))
         repairs = _OrderedRepairs()
@@ -141,7 +128,7 @@ class Rerun:
         reader = ReplyReader(reply, stream=True)  # which keeps what came before an error
         reader.head(200, _content_type(self.reply))
         out = reader.feed(self.reply) + reader.end()
-        return Repaired(read_answers(out), repairs.names)
+        return Result(read_answers(out), repairs.names)
 
     def play(self) -> Result:
         """The whole request, by the rules of `ApiHandler.generate`, with the saved replies as the engine."""
@@ -287,19 +274,12 @@ def differs(entry: JsonObject, result: Result) -> bool:
     return then != now or bool(entry.get("error")) != bool(result.error) or bool(result.unanswered)
 
 
-def from_text(text: str, finish_reason: str, given: Given, notes: list[str]) -> Rerun:
-    choice = {"index": 0, "delta": {"content": text}, "finish_reason": finish_reason}
-    return from_reply(sse.encode(jsonio.dumps({"choices": [choice]})), given, notes)
-
-
 def from_reply(reply: bytes, given: Given, notes: list[str]) -> Rerun:
     """A reply alone says little about its request, so `notes` gets each assumption."""
     config = offline_config(given.settings)
     answers = read_answers(reply).values()
     names = [doc.get("model") for doc in (given.request or {}, *documents(reply)[:1])]
-    found = load_profiles(config.profile_file).detect(
-        [name for name in names if type(name) is str], None, None
-    )
+    found = config.profiles.detect([name for name in names if type(name) is str], None, None)
     family = _family(config, found[0].name if found else "generic")
     if config.profile == "auto" and not found:
         notes.append("the model's family is not known, so its markup is not parsed; set --profile")
@@ -342,6 +322,7 @@ def _from_entry(entry: JsonObject, given: Given, reply: bytes) -> Rerun:
         eos_ids=tuple(known.get("eos_ids", ())),
         lacks_call_reader=known.get("lacks_call_reader", False) and config.profile == "auto",
         context_length=known.get("context_length"),
+        learned=known.get("learned") if config.profile == "auto" else None,
         unreadable_media=set(known.get("unreadable_media", ())),
     )
     attempts = tuple(
@@ -400,38 +381,33 @@ def _captured_settings(captured: JsonObject) -> dict[str, Any]:
 
 
 def _captured_dialect(known: JsonObject) -> Dialect:
-    usual = DIALECTS.get(known["engine"], GENERIC)
-    return _with_fields(usual, known.get("dialect", {}))
+    own, types = known.get("dialect", {}), {each.name: str(each.type) for each in fields(Dialect)}
+    changed = {name: _as_declared(value, types[name]) for name, value in own.items() if name in types}
+    return replace(DIALECTS.get(known["engine"], GENERIC), **changed)
 
 
-def _with_fields(usual: _Value, own: JsonObject) -> _Value:
-    """JSON has only lists, so each field's declared type says what one was."""
-    changed: dict[str, Any] = {}
-    for each in fields(usual):
-        value, declared = own.get(each.name), str(each.type)
-        if isinstance(value, dict) and "Accepted" in declared:
-            value = _with_fields(Accepted(frozenset(), frozenset()), value)
-        elif isinstance(value, list) and "Fields" in declared:
-            value = Fields(*map(frozenset, value))
-        elif isinstance(value, list):
-            value = frozenset(value) if "frozenset" in declared else tuple(value)
-        if each.name in own:
-            changed[each.name] = value
-    return replace(usual, **changed)
+def _as_declared(value: Any, declared: str) -> Any:
+    """JSON has only lists, so a field's type says what one was."""
+    if not isinstance(value, list):
+        return value
+    for sets in (Accepted, Fields):
+        if sets.__name__ in declared:
+            return sets(*map(frozenset, value))
+    return frozenset(value) if "frozenset" in declared else tuple(value)
 
 
 def _captured_family(config: Config, known: JsonObject) -> Family:
     if config.profile != "auto" or not known.get("learned"):
         return _family(config, known["profile"])
     try:
-        return load_profiles(config.profile_file).learned(known["learned"])
+        return config.profiles.learned(known["learned"])
     except SettingsError as error:
         raise UnreadableError(str(error)) from None
 
 
 def _family(config: Config, otherwise: str) -> Family:
     name = otherwise if config.profile == "auto" else config.profile
-    families = load_profiles(config.profile_file).families
+    families = config.profiles.families
     if name not in families:
         raise UnreadableError(f"its profile {name!r} is not built in; give --profile-file or --profile")
     return families[name]

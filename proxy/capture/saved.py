@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from proxy.capture.answers import json_object
+from proxy.capture.answers import chunk, json_object
 from proxy.capture.entries import VERSION, VERSION_KEY
 from proxy.wire import jsonio, sse
 from proxy.wire.jsonio import JsonObject
@@ -27,16 +27,16 @@ class UnreadableError(Exception):
 
 @dataclass
 class Saved:
-    """One of `entries`, `cases`, `reply` and `text` is filled."""
+    """One of `entries`, `cases` and `reply` is filled."""
 
     entries: list[JsonObject] = field(default_factory=list)
     cases: list[JsonObject] = field(default_factory=list)
     reply: bytes = b""
-    text: str = ""
     notes: list[str] = field(default_factory=list)  # what was left out
 
 
-def read_saved(data: bytes) -> Saved:
+def read_saved(data: bytes, finish_reason: str) -> Saved:
+    """Model text becomes a reply that ends with `finish_reason`."""
     saved = Saved()
     text = decode(data, saved.notes)
     if not text.strip():
@@ -59,7 +59,7 @@ def read_saved(data: bytes) -> Saved:
         if json_object(saved.reply) is None:
             raise UnreadableError("it starts as a reply that was not streamed, but its JSON is cut or broken")
     else:
-        saved.text = text.removesuffix("\n")  # editors add it
+        saved.reply = chunk({"content": text.removesuffix("\n")}, finish_reason)  # editors add the newline
     return saved
 
 
@@ -79,7 +79,7 @@ def decode(data: bytes, notes: list[str]) -> str:
 
 
 def _is_error(body: str) -> bool:
-    doc = json_object(body.encode())
+    doc = json_object(body)
     return doc is not None and (doc.get("object") == "error" or doc.keys() == {"error"})
 
 
@@ -107,7 +107,7 @@ def _stream(text: str, notes: list[str]) -> bytes:
     for number, line in enumerate(text.split("\n"), 1):
         name, _, data = line.strip().partition(":")
         if name == "data" and data.strip() and not "[DONE]".startswith(data.strip()):
-            if (doc := json_object(data.encode())) is None:
+            if (doc := json_object(data)) is None:
                 notes.append(f"line {number} is cut or is not JSON, and is left out")
             else:
                 docs.append(doc)

@@ -7,24 +7,23 @@ from proxy.request.recall import Values
 from proxy.request.record import Record
 from proxy.rewrites.draft import Draft
 
-_MOST_BYTES = 4 << 20
+MOST_BYTES = 4 << 20  # of each body
 
 
 @dataclass(slots=True)
 class Transcript:
-    """The start of what one side sent, in the pieces that it came in."""
+    """The start of what one side sent."""
 
-    pieces: list[bytes] = field(default_factory=list)
+    kept: bytearray = field(default_factory=bytearray)
     size: int = 0  # of all of it, kept or not
 
     def add(self, data: bytes) -> None:
-        if self.size < _MOST_BYTES and data:
-            self.pieces.append(data[: _MOST_BYTES - self.size])
+        self.kept += data[: MOST_BYTES - len(self.kept)]
         self.size += len(data)
 
     @property
     def cut(self) -> bool:
-        return self.size > _MOST_BYTES
+        return self.size > MOST_BYTES
 
 
 @dataclass(slots=True)

@@ -1,9 +1,7 @@
 """The families that a run knows: the built-in ones, and those of --profile-file."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from itertools import count
@@ -48,14 +46,9 @@ def identify(
     return best_match(signs, bases, names, model_type, template)
 
 
-def detect(names: Sequence[str], model_type: str | None, template: str | None) -> tuple[Family, str] | None:
-    """The built-in family of a model, and the evidence in a few words."""
-    found = identify(names, model_type, template)
-    return (FAMILIES[found[0]], found[1]) if found else None
-
-
 @dataclass(frozen=True)
 class Profiles:
+    paths: tuple[Path, ...]
     families: dict[str, Family]
     declared: dict[str, Declared]
 
@@ -69,9 +62,8 @@ class Profiles:
                     return profile.family, f"the model name {found[0]}"
             if model_type in profile.model_types:
                 return profile.family, f"the model_type {model_type}"
-        if own := identify(names, model_type, template, self.declared):
-            return self.families[own[0]], own[1]
-        return detect(names, model_type, template)
+        own = identify(names, model_type, template, self.declared) or identify(names, model_type, template)
+        return (self.families[own[0]], own[1]) if own else None
 
     def learned(self, keys: Mapping[str, Any]) -> Family:
         """From a profile file's keys without a name. It keeps that of its base. Raises SettingsError."""
@@ -89,32 +81,9 @@ class Profiles:
         return not (profile and profile.base) or self.contradicts(self.families[profile.base], found)
 
 
-_loaded: dict[tuple[Path, ...], Profiles] = {}
-_reading: ContextVar[dict[tuple[Path, ...], Profiles]] = ContextVar("profiles")
-
-
-@contextmanager
-def reading_again() -> Iterator[None]:
-    """Inside it, files are read afresh. They replace what is loaded only if it ends without an error."""
-    fresh: dict[tuple[Path, ...], Profiles] = {}
-    earlier = _reading.set(fresh)
-    try:
-        yield
-    finally:
-        _reading.reset(earlier)
-    _loaded.update(fresh)
-
-
 def load_profiles(paths: tuple[Path, ...]) -> Profiles:
-    """Each file is read once, and may extend a profile of an earlier one. Raises SettingsError."""
-    loaded = _reading.get(_loaded)
-    if paths not in loaded:
-        loaded[paths] = _read(paths)
-    return loaded[paths]
-
-
-def _read(paths: tuple[Path, ...]) -> Profiles:
-    profiles = Profiles(dict(FAMILIES), {})
+    """Each file may extend a profile of an earlier one. Raises SettingsError."""
+    profiles = Profiles(paths, dict(FAMILIES), {})
     for path in dict.fromkeys(paths):
         profile = read_profile(path, profiles.families)
         profiles.families[profile.family.name] = profile.family

@@ -38,6 +38,11 @@ class Target:
     listed: frozenset[str] = frozenset()  # every name that the engine lists, adapters included
     aliases: tuple[tuple[re.Pattern[str], str], ...] = ()  # other names, each with the model that it means
 
+    @property
+    def models(self) -> list["Target"]:
+        """One for each model. An adapter or another name has its base's."""
+        return [self, *(other for name, other in self.others.items() if other.model == name)]
+
     def served_name(self, name: str) -> str:
         """What the engine is asked for. A name that stays unknown is the engine's to refuse."""
         if name in self.listed:

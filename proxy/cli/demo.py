@@ -8,7 +8,7 @@ import sys
 from proxy.capture.answers import Columns
 from proxy.config import Config
 from proxy.telemetry import logs
-from proxy.tools.demo import PROFILE
+from proxy.tools.demo import PROFILE, play, render
 
 CONFIG = Config(
     upstream="",
@@ -26,8 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     logs.configure(CONFIG)
-    from proxy.tools.demo import play, render
-
     print(render(asyncio.run(play(CONFIG)), Columns.for_stdout(), _command()))
     return 0
 

@@ -14,17 +14,9 @@ from proxy.config import KEY_VARIABLE, Config
 from proxy.config.sources import offline_config
 from proxy.telemetry import logs
 from proxy.tools.doctor import report
-from proxy.tools.doctor.checkup import (
-    GROUP_OF,
-    GROUPS,
-    Checkup,
-    Result,
-    chosen_probes,
-    chosen_target,
-    examine,
-)
+from proxy.tools.doctor.checkup import GROUPS, Checkup, Result, chosen_probes, chosen_target, examine
 from proxy.tools.doctor.probe import Options, Probe, UnusableError
-from proxy.wire.operator_input import SettingsError, one_of
+from proxy.wire.operator_input import SettingsError
 
 _PROXY_FLAGS = ("engine", "model_dir", *REPAIR_FLAGS, "disable_rewrite", "guided_calls")
 
@@ -105,7 +97,7 @@ def _probes(arguments: argparse.Namespace) -> list[Probe]:
     def named(flag: str) -> list[Probe]:
         names = [name.strip() for given in getattr(arguments, flag) or () for name in given.split(",")]
         try:
-            return chosen_probes([one_of(name, (*GROUPS, *GROUP_OF)) for name in names])
+            return chosen_probes(names)
         except ValueError as error:
             raise SettingsError(f"--{flag}: {error}") from None
 

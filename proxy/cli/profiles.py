@@ -7,11 +7,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from proxy.catalog import profiles
-from proxy.catalog.family import Family
 from proxy.catalog.model_files import read_model_files
 from proxy.catalog.profile_file import declared_in, kinds_of, when_it_reasons
-from proxy.catalog.profiles import Profiles, load_profiles
+from proxy.catalog.profiles import FAMILIES, Profiles, identify, load_profiles
 from proxy.config.sources import Sources
 from proxy.learning.job import TemplateFindings, UnusableTemplate, job_for
 from proxy.learning.sandbox import learn_in_sandbox
@@ -57,19 +55,16 @@ def _table(profiles: Profiles) -> str:
     for name, family in profiles.families.items():
         source = str(profiles.declared[name].path) if name in profiles.declared else "built in"
         start = "reasoning" if family.starts_in_reasoning(None) else "content"
-        rows.append((name, when_it_reasons(family) or "-", start, *_calls(family), source))
+        calls, marker = ", ".join(kinds_of(family)) or "-", family.calls.openers[0] if family.calls else "-"
+        rows.append((name, when_it_reasons(family) or "-", start, calls, marker, source))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _calls(family: Family) -> tuple[str, str]:
-    return ", ".join(kinds_of(family)) or "-", family.calls.openers[0] if family.calls else "-"
 
 
 def derived_profile(folder: Path, name: str | None) -> str:
     """The text of a profile file. Raises SettingsError."""
     name = _default_name(folder) if name is None else name
-    declared_in(Path("--name"), {"name": name}, profiles.FAMILIES)
+    declared_in(Path("--name"), {"name": name}, FAMILIES)
     try:
         findings = _learn(folder)
     except (UnusableTemplate, OSError, ValueError) as error:
@@ -89,14 +84,14 @@ def _learn(folder: Path) -> TemplateFindings:
     files, job = read_model_files(folder), job_for(folder)
     if not job.templates:
         raise ValueError(f"{folder} has no chat template, in chat_template.jinja or tokenizer_config.json")
-    found = profiles.detect([str(folder.resolve())], files.model_type, files.template)
-    is_named = profiles.detect([str(folder.resolve())], None, files.template) is not None
-    return learn_in_sandbox(replace(job, detected=found[0].name if found else None, is_named=is_named))
+    found = identify([str(folder.resolve())], files.model_type, files.template)
+    is_named = identify([str(folder.resolve())], None, files.template) is not None
+    return learn_in_sandbox(replace(job, detected=found[0] if found else None, is_named=is_named))
 
 
 def _default_name(folder: Path) -> str:
     stem = re.sub(r"[^a-z0-9.]+", "-", folder.resolve().name.lower()).strip(".-")[:_LONGEST_STEM] or "model"
-    return f"{stem}-derived" if stem in (*profiles.FAMILIES, "auto") else stem
+    return f"{stem}-derived" if stem in (*FAMILIES, "auto") else stem
 
 
 def _toml(table: JsonObject) -> str:

@@ -35,11 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="A capture, cases, a stream or reply, or model text. - is stdin.")
     add("--id", metavar="TEXT", help="Only the requests or cases whose id contains this.")
-    add(
-        "--request",
-        metavar="FILE",
-        help="The JSON request that the reply answers, for its tools.",
-    )
+    add("--request", metavar="FILE", help="The JSON request that the reply answers, for its tools.")
     add("--thinking", choices=("on", "off"), help="Whether the request had thinking on.")
     add("--finish-reason", choices=("stop", "length"), default="stop", help="How model text ended.")
     add("--json", action="store_true", help="Print a line of JSON for each reply.")
@@ -50,16 +46,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     settings = given_settings(arguments, _FLAGS)
-    logs.configure(offline_config(settings))
+    logs.configure(config := offline_config(settings))
     thinking = None if arguments.thinking is None else arguments.thinking == "on"
-    given = replay.Given(settings, _read_request(arguments.request), thinking)
+    given = replay.Given(
+        {**settings, "profiles": config.profiles}, _read_request(arguments.request), thinking
+    )
     notes: list[str] = []
     written: list[JsonObject] = []
     verdicts: Counter[bool | None] = Counter()
     try:
-        saved = read_saved(_read(arguments.file))
+        saved = read_saved(_read(arguments.file), arguments.finish_reason)
         notes = saved.notes
-        if arguments.check and not (saved.entries or saved.cases):
+        if arguments.check and saved.reply:
             raise UnreadableError(
                 "--check needs a capture or a case file, which holds a result to compare with"
             )
@@ -70,11 +68,8 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.json:
                 show_json(_as_json(replayed))
             elif replayed.differs or not arguments.check:
-                show(
-                    _table(
-                        replayed, "the case expects" if saved.cases else "the client got when it was captured"
-                    )
-                )
+                standard = "the case expects" if saved.cases else "the client got when it was captured"
+                show(_table(replayed, standard))
             if arguments.write_case:
                 written += _cases(replayed.name, replayed.rerun, notes)
         if arguments.check and verdicts.keys() == {None}:
@@ -94,12 +89,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _replays(saved: Saved, given: replay.Given, arguments: argparse.Namespace) -> Iterator[_Replayed | None]:
     """None for one that is left out."""
-    if not (saved.entries or saved.cases):
-        rerun = (
-            replay.from_reply(saved.reply, given, saved.notes)
-            if saved.reply
-            else replay.from_text(saved.text, arguments.finish_reason, given, saved.notes)
-        )
+    if saved.reply:
+        rerun = replay.from_reply(saved.reply, given, saved.notes)
         if (result := rerun.play()).error and not result.answers:
             raise result.error
         yield _Replayed("stdin" if arguments.file == "-" else Path(arguments.file).stem, rerun, result)
@@ -133,11 +124,10 @@ def _case(name: str, case: JsonObject, given: replay.Given) -> _Replayed:
     """A case is about one reply, so it gets no second try."""
     rerun = cases.rerun_of(case, given)
     try:
-        repaired = rerun.run(holds_calls=False)
+        result = rerun.run(holds_calls=False)
     except ApiError as error:
         return _Replayed(name, rerun, Result(error=error), True)
-    is_met = cases.is_met(case, repaired.answers.get(0, Answer()))
-    return _Replayed(name, rerun, Result(repaired.answers, repaired.repairs), not is_met)
+    return _Replayed(name, rerun, result, not cases.is_met(case, result.answers.get(0, Answer())))
 
 
 def _as_json(replayed: _Replayed) -> JsonObject:
@@ -200,7 +190,7 @@ def _read_request(name: str | None) -> JsonObject | None:
     if name is None:
         return None
     try:
-        request = json_object(decode(_read(name), []).encode())
+        request = json_object(decode(_read(name), []))
     except UnreadableError as error:
         raise SettingsError(f"--request: {error}") from None
     if request is None:

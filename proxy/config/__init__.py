@@ -1,11 +1,12 @@
 """Every setting, declared once. Flags, environment variables, the TOML file and the docs derive from it."""
 
 # ruff: noqa: RUF009 - the calls among the defaults make dataclass fields
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from proxy.catalog.profiles import Profiles, load_profiles
 from proxy.config.schema import (
     engine_url,
     host_and_port,
@@ -252,6 +253,15 @@ class Config(Options):
     )
     capture_max_bytes: int = _debug(256 << 20, "The most disk space that captures take.", at_least=1)
 
+    # No setting. A copy keeps it, so a later mistake in a profile file cannot reach a running server.
+    profiles: Profiles = field(default=load_profiles(()), compare=False)
+
+    def __post_init__(self) -> None:
+        """Raises SettingsError for a mistake in a profile file."""
+        super().__post_init__()
+        if self.profiles.paths != self.profile_file:
+            object.__setattr__(self, "profiles", load_profiles(self.profile_file))
+
     @property
     def listen_address(self) -> tuple[str, int]:
         return split_address(self.listen)
@@ -263,8 +273,8 @@ class Config(Options):
     def effective_settings(self) -> dict[str, object]:
         """Every setting as a JSON value, with secrets hidden: safe to log or show."""
         return {
-            name: "<hidden>" if SETTINGS[name].secret and value else _plain(value)
-            for name, value in vars(self).items()
+            name: "<hidden>" if each.secret and getattr(self, name) else _plain(getattr(self, name))
+            for name, each in SETTINGS.items()
         }
 
     def __repr__(self) -> str:

@@ -118,8 +118,8 @@ def setting(group: str, default: Any, help: str, **more: Any) -> Any:
 
 def settings_of(config_class: type) -> dict[str, Setting]:
     """In the order in which the class itself declares them, even those that it also inherits."""
-    declared = {each.name: each for each in fields(config_class)}
-    return {name: _setting(declared[name]) for name in [*config_class.__annotations__, *declared]}
+    declared = {each.name: each for each in fields(config_class) if each.metadata}
+    return {name: _setting(declared[name]) for name in config_class.__annotations__ if name in declared}
 
 
 def _setting(declared: Field[Any]) -> Setting:

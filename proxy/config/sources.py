@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from proxy.catalog.profiles import load_profiles
+from proxy.catalog.profiles import FAMILIES
 from proxy.config import SETTINGS, Config
 from proxy.config.schema import ENV_PREFIX, Setting, file_path
 from proxy.request.options import FIXER_NAMES, REWRITE_NAMES
@@ -116,23 +116,18 @@ def _as_text(setting: Setting, value: object, where: str) -> str:
     return str(value)
 
 
-def known_names(profile_files: tuple[Path, ...] = ()) -> dict[str, tuple[str, ...]]:
-    """The choices of each setting whose choices live in a catalogue."""
-    return {
-        "profile": ("auto", *load_profiles(profile_files).families),
-        "disable_fixer": FIXER_NAMES,
-        "disable_rewrite": REWRITE_NAMES,
-    }
+def known_names() -> dict[str, tuple[str, ...]]:
+    """The built-in choices of each setting whose choices live in a catalogue."""
+    return {"profile": ("auto", *FAMILIES), "disable_fixer": FIXER_NAMES, "disable_rewrite": REWRITE_NAMES}
 
 
 def with_known_profile(config: Config) -> Config:
-    """The config with its profile as the catalogue spells it, which needs its files. Raises SettingsError."""
-    choices = known_names(config.profile_file)["profile"]
+    """The config with its profile as the catalogue spells it. Raises SettingsError."""
     try:
-        return replace(config, profile=one_of(config.profile, choices))
+        return replace(config, profile=one_of(config.profile, ["auto", *config.profiles.families]))
     except ValueError as error:
         raise SettingsError(f"profile: {error}") from None
 
 
 def offline_config(settings: Mapping[str, Any]) -> Config:
-    return replace(Config(upstream="http://offline", log_level="error"), **settings)
+    return Config(**{"upstream": "http://offline", "log_level": "error", **settings})

@@ -10,7 +10,7 @@ from typing import Any
 from proxy.catalog.dialects import Dialect
 from proxy.catalog.family import Family
 from proxy.catalog.model_files import DEFAULT_TEMPLATE, LONGEST_TEMPLATE, ModelFiles
-from proxy.catalog.profiles import GENERIC, load_profiles
+from proxy.catalog.profiles import GENERIC
 from proxy.config import Config
 from proxy.learning.job import Job, TemplateFindings, UnusableTemplate, job_for
 from proxy.learning.probes import ASKED, QUESTION, Refused, chat_body
@@ -77,9 +77,8 @@ class Choice:
 
 
 async def choose_profile(config: Config, dialect: Dialect, evidence: Evidence, learns: bool) -> Choice:
-    profiles = load_profiles(config.profile_file)
     choice = _by_signs(config, evidence)
-    is_users = config.profile != "auto" or choice.family.name in profiles.declared
+    is_users = config.profile != "auto" or choice.family.name in config.profiles.declared
     shows_default = False
     end_tokens = await asyncio.to_thread(_end_tokens, evidence)
     if learns:
@@ -104,7 +103,7 @@ async def choose_profile(config: Config, dialect: Dialect, evidence: Evidence, l
 def _detect(config: Config, evidence: Evidence, model_type: str | None) -> tuple[Family, str] | None:
     files = evidence.files
     template = files.template or evidence.reported_template
-    return load_profiles(config.profile_file).detect(
+    return config.profiles.detect(
         [*evidence.names, str(files.folder)] if files.folder else evidence.names,
         model_type,
         template if template and len(template) <= LONGEST_TEMPLATE else None,
@@ -112,13 +111,12 @@ def _detect(config: Config, evidence: Evidence, model_type: str | None) -> tuple
 
 
 def _by_signs(config: Config, evidence: Evidence) -> Choice:
-    profiles = load_profiles(config.profile_file)
     found = _detect(config, evidence, evidence.files.model_type or evidence.model_type)
     if config.profile == "auto":
         unknown = f"The model is of no known family, {_UNPARSED}"
         return Choice(*found) if found else Choice(GENERIC, "no family matches the model", (unknown,))
-    chosen = Choice(profiles.families[config.profile], "set by --profile")
-    if found and profiles.contradicts(chosen.family, found[0]):
+    chosen = Choice(config.profiles.families[config.profile], "set by --profile")
+    if found and config.profiles.contradicts(chosen.family, found[0]):
         warning = (
             f"--profile is {chosen.family.name}, but the model looks like {found[0].name} ({found[1]})."
             " Reasoning and tool calls may be lost or garbled: remove --profile, or correct it."
@@ -146,9 +144,9 @@ def _by_findings(config: Config, guess: Choice, findings: TemplateFindings, job:
     if findings.profile is None:
         warning = f"No profile reads back {source} ({faults}), {_UNPARSED}"
         learned = {"extends": GENERIC.name, **findings.history} if findings.history else None
-        family = load_profiles(config.profile_file).learned(learned) if learned else GENERIC
+        family = config.profiles.learned(learned) if learned else GENERIC
         return Choice(family, f"no profile reads back {source}: {faults}", (warning,), learned)
-    family = load_profiles(config.profile_file).learned(findings.profile)
+    family = config.profiles.learned(findings.profile)
     if family.name == job.detected:
         proof = "it reads back" if findings.shows_calls else "output starts as in"
         proof = "no other marker for calls is in" if findings.is_kept else proof
@@ -193,4 +191,4 @@ def _with_end_tokens(config: Config, choice: Choice, tokens: list[str]) -> Choic
 
 def _amended(config: Config, choice: Choice, keys: JsonObject) -> Choice:
     learned = (choice.learned or {"extends": choice.family.name}) | keys
-    return replace(choice, family=load_profiles(config.profile_file).learned(learned), learned=learned)
+    return replace(choice, family=config.profiles.learned(learned), learned=learned)

@@ -97,7 +97,8 @@ class Upstream:
         target = await self.transport.discover(authorization)
         target = await with_missing_options(target, self.transport, authorization)
         if target != self.target:
-            _announce(target)
+            for model in target.models:
+                _announce(model)
         self.target, self._waiting_for = target, None
         return target
 
@@ -145,13 +146,6 @@ def _transport_for(config: Config) -> Transport:
 
 
 def _announce(target: Target) -> None:
-    _announce_model(target)
-    for name, other in target.others.items():
-        if other.model == name:  # an adapter or an alias has its base's
-            _announce_model(other)
-
-
-def _announce_model(target: Target) -> None:
     log.info(
         "engine_found",
         engine=target.dialect.name,

@@ -12,6 +12,7 @@ import structlog
 
 from proxy.capture.trace import Trace
 from proxy.catalog.target import Target
+from proxy.config import Config
 from proxy.engines.upstream import Upstream
 from proxy.server.activity import Activity
 from proxy.server.api_handler import ApiHandler
@@ -63,7 +64,9 @@ class App:
 
     def _handlers(self, loaded: Loaded, keep_trace: Callable[[Trace], None] | None) -> tuple[Router, Scrape]:
         config, access, upstream, activity = loaded.config, loaded.access, self._upstream, self._activity
-        upstream.configure(config, access.engine_key, _about_model(loaded) != _about_model(self._loaded))
+        upstream.configure(
+            config, access.engine_key, _about_model(config) != _about_model(self._loaded.config)
+        )
         self._loaded, self._config = loaded, config
         self._health = health = Health(config, upstream, access, activity)
         scrape = Scrape(config, upstream, access, health, activity.board)
@@ -148,9 +151,9 @@ class App:
                 log.exception("tick_failed")
 
 
-def _about_model(loaded: Loaded) -> tuple[object, ...]:
+def _about_model(config: Config) -> tuple[object, ...]:
     """The settings that discovery reads, of those that a reload can change."""
-    return loaded.config.profile, loaded.config.engine_parsers, loaded.config.model_alias, loaded.profiles
+    return config.profile, config.engine_parsers, config.model_alias, config.profiles
 
 
 async def _until(condition: Callable[[], bool], timeout_secs: float) -> bool:

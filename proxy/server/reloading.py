@@ -1,9 +1,6 @@
 """The settings of a running server, and reading them again when one of their files changes."""
 
-import errno
 import mmap
-import os
-import socket
 import ssl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from proxy.catalog.profiles import Profiles, load_profiles, reading_again
+from proxy.capture import tracing
 from proxy.config import SETTINGS, Config, credentials
 from proxy.config.last_good import LastGood, Texts, read_last_good
 from proxy.config.sources import Sources
@@ -37,7 +34,6 @@ class Loaded:
     config: Config
     access: Access
     tls: ssl.SSLContext | None
-    profiles: Profiles
 
 
 def load(config: Config) -> Loaded:
@@ -45,14 +41,13 @@ def load(config: Config) -> Loaded:
     if config.observe and config.speaks_grpc:
         raise SettingsError("observe needs an HTTP engine: over gRPC there is no unchanged reply to pass on")
     keys = {name: credentials.read_keys(config, name) for name in credentials.KEY_SETTINGS}
-    tls, profiles = credentials.serving_tls(config), load_profiles(config.profile_file)
     is_open = keys["upstream_api_key"] and not keys["api_key"]
     if is_open and not config.allow_anonymous and not _is_loopback(config.listen_address[0]):
         raise SettingsError(
             f"anyone who reaches {config.listen} could use the engine's key;"
             " set --api-key or --api-key-file, or --allow-anonymous if that is meant"
         )
-    return Loaded(config, Access(config, keys), tls, profiles)
+    return Loaded(config, Access(config, keys), credentials.serving_tls(config))
 
 
 class Reloader:
@@ -162,7 +157,7 @@ class Reloader:
 
         The settings in `keys` must still have a key. `is_first` is for the first process to read a change.
         """
-        with reading_again(), toml_texts(texts):
+        with toml_texts(texts):
             config = self._sources.config()
             fixed = _needing_restart(old, config) if old else []
             config = replace(config, **{name: getattr(old, name) for name in fixed})
@@ -191,7 +186,7 @@ class Reloader:
                         break
         with suppress(SettingsError):
             tls = credentials.serving_tls(config)
-        return Loaded(config, Access(config, keys), tls, self.loaded.profiles)
+        return Loaded(config, Access(config, keys), tls)
 
     def _files(self, config: Config) -> list[Path | None]:
         keys = (config.api_key_file, config.admin_api_key_file, config.upstream_api_key_file)
@@ -217,19 +212,9 @@ def _is_loopback(host: str) -> bool:
 def _try_debugging(config: Config, old: Config | None) -> None:
     """With workers another process opens these, too late to refuse the other settings."""
     if config.capture_file and config.capture_file != (old and old.capture_file):
-        try:
-            os.close(os.open(config.capture_file, os.O_RDWR | os.O_CREAT, 0o600))
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise SettingsError(
-                    f"capture-file: cannot write {config.capture_file}: {error.strerror}"
-                ) from None
+        tracing.check_capture_file(config.capture_file)
     if config.debug_port and config.debug_port != (old and old.debug_port):
-        try:
-            socket.create_server(("127.0.0.1", config.debug_port)).close()
-        except OSError as error:
-            reason = os.strerror(error.errno or 0)
-            raise SettingsError(f"debug-port: cannot listen on {config.debug_port}: {reason}") from None
+        tracing.debug_socket(config.debug_port).close()
 
 
 def _changed(old: Loaded, new: Loaded) -> list[str]:

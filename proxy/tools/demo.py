@@ -1,32 +1,22 @@
 """Sends each scene to a scripted engine, directly and through the real proxy, and shows both replies."""
 
-import contextlib
-from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import aiohttp
-import orjson
 from aiohttp import web
+from aiohttp.test_utils import TestServer
 
-from proxy.capture.answers import BOLD, Answer, Columns, read_answers
+from proxy.capture.answers import BOLD, Answer, Columns, chunk, read_answers
 from proxy.config import Config
 from proxy.server.run import running
+from proxy.wire import sse
+from proxy.wire.jsonio import JsonObject
 
 PROFILE = "kimi-k2.5"
 
-_TOOLS = [
-    {
-        "type": "function",
-        "function": {
-            "name": "tide_table",
-            "parameters": {
-                "type": "object",
-                "properties": {"port": {"type": "string"}, "days": {"type": "integer"}},
-            },
-        },
-    }
-]
+_HEADER: JsonObject = {"id": "scripted", "object": "chat.completion.chunk", "created": 0, "model": PROFILE}
+_SCHEMA = {"type": "object", "properties": {"port": {"type": "string"}, "days": {"type": "integer"}}}
+_TOOLS = [{"type": "function", "function": {"name": "tide_table", "parameters": _SCHEMA}}]
 
 _INTRODUCTION = (
     "The engine here is scripted: it runs no model, and streams fixed, broken replies in Kimi K2.5's format."
@@ -38,21 +28,21 @@ _INTRODUCTION = (
 class Scene:
     title: str
     question: str
-    deltas: list[dict[str, Any]]
-    options: dict[str, Any] = field(default_factory=dict)
+    deltas: list[JsonObject]
+    options: JsonObject = field(default_factory=dict)
 
     @property
-    def request(self) -> dict[str, Any]:
+    def request(self) -> JsonObject:
         messages = [{"role": "user", "content": self.question}]
         return {"model": PROFILE, "messages": messages, "stream": True, **self.options}
 
 
-def _tokens(text: str) -> list[dict[str, Any]]:
+def _tokens(text: str) -> list[JsonObject]:
     """Small pieces, so that markers arrive cut, as they do from a real engine."""
     return [{"content": text[at : at + 3]} for at in range(0, len(text), 3)]
 
 
-def _call(**function: str) -> dict[str, Any]:
+def _call(**function: str) -> JsonObject:
     return {"tool_calls": [{"index": 0, "function": function}]}
 
 
@@ -86,52 +76,28 @@ SCENES = (
 )
 
 
-@contextlib.asynccontextmanager
-async def scripted_engine(scenes: Sequence[Scene]) -> AsyncIterator[str]:
-    """Serves on loopback until the block ends, and yields the base URL."""
-    by_question = {scene.question: scene for scene in scenes}
+def _scripted_engine() -> TestServer:
+    by_question = {scene.question: scene for scene in SCENES}
 
     async def chat(request: web.Request) -> web.StreamResponse:
-        body = await request.json()
-        scene = by_question[body["messages"][-1]["content"]]
+        scene = by_question[(await request.json())["messages"][-1]["content"]]
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         for delta in ({"role": "assistant"}, *scene.deltas):
-            await response.write(_event(body["model"], delta, None))
-        await response.write(_event(body["model"], {}, "stop") + b"data: [DONE]\n\n")
+            await response.write(chunk(delta, **_HEADER))
+        await response.write(chunk({}, "stop", **_HEADER) + sse.DONE)
         return response
 
-    async def health(_: web.Request) -> web.Response:
-        return web.Response()
-
     app = web.Application()
-    app.add_routes([web.post("/v1/chat/completions", chat), web.get("/health", health)])
-    runner = web.AppRunner(app, access_log=None)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
-
-
-def _event(model: str, delta: dict[str, Any], finish_reason: str | None) -> bytes:
-    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-    chunk = {
-        "id": "scripted",
-        "object": "chat.completion.chunk",
-        "created": 0,
-        "model": model,
-        "choices": [choice],
-    }
-    return b"data: " + orjson.dumps(chunk) + b"\n\n"
+    app.router.add_post("/v1/chat/completions", chat)
+    return TestServer(app)
 
 
 async def play(config: Config) -> list[tuple[Scene, Answer, Answer]]:
     """Each scene with its broken and its repaired reply. The config's upstream is replaced."""
     async with (
-        scripted_engine(SCENES) as engine,
-        running(replace(config, upstream=engine)) as proxy,
+        _scripted_engine() as server,
+        running(replace(config, upstream=(engine := f"http://{server.host}:{server.port}"))) as proxy,
         aiohttp.ClientSession(raise_for_status=True) as client,
     ):
         return [
@@ -139,7 +105,7 @@ async def play(config: Config) -> list[tuple[Scene, Answer, Answer]]:
         ]
 
 
-def render(played: list[tuple[Scene, Answer, Answer]], columns: Columns, command: str = "tokenmend") -> str:
+def render(played: list[tuple[Scene, Answer, Answer]], columns: Columns, command: str) -> str:
     blocks = [f"{columns.paint(BOLD, 'tokenmend demo')}\n{columns.fill(_INTRODUCTION)}"]
     for number, (scene, broken, repaired) in enumerate(played, 1):
         title = columns.paint(BOLD, columns.fill(f"{number}. {scene.title}"))

@@ -5,6 +5,7 @@ share a browser. If SCREENSHOTS names a folder, they leave pictures there.
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import re
@@ -16,7 +17,7 @@ import aiohttp
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from proxy.capture.recorder import recording
+from proxy.capture.recorder import Recorder
 from proxy.config import Config
 from proxy.server.run import running
 from tests.capture import traffic
@@ -499,8 +500,10 @@ async def test_settings_show_what_was_detected(page, inspected, engine, look):
 
 async def test_settings_follow_a_reload(page, logs):
     config = Config(upstream="http://127.0.0.1:1", debug_port=0)
-    async with recording(config) as recorder:
-        await page.goto(f"{recorder.inspector_url}/#settings")
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback((recorder := Recorder()).close)
+        await recorder.configure(config)
+        await page.goto(f"{logs[-1]['url']}/#settings")
         await expect(setting(page, "--debug-requests")).to_have_text("200")
         await recorder.configure(replace(config, debug_requests=7))
         await expect(setting(page, "--debug-requests")).to_have_text("7")

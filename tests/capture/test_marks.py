@@ -15,6 +15,10 @@ def rerun_of(case):
     return cases.rerun_of({"expect": {}, **case}, replay.Given({}))
 
 
+def marked(rerun, sent=None):
+    return marks.marked_choices(rerun, sent or rerun.run().answers, lambda *_: None)[0]
+
+
 def joined(side):
     return {label: "".join(piece.text for piece in pieces) for label, pieces in side.items()}
 
@@ -34,7 +38,7 @@ def kept(side):
 def test_marks_account_for_every_change(case):
     rerun = rerun_of(case)
     outcome = rerun.run()
-    raw, repaired = marks.marked_choices(rerun, outcome.answers)[0]
+    raw, repaired = marked(rerun, outcome.answers)
     assert joined(raw) == joined(marks.plain(read_answers(rerun.reply)[0]))
     assert joined(repaired) == joined(marks.plain(outcome.answers[0]))
     assert kept(raw) == kept(repaired)
@@ -45,7 +49,7 @@ def test_marks_account_for_every_change(case):
 def test_text_after_a_call_is_not_marked():
     text = f"Soon.{wire.kimi_call('tides', '{}')}Done."
     case = {"profile": "kimi-k2", "engine": {"text": text}, "request": {"tools": [wire.tool("tides")]}}
-    raw, repaired = marks.marked_choices(rerun_of(case), None)[0]
+    raw, repaired = marked(rerun_of(case))
     assert [piece.text for piece in raw["content"] if not piece.mark] == ["Soon.", "Done."]
     assert repaired["content"] == [marks.MarkedText("Soon.Done.")]
 
@@ -54,14 +58,14 @@ def test_a_spelled_marker_is_shown_as_written():
     rerun = rerun_of(
         {"profile": "kimi-k2.5", "engine": {"text": f"Hm.</think>Write {SPELLED_BRACKET}/think>."}}
     )
-    raw, repaired = marks.marked_choices(replace(rerun, turn={"marks_spelled_brackets": True}), None)[0]
+    raw, repaired = marked(replace(rerun, turn={"marks_spelled_brackets": True}))
     assert raw["content"][-1] == repaired["content"][0] == marks.MarkedText("Write </think>.")
 
 
 def test_a_long_reply_keeps_its_marks_small():
     thought = "".join(f"Step {number} is a tide.\n" for number in range(3000))
     case = {"profile": "qwen3", "engine": {"text": f"<think>{thought}</think>{'Noon. ' * 9000}<|im_end|>"}}
-    raw, _ = marks.marked_choices(rerun_of(case), None)[0]
+    raw, _ = marked(rerun_of(case))
     removed = [piece.text.strip() for piece in raw["content"] if piece.mark and piece.mark.how == "removed"]
     assert removed == ["<think>", "</think>", "<|im_end|>"]
 
@@ -70,5 +74,5 @@ def test_long_arguments_are_moved_and_not_rewritten():
     body = " ".join(f"line{number % 97}" for number in range(5000))
     text = f'<tool_call>\n{{"name": "write", "arguments": {{"body": "{body}"}}}}\n</tool_call>'
     case = {"profile": "qwen3", "engine": {"text": text}, "request": {"tools": [wire.tool("write")]}}
-    _, repaired = marks.marked_choices(rerun_of(case), None)[0]
+    _, repaired = marked(rerun_of(case))
     assert [piece.mark for piece in repaired["arguments"]] == [marks.Mark("moved", "calls.markup")]

@@ -177,6 +177,13 @@ async def test_written_cases_pass_and_hold_no_prompt(replay, tmp_path):
         await asyncio.to_thread(test_cases.test_case_at_any_cut, case)  # it runs a loop of its own
 
 
+async def test_a_case_of_a_learned_profile_comes_with_a_warning(replay, tmp_path):
+    entry = json.loads(SAMPLE.read_bytes().splitlines()[0])
+    entry["target"]["learned"] = {"extends": "kimi-k2.5", "leaks": ["<|over|>"]}
+    _, notes = await replay(json.dumps(entry).encode(), "--write-case", tmp_path / "cases.jsonl")
+    assert "cannot state what was learned from the chat template" in notes
+
+
 def test_any_case_can_be_written_again():
     for case in (case for case in CASES if "expect" in case):
         written = cases.case_of(case["id"], cases.rerun_of(case, Given({})), 0)

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.catalog.profiles import BUILT_IN, detect, identify
+from proxy.catalog.profiles import BUILT_IN, identify, load_profiles
 
 SECTION = "<|tool_calls_section_begin|>"
 GENERATE = "{% if add_generation_prompt %}"
@@ -52,9 +52,9 @@ QWEN_XML = "<tool_call>\\n<function="
     }.items(),
 )
 def test_by_name(profile, names):
-    assert {name: detect([name], None, None)[0].name for name in names.split()} == dict.fromkeys(
-        names.split(), profile
-    )
+    assert {
+        name: load_profiles(()).detect([name], None, None)[0].name for name in names.split()
+    } == dict.fromkeys(names.split(), profile)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_by_name(profile, names):
     ],
 )
 def test_by_the_checkpoints_files(name, model_type, template, profile):
-    assert detect([name], model_type, template)[0].name == profile
+    assert load_profiles(()).detect([name], model_type, template)[0].name == profile
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_by_the_checkpoints_files(name, model_type, template, profile):
     ],
 )
 def test_other_models_are_unknown(name):
-    assert detect([name], "llama", "<think>") is None
+    assert load_profiles(()).detect([name], "llama", "<think>") is None
 
 
 def test_no_two_profiles_own_a_model_type():

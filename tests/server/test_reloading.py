@@ -12,7 +12,6 @@ import psutil
 import pytest
 import trustme
 
-from proxy.catalog.profiles import load_profiles
 from proxy.config.sources import Sources
 from proxy.server.reloading import Reloader
 from proxy.telemetry.metrics.board import Board
@@ -68,7 +67,7 @@ def test_a_bad_file_changes_nothing_and_is_reported_once(reloader, logs):
     reloader.write("acme.toml", 'name = "renamed"')
     assert reloader.poll() == reloader.poll() == {"failed": 1}
     assert reloader.loaded is before
-    assert "acme" in load_profiles(before.config.profile_file).families
+    assert "acme" in before.config.profiles.families
     assert [line["event"] for line in logs] == ["reload_failed"]
 
 
@@ -160,7 +159,8 @@ def test_a_restart_has_the_last_good_profile_and_never_a_revoked_key(reloader, t
     reloader.write("acme.toml", "mistake")
     reloader.write("keys", "new")
     restarted, before = reloader.restarted().loaded, reloader.loaded
-    assert restarted.profiles == before.profiles == load_profiles(restarted.config.profile_file)
+    assert restarted.config.profiles == before.config.profiles
+    assert "acme" in restarted.config.profiles.families
     assert restarted.access.keys != before.access.keys
     assert (tmp_path / "last-good").stat().st_mode & 0o77 == 0
 

@@ -2,7 +2,7 @@
 
 import json
 
-from proxy.capture.inspector.request_diff import shared_start
+from proxy.capture.marks import shared_start
 from tests.support import wire
 
 ARGUMENTS = {"book_room": {"room": "204", "nights": 2, "breakfast": True}, "get_time": {}}

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from proxy.capture.answers import json_object
 from proxy.capture.entries import bytes_of
-from proxy.capture.inspector.request_diff import excerpt, shared_start
+from proxy.capture.inspector.request_diff import excerpt
+from proxy.capture.marks import shared_start
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 

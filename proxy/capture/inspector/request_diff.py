@@ -6,14 +6,14 @@ translation to Chat, and the last is the one that the engine got. So the steps a
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple, get_args
 
 from proxy.capture.answers import json_object
 from proxy.capture.entries import bytes_of
-from proxy.capture.marks import match
+from proxy.capture.marks import match, shared_ends
 from proxy.capture.replay import Rerun
 from proxy.request.options import REWRITE_NAMES, Fault
 from proxy.request.record import FIRST_ATTEMPT
@@ -51,8 +51,7 @@ def excerpt(before: Any, after: Any, most: int = _CONTEXT_CHARS) -> JsonObject:
         "" if each is None else each if isinstance(each, str) else jsonio.dumps_text(each)
         for each in (before, after)
     )
-    start = shared_start(old, new)
-    tail = shared_start(old[start:][::-1], new[start:][::-1])
+    start, tail = shared_ends(old, new)
     lead = ("…" if start > _CONTEXT_CHARS else "") + old[max(start - _CONTEXT_CHARS, 0) : start]
 
     def side(value: Any, text: str) -> list[str] | None:
@@ -65,11 +64,6 @@ def excerpt(before: Any, after: Any, most: int = _CONTEXT_CHARS) -> JsonObject:
         "after": side(after, new),
         "why": _why(before, after),
     }
-
-
-def shared_start(old: Sequence[Any], new: Sequence[Any]) -> int:
-    shortest = min(len(old), len(new))
-    return next((at for at in range(shortest) if old[at] != new[at]), shortest)
 
 
 def _clipped(text: str, most: int) -> str:

@@ -3,8 +3,9 @@
 import asyncio
 import os
 import re
+import socket
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from itertools import count
@@ -15,10 +16,10 @@ from aiohttp.typedefs import Handler
 
 from proxy import __version__
 from proxy.capture.inspector import prefix, views
+from proxy.capture.tracing import DETECTED
 from proxy.config import Config
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
-from proxy.wire.operator_input import SettingsError
 
 _MOST_BYTES = 64 << 20
 # Inside a JSON string these quotes would be escaped, so no request's text can spell it.
@@ -46,8 +47,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-
-_Detected = Callable[[], tuple[bytes, float] | None]  # a line of capture/detected.py, and when it came
 
 
 class Ring:
@@ -77,38 +76,6 @@ class Ring:
         return f"{self.run}-{number}"
 
 
-@asynccontextmanager
-async def inspecting(
-    config: Config,
-    ring: Ring,
-    current: Callable[[], Config] | None = None,
-    detected: _Detected = lambda: None,
-) -> AsyncIterator[str]:
-    """Yields the page's URL. `current` gives the settings after a reload. Raises SettingsError."""
-    routes = _Routes(current or (lambda: config), ring, detected)
-    app = web.Application(middlewares=[_guard])
-    app.add_routes(
-        [
-            *(web.get(path, _file) for path in _FILES),
-            web.get("/api/settings", routes.settings),
-            web.get("/api/requests", routes.listing),
-            web.get(_REQUEST, routes.detail),
-            web.get(f"{_REQUEST}/capture", routes.capture),
-        ]
-    )
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, "127.0.0.1", config.debug_port).start()
-        except OSError as error:
-            reason = os.strerror(error.errno or 0)
-            raise SettingsError(f"debug-port: cannot listen on {config.debug_port}: {reason}") from None
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
-
-
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     if not _LOCAL_HOST.fullmatch(request.headers.get("Host", "")):
@@ -125,17 +92,44 @@ async def _file(request: web.Request) -> web.Response:
     )
 
 
-class _Routes:
-    def __init__(self, current: Callable[[], Config], ring: Ring, detected: _Detected) -> None:
-        self._current = current
-        self._ring = ring
-        self._detected = detected
+class Inspector:
+    def __init__(self, config: Config) -> None:
+        self.config = config  # a reload replaces it
+        self._ring = Ring(config.debug_requests)
+        self._detected: tuple[bytes, float] | None = None  # the last line about discovery, and when it came
         self._conversations = prefix.Conversations()
         self._summaries: dict[int, JsonObject] = {}
 
+    def add(self, line: bytes) -> None:
+        if line.startswith(DETECTED):
+            self._detected = line, time.monotonic()
+        else:
+            self._ring.most_lines = self.config.debug_requests
+            self._ring.add(line)
+
+    @asynccontextmanager
+    async def serving(self, listener: socket.socket) -> AsyncIterator[str]:
+        """Yields the page's URL."""
+        app = web.Application(middlewares=[_guard])
+        routes: dict[str, Handler] = {
+            **dict.fromkeys(_FILES, _file),
+            "/api/settings": self.settings,
+            "/api/requests": self.listing,
+            _REQUEST: self.detail,
+            f"{_REQUEST}/capture": self.capture,
+        }
+        app.add_routes(web.get(*route) for route in routes.items())
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener).start()
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            await runner.cleanup()
+
     async def settings(self, _: web.Request) -> web.Response:
-        shown = {"version": __version__, "settings": views.settings(self._current()), "detected": []}
-        if found := self._detected():
+        shown = {"version": __version__, "settings": views.settings(self.config), "detected": []}
+        if found := self._detected:
             shown |= jsonio.loads(found[0]) | {"detected_secs_ago": time.monotonic() - found[1]}
         return _json(shown)
 
@@ -144,11 +138,7 @@ class _Routes:
         summaries = {}
         for number, line in list(self._ring.lines.items()):
             if (summary := self._summaries.get(number)) is None:
-                summary = {
-                    "id": self._ring.id_of(number),
-                    "number": number,
-                    **views.summary(jsonio.loads(line)),
-                }
+                summary = {"id": self._ring.id_of(number), "number": number, **views.summary(line)}
                 await asyncio.sleep(0)  # streams may share this loop
             summaries[number] = summary
         self._summaries = summaries
@@ -165,7 +155,7 @@ class _Routes:
         return web.Response(body=self._ring.lines[number], content_type="application/jsonl", headers=headers)
 
     def _detail(self, number: int, lines: dict[int, bytes]) -> JsonObject:
-        shown = {"id": self._ring.id_of(number), **views.detail(lines[number], self._current())}
+        shown = {"id": self._ring.id_of(number), **views.detail(lines[number], self.config)}
         shown["previous_turn"] = None
         with suppress(RecursionError):
             if earlier := self._conversations.previous_turn(number, lines):

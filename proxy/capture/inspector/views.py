@@ -9,7 +9,7 @@ from itertools import islice
 import jsonschema_rs
 
 from proxy.capture import delivery, marks, replay
-from proxy.capture.answers import Answer, AnsweredCall, json_object, read_answers
+from proxy.capture.answers import Answer, json_object, read_answers
 from proxy.capture.entries import bytes_of
 from proxy.capture.inspector.prefix import has_history
 from proxy.capture.inspector.request_diff import pretty, rewrite_groups, shortened
@@ -54,7 +54,7 @@ def faulty_calls(result: replay.Result, turn: Turn, was_cut: bool) -> Iterator[J
         elif not written.is_kept or (was_cut and not is_json(arguments)):
             continue
         else:
-            reasons = _reasons(AnsweredCall("", written.name, arguments), turn)
+            reasons = _reasons(written.name, arguments, turn)
         if reasons:
             yield {
                 "choice": choice,
@@ -66,24 +66,21 @@ def faulty_calls(result: replay.Result, turn: Turn, was_cut: bool) -> Iterator[J
             }
 
 
-def _reasons(call: AnsweredCall, turn: Turn) -> list[str]:
-    if call.name not in turn.tools:
-        is_unknown = turn.tools and not turn.family.has_built_in(call.name)
+def _reasons(name: str, text: str, turn: Turn) -> list[str]:
+    if name not in turn.tools:
+        is_unknown = turn.tools and not turn.family.has_built_in(name)
         return [f"The request offers no such tool, only {', '.join(turn.tools)}."] if is_unknown else []
-    schema = turn.tools[call.name]
-    if judge(call.arguments, schema) != "invalid":  # it also keeps a costly schema from the validator below
+    schema = turn.tools[name]
+    if judge(text, schema) != "invalid":  # it also keeps a costly schema from the validator below
         return []
     try:
-        arguments = json.loads(call.arguments)
+        arguments = json.loads(text)
     except ValueError as error:
         return [f"The arguments are not JSON. {error}."]
-    if not is_json(call.arguments) or not isinstance(arguments, dict):
+    if not is_json(text) or not isinstance(arguments, dict):
         return ["The arguments are not a JSON object."]
     validator = jsonschema_rs.validator_for(
-        schema,
-        validate_formats=False,
-        pattern_options=jsonschema_rs.RegexOptions(),
-        offline=True,
+        schema, validate_formats=False, pattern_options=jsonschema_rs.RegexOptions(), offline=True
     )
     errors = islice(validator.iter_errors(arguments), _MOST_REASONS)
     return [f"{_place(error.instance_path)}{error.message}" for error in errors]
@@ -94,7 +91,8 @@ def _place(steps: list[str | int]) -> str:
     return f"{path.removeprefix('.')}: " if path else ""
 
 
-def summary(entry: JsonObject) -> JsonObject:
+def summary(line: bytes) -> JsonObject:
+    entry = jsonio.loads(line)
     attempts = entry.get("attempts", ())
     replies = [entry["to_client"], *(each["from_engine"] for each in (entry, *attempts))]
     ids = dict.fromkeys(found for reply in replies for found in _ID.findall(reply["text"]))
@@ -112,7 +110,8 @@ def summary(entry: JsonObject) -> JsonObject:
 
 
 def detail(line: bytes, config: Config) -> JsonObject:
-    entry, given = jsonio.loads(line), replay.Given({"profile_file": config.profile_file})
+    entry = jsonio.loads(line)
+    given = replay.Given({"profile_file": config.profile_file, "profiles": config.profiles})
     rerun, groups = None, []
     with suppress(UnreadableError):
         rerun = replay.request_of(entry, given)

@@ -13,7 +13,7 @@ import structlog
 
 from proxy.catalog.dialects import SGLANG, SGLANG_WITHOUT_TRANSFER, Dialect
 from proxy.catalog.model_files import find_model_folder, read_object
-from proxy.catalog.request_fields import by_route
+from proxy.catalog.request_fields import by_route, names
 from proxy.catalog.target import ALL_MEDIA, Target
 from proxy.config import Config
 from proxy.engines.discovery import discover
@@ -34,6 +34,11 @@ _ARCHIVE_SECS = 120.0
 _LARGEST_ARCHIVE = 256 << 20
 _RETRY_SECS = 10.0  # a failed load may have cost a download
 _ASSUMED_CONTEXT = 1 << 20  # when nothing says; the engine then enforces its own
+# What a dialect says of the engine itself, and not of its HTTP server.
+_BELOW_HTTP = names("""
+    aborts_by_prefix takes_required takes_structural_tag grammar_waits_for_reasoning needs_grammar_backend
+    thinks xgrammar
+""")
 
 
 @dataclass(frozen=True)
@@ -165,36 +170,20 @@ async def _describe(config: Config, identity: Identity, tokenizer_folder: Path) 
 
 def _token_dialect(dialect: Dialect, service: Service) -> Dialect:
     """Rewritten requests are read by this package, which has no call parser and takes any spelling."""
-    return replace(
-        dialect,
-        id_field="rid" if dialect.aborts_by_prefix else None,
-        history_reasoning_field="reasoning_content",
-        regex_path=None,
-        constraint_spelling=None,
-        checks_tool_schemas=False,
-        cuts_failed_streams=False,
+    return Dialect(
+        name=dialect.name,
+        owned_by=dialect.owned_by,
         renders_prompt=False,
+        tools_need_parser=True,
+        id_field="rid" if dialect.aborts_by_prefix else None,
         # Its service does not tell the worker's role, and a whole engine ignores these fields.
         alone_fields=SGLANG_WITHOUT_TRANSFER if dialect.name == SGLANG.name else {},
-        token_spacing_path=None,
-        budget_path=None,
-        nvext_switches={},
-        efforts={},
-        reads_separate_reasoning=False,
-        reads_include_reasoning=False,
-        tools_need_parser=True,
-        accepted=None,
         acts_on=by_route(
             f"truncate_prompt_tokens {' '.join(service.carries)}",
             chat="add_generation_prompt documents",
             completion="echo add_special_tokens",
         ),
-        keeps_stop_field=None,
-        streams_stop_starts=False,
-        cannot_continue=frozenset(),
-        owns_harmony=False,
-        traces_for_id=False,
-        prefills_after_generation_prompt=False,
+        **{name: getattr(dialect, name) for name in _BELOW_HTTP},
     )
 
 

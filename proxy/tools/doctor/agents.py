@@ -2,11 +2,13 @@
 
 import os
 
-from proxy.capture.answers import Answer, json_object
+from proxy.capture.answers import Answer, json_object, parts
 from proxy.tools.doctor.calls import ONE_CITY, WEATHER, calls_to_judge, history
-from proxy.tools.doctor.probe import Endpoint, Fault, Response, Skip, Weak, call_in_text, out_of_tokens, probe
+from proxy.tools.doctor.probe import Endpoint, Fault, Group, Response, Skip, Weak, call_in_text, out_of_tokens
 from proxy.wire import frames, jsonio
 from proxy.wire.jsonio import JsonObject
+
+AGENTS = Group()
 
 _SERVE = "Serve through tokenmend, with --profile set to the model's family if it is not detected."
 _QUESTION = {"role": "user", "content": ONE_CITY}
@@ -16,7 +18,7 @@ _THOUGHT = " ".join(f"Step {number}: the tool knows the weather, and I do not." 
 _SLACK_TOKENS = 64  # the end of a prompt opens the reply, and need not come again; caches also work in blocks
 
 
-@probe(_SERVE)
+@AGENTS.probe(_SERVE)
 async def messages_loop(endpoint: Endpoint) -> str:
     """A tool loop on /v1/messages reaches its answer, as Anthropic's tool runner drives it."""
     function = WEATHER["function"]
@@ -45,7 +47,7 @@ async def messages_loop(endpoint: Endpoint) -> str:
     return evidence
 
 
-@probe(_SERVE)
+@AGENTS.probe(_SERVE)
 async def responses_loop(endpoint: Endpoint) -> str:
     """A tool loop on /v1/responses reaches its answer, with whole items and with references to them."""
     tools = [{"type": "function", **WEATHER["function"], "strict": False}]
@@ -98,7 +100,7 @@ def _last_step(reply: Response) -> str:
     return f"a call, then “{answer.content}”"
 
 
-@probe("Serve through tokenmend, which puts results in the order of their calls.")
+@AGENTS.probe("Serve through tokenmend, which puts results in the order of their calls.")
 async def reversed_results(endpoint: Endpoint) -> str:
     """Results that come back in another order than their calls are still paired with them."""
     _, paris, cold = history('{"city": "Paris"}', "callParis")
@@ -123,7 +125,7 @@ async def reversed_results(endpoint: Endpoint) -> str:
     return f"in either order, “{text}”"
 
 
-@probe("Serve through tokenmend (rewrite history_reasoning), with --engine set if it is not detected.")
+@AGENTS.probe("Serve through tokenmend (rewrite history_reasoning), with --engine set if it is not detected.")
 async def returned_reasoning(endpoint: Endpoint) -> str:
     """In a tool loop, reasoning that is sent back as it came reaches the prompt."""
     field, _ = await _reasoned_call(endpoint)
@@ -135,7 +137,7 @@ async def returned_reasoning(endpoint: Endpoint) -> str:
     raise Weak("the model's chat template leaves past reasoning out of the prompt")
 
 
-@probe("Serve through tokenmend, with its store on.")
+@AGENTS.probe("Serve through tokenmend, with its store on.")
 async def dropped_reasoning(endpoint: Endpoint) -> str:
     """Reasoning that a client leaves out of a tool loop, as LangChain does, still reaches the prompt."""
     field, message = await _reasoned_call(endpoint)
@@ -157,7 +159,7 @@ async def _reasoned_call(endpoint: Endpoint) -> tuple[str, JsonObject]:
     """A message with reasoning and a call, and the field in which that reasoning came."""
     await calls_to_judge(endpoint, ONE_CITY)
     reply = await endpoint.ask(ONE_CITY, tools=[WEATHER], stream=False)
-    message = frames.decode(b"", reply.documents[0]).parts[0].message
+    message = parts(reply.body)[0].message
     for field in _FIELDS:
         if str(message.get(field) or "").strip():
             return field, message
@@ -180,7 +182,7 @@ async def _prompt_tokens(endpoint: Endpoint, messages: list[JsonObject]) -> int:
     raise Skip("replies have no token counts; see usage")
 
 
-@probe("Serve through tokenmend, and see in its inspector where the prompt changes.")
+@AGENTS.probe("Serve through tokenmend, and see in its inspector where the prompt changes.")
 async def prefix_cache(endpoint: Endpoint) -> str:
     """Each turn of a loop, also one with a reminder, finds the turn before it in the engine's cache."""
     # The random start keeps an earlier run's cache from hiding a miss.
@@ -207,13 +209,3 @@ async def prefix_cache(endpoint: Endpoint) -> str:
             raise Fault(f"after {name}, {count} tokens were cached, of the {possible} that could be")
         found.append(f"{count} of {possible} after {name}")
     return f"cached: {', '.join(found)}"
-
-
-AGENTS = (
-    messages_loop,
-    responses_loop,
-    reversed_results,
-    returned_reasoning,
-    dropped_reasoning,
-    prefix_cache,
-)

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from proxy.capture.answers import Answer, AnsweredCall, json_object
+from proxy.capture.answers import Answer, AnsweredCall, json_object, parts
 from proxy.tools.doctor.probe import (
     IN_THE_ENGINE,
     MARKER,
     Endpoint,
     Fault,
     Finding,
+    Group,
     Response,
     Skip,
     Weak,
@@ -18,22 +19,20 @@ from proxy.tools.doctor.probe import (
     by_rewrite,
     call_in_text,
     out_of_tokens,
-    probe,
     same_both_ways,
 )
 from proxy.wire import frames, jsonio
 from proxy.wire.jsonio import JsonObject
 
+CALLS = Group()
+
 _NEEDS_GRAMMAR = "Serve through tokenmend (rewrite tool_choice), and give the engine a grammar backend."
 
 
 def _tool(name: str, description: str, **properties: JsonObject) -> JsonObject:
-    schema = {"type": "object", "properties": properties, "required": [*properties]}
-    function = {
-        "name": name,
-        "description": description,
-        "parameters": schema | {"additionalProperties": False},
-    }
+    schema: JsonObject = {"type": "object", "properties": properties, "required": [*properties]}
+    schema["additionalProperties"] = False
+    function = {"name": name, "description": description, "parameters": schema}
     return {"type": "function", "function": function}
 
 
@@ -66,10 +65,9 @@ async def chosen_calls(
         raise Fault(f"the call came as text: “{text}”", by_fixer("calls"))
     if answer.finish == "tool_calls":
         raise Fault("finish_reason is tool_calls, but there is no call", by_fixer("calls"))
-    without = (await endpoint.ask(ONE_CITY, max_tokens=1)).tokens("prompt_tokens")
-    if without and without == (await endpoint.ask(ONE_CITY, tools=[WEATHER], max_tokens=1)).tokens(
-        "prompt_tokens"
-    ):
+    without = await endpoint.ask(ONE_CITY, max_tokens=1)
+    offered = await endpoint.ask(ONE_CITY, tools=[WEATHER], max_tokens=1)
+    if (count := without.tokens("prompt_tokens")) and count == offered.tokens("prompt_tokens"):
         raise Weak("the model's chat template leaves tools out of the prompt")
     out_of_tokens(answer)
     raise Weak(f"the model made no call: “{answer.content}”")
@@ -122,7 +120,7 @@ def forced_call(reply: Response) -> AnsweredCall:
 
 
 def arguments_of(call: AnsweredCall) -> JsonObject:
-    arguments = json_object(call.arguments.encode(errors="replace"))
+    arguments = json_object(call.arguments)
     if arguments is not None:
         return arguments
     if not call.arguments.strip() or MARKER.search(call.arguments) or "}{" in call.arguments:
@@ -131,7 +129,7 @@ def arguments_of(call: AnsweredCall) -> JsonObject:
 
 
 def canonical(arguments: str) -> str:
-    value = json_object(arguments.encode(errors="replace"))
+    value = json_object(arguments)
     return arguments if value is None else jsonio.dumps_text(value)
 
 
@@ -144,14 +142,14 @@ def history(arguments: str, call_id: str = "call_1") -> list[JsonObject]:
     ]
 
 
-@probe(by_fixer("calls"))
+@CALLS.probe(by_fixer("calls"))
 async def single_call(endpoint: Endpoint) -> str:
     """A call arrives in tool_calls, with JSON arguments."""
     (call, *_) = await chosen_calls(endpoint, ONE_CITY)
     return f"{call.name} {jsonio.dumps_text(arguments_of(call))}"
 
 
-@probe(by_fixer("call_shape"))
+@CALLS.probe(by_fixer("call_shape"))
 async def call_finish_reason(endpoint: Endpoint) -> str:
     """A turn that calls a tool ends as tool_calls."""
     for stream in (False, True):
@@ -162,13 +160,12 @@ async def call_finish_reason(endpoint: Endpoint) -> str:
     return "streamed and not"
 
 
-@probe(by_fixer("call_shape"))
+@CALLS.probe(by_fixer("call_shape"))
 async def call_deltas(endpoint: Endpoint) -> str:
     """A streamed call has an index from 0, and its id, type and name once, in its first delta."""
     reply = await any_call(endpoint, stream=True)
-    parts = [part for doc in reply.documents for part in frames.decode(b"", doc).parts]
     started = 0
-    for entry in (entry for part in parts for entry in frames.call_entries(part.message)):
+    for entry in (entry for part in parts(reply.body) for entry in frames.call_entries(part.message)):
         index, function = entry.get("index"), entry.get("function")
         name = function.get("name") if isinstance(function, dict) else None
         if type(index) is not int or not 0 <= index <= started:
@@ -181,7 +178,7 @@ async def call_deltas(endpoint: Endpoint) -> str:
     return "well formed"
 
 
-@probe("Launch the engine without its parsers, and serve through tokenmend with --engine-parsers off.")
+@CALLS.probe("Launch the engine without its parsers, and serve through tokenmend with --engine-parsers off.")
 async def streamed_call(endpoint: Endpoint) -> str:
     """A streamed call equals one that is not streamed."""
 
@@ -195,7 +192,7 @@ async def streamed_call(endpoint: Endpoint) -> str:
     return "they are equal"
 
 
-@probe(by_fixer("calls"))
+@CALLS.probe(by_fixer("calls"))
 async def parallel_calls(endpoint: Endpoint) -> str:
     """Two calls in one turn stay apart, each with its own id."""
     calls = await chosen_calls(endpoint, TWO_CITIES, stream=True)
@@ -208,7 +205,7 @@ async def parallel_calls(endpoint: Endpoint) -> str:
     return f"{len(calls)} calls"
 
 
-@probe(by_fixer("call_shape"))
+@CALLS.probe(by_fixer("call_shape"))
 async def parallel_calls_off(endpoint: Endpoint) -> str:
     """parallel_tool_calls: false gives one call."""
     if (count := len(await chosen_calls(endpoint, TWO_CITIES, parallel_tool_calls=False))) > 1:
@@ -216,7 +213,7 @@ async def parallel_calls_off(endpoint: Endpoint) -> str:
     return "one call"
 
 
-@probe(by_fixer("coercion"))
+@CALLS.probe(by_fixer("coercion"))
 async def argument_types(endpoint: Endpoint) -> str:
     """Each argument has its schema's type."""
     (call, *_) = await calls_to_judge(endpoint, "Book room 204 for 2 nights, with breakfast.", BOOKING)
@@ -230,7 +227,7 @@ async def argument_types(endpoint: Endpoint) -> str:
     return call.arguments
 
 
-@probe(by_fixer("call_shape"))
+@CALLS.probe(by_fixer("call_shape"))
 async def no_arguments(endpoint: Endpoint) -> str:
     """A call with no arguments has {}."""
     (call, *_) = await calls_to_judge(endpoint, "What time is it? Use the tool.", CLOCK, stream=True)
@@ -238,15 +235,14 @@ async def no_arguments(endpoint: Endpoint) -> str:
     return call.arguments
 
 
-@probe(_NEEDS_GRAMMAR)
+@CALLS.probe(_NEEDS_GRAMMAR)
 async def required_call(endpoint: Endpoint) -> str:
     """tool_choice: required gives a call."""
-    return forced_call(
-        await endpoint.ask(ONE_CITY, tools=[WEATHER], tool_choice="required", stream=True)
-    ).name
+    reply = await endpoint.ask(ONE_CITY, tools=[WEATHER], tool_choice="required", stream=True)
+    return forced_call(reply).name
 
 
-@probe(_NEEDS_GRAMMAR)
+@CALLS.probe(_NEEDS_GRAMMAR)
 async def named_call(endpoint: Endpoint) -> str:
     """A named tool_choice gives a call to that tool, whatever the prompt asks for."""
     reply = await endpoint.ask("What time is it in Rome?", tools=[CLOCK, WEATHER], tool_choice=NAMED)
@@ -255,18 +251,18 @@ async def named_call(endpoint: Endpoint) -> str:
     return name
 
 
-@probe("Serve through tokenmend with --guided-calls strict, and give the engine a grammar backend.")
+@CALLS.probe("Serve through tokenmend with --guided-calls strict, and give the engine a grammar backend.")
 async def strict_call(endpoint: Endpoint) -> str:
     """The arguments of a strict tool fit its schema."""
     reply = await strict_reply(endpoint, stream=False)
     call = forced_call(reply)
-    if json_object(call.arguments.encode(errors="replace")) not in [{"city": city} for city in CITIES]:
+    if json_object(call.arguments) not in [{"city": city} for city in CITIES]:
         out_of_tokens(reply.answer)
         raise Fault(f"city must be Paris or Rome: {call.arguments}")
     return call.arguments
 
 
-@probe(IN_THE_ENGINE)
+@CALLS.probe(IN_THE_ENGINE)
 async def tool_choice_none(endpoint: Endpoint) -> str:
     """tool_choice: none gives no call."""
     if calls := (await endpoint.ask(ONE_CITY, tools=[WEATHER], tool_choice="none")).answer.calls:
@@ -274,7 +270,7 @@ async def tool_choice_none(endpoint: Endpoint) -> str:
     return "no call"
 
 
-@probe(by_rewrite("call_ids"))
+@CALLS.probe(by_rewrite("call_ids"))
 async def tool_result(endpoint: Endpoint) -> str:
     """The model answers from a tool's result."""
     answer = (await endpoint.ask(history('{"city": "Paris"}'), tools=[WEATHER])).answer
@@ -285,7 +281,9 @@ async def tool_result(endpoint: Endpoint) -> str:
     return f"“{answer.content}”"
 
 
-@probe("Serve through tokenmend (rewrite call_ids, fixer calls), with --profile set to the model's family.")
+@CALLS.probe(
+    "Serve through tokenmend (rewrite call_ids, fixer calls), with --profile set to the model's family."
+)
 async def second_call(endpoint: Endpoint) -> str:
     """A call in a later turn arrives, with an id that the history does not have."""
     (first, *_) = await calls_to_judge(endpoint, ONE_CITY)
@@ -296,27 +294,8 @@ async def second_call(endpoint: Endpoint) -> str:
     return f"{first.id}, then {call.id}"
 
 
-@probe(by_rewrite("call_arguments"))
+@CALLS.probe(by_rewrite("call_arguments"))
 async def broken_history(endpoint: Endpoint) -> str:
     """A past call whose arguments were cut does not make every later request fail."""
     await endpoint.ask(history('{"city": "Par'), tools=[WEATHER], max_tokens=1)
     return "accepted"
-
-
-CALLS = (
-    single_call,
-    call_finish_reason,
-    call_deltas,
-    streamed_call,
-    parallel_calls,
-    parallel_calls_off,
-    argument_types,
-    no_arguments,
-    required_call,
-    named_call,
-    strict_call,
-    tool_choice_none,
-    tool_result,
-    second_call,
-    broken_history,
-)

@@ -16,8 +16,9 @@ from proxy.tools.doctor.constraints import CONSTRAINTS
 from proxy.tools.doctor.probe import Endpoint, Finding, Options, Probe, Verdict
 from proxy.tools.doctor.replies import REPLIES, STREAMS, THINKING
 from proxy.wire.errors import ApiError
+from proxy.wire.operator_input import one_of
 
-GROUPS: dict[str, tuple[Probe, ...]] = {
+GROUPS = {
     "replies": REPLIES,
     "streams": STREAMS,
     "thinking": THINKING,
@@ -49,8 +50,9 @@ class Checkup:
 
 
 def chosen_probes(names: Sequence[str]) -> list[Probe]:
-    """Those with one of these names, or in one of these groups."""
-    return [probe for group, probes in GROUPS.items() for probe in probes if {group, probe.name} & {*names}]
+    """Those with one of these names, or in one of these groups. Raises ValueError."""
+    chosen = {one_of(name, (*GROUPS, *GROUP_OF)) for name in names}
+    return [probe for group, probes in GROUPS.items() for probe in probes if {group, probe.name} & chosen]
 
 
 async def examine(

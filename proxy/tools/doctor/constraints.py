@@ -4,7 +4,9 @@ import re
 from typing import Any
 
 from proxy.capture.answers import Answer, json_object
-from proxy.tools.doctor.probe import Endpoint, Fault, by_rewrite, out_of_tokens, probe
+from proxy.tools.doctor.probe import Endpoint, Fault, Group, by_rewrite, out_of_tokens
+
+CONSTRAINTS = Group()
 
 _QUESTION = "What is the capital of France? Answer as JSON, with the key city."
 _SCHEMA = {
@@ -27,7 +29,7 @@ _UNWRAP = (
 _NO_GRAMMAR = "Give the engine a grammar backend, such as TensorRT-LLM's guided_decoding_backend."
 
 
-@probe(_UNWRAP)
+@CONSTRAINTS.probe(_UNWRAP)
 async def json_mode(endpoint: Endpoint) -> str:
     """json_object gives one JSON object, and nothing else."""
     answer = (await endpoint.ask(_QUESTION, response_format={"type": "json_object"})).answer
@@ -35,19 +37,19 @@ async def json_mode(endpoint: Endpoint) -> str:
     return answer.content
 
 
-@probe(_UNWRAP)
+@CONSTRAINTS.probe(_UNWRAP)
 async def json_schema(endpoint: Endpoint) -> str:
     """json_schema gives an object that fits the schema."""
     return await _fitting(endpoint, stream=False)
 
 
-@probe(_UNWRAP)
+@CONSTRAINTS.probe(_UNWRAP)
 async def json_schema_streamed(endpoint: Endpoint) -> str:
     """The same holds in a stream."""
     return await _fitting(endpoint, stream=True)
 
 
-@probe(_NO_GRAMMAR)
+@CONSTRAINTS.probe(_NO_GRAMMAR)
 async def regex(endpoint: Endpoint) -> str:
     """Some engine's spelling of a regex constraint is obeyed."""
     answers = []
@@ -62,7 +64,7 @@ async def regex(endpoint: Endpoint) -> str:
     raise Fault(f"{len(answers)} of {len(_SPELLINGS)} spellings are accepted, and none is obeyed")
 
 
-@probe(by_rewrite("regex"))
+@CONSTRAINTS.probe(by_rewrite("regex"))
 async def regex_format(endpoint: Endpoint) -> str:
     """response_format: {type: regex, pattern} is obeyed."""
     return _matching((await endpoint.ask(_QUESTION, **_PORTABLE)).answer)
@@ -77,7 +79,7 @@ async def _fitting(endpoint: Endpoint, stream: bool) -> str:
 
 
 def _object(answer: Answer) -> dict[str, Any]:
-    if (value := json_object(answer.content.encode(errors="replace"))) is not None:
+    if (value := json_object(answer.content)) is not None:
         return value
     _still_reasoning(answer)
     if answer.content.lstrip().startswith("{"):
@@ -101,6 +103,3 @@ def _miss(answer: Answer, fix: str | None) -> Fault:
     if answer.reasoning and not answer.content.strip():
         return Fault(f"the answer is filed as reasoning: “{answer.reasoning}”", fix)
     return Fault(f"the content is “{answer.content}”", fix)
-
-
-CONSTRAINTS = (json_mode, json_schema, json_schema_streamed, regex, regex_format)

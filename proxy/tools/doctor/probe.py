@@ -13,6 +13,7 @@ import aiohttp
 from proxy.capture.answers import Answer, documents, json_object, read_answers
 from proxy.capture.as_chat import as_chat
 from proxy.catalog.profiles import FAMILIES
+from proxy.engines.discovery import model_cards, text_of
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.jsonio import JsonObject
 
@@ -59,9 +60,12 @@ class Probe:
     check: Check  # returns the evidence of a pass
 
 
-def probe(fix: str) -> Callable[[Check], Probe]:
-    """The function's name is the probe's, and its docstring says what is expected."""
-    return lambda check: Probe(check.__name__, inspect.getdoc(check) or "", fix, check)
+class Group(list[Probe]):
+    """Its probes, in the order in which they are written."""
+
+    def probe(self, fix: str) -> Callable[[Check], None]:
+        """The function's name is the probe's, and its docstring says what is expected."""
+        return lambda check: self.append(Probe(check.__name__, inspect.getdoc(check) or "", fix, check))
 
 
 def by_fixer(name: str) -> str:
@@ -192,11 +196,7 @@ class Endpoint:
         return replace(await self._fetch("POST", f"/v1/{api}", body), api=api)
 
     def _read_listing(self, listing: Response) -> None:
-        data = (json_object(listing.body) or {}).get("data")
-        entries = data if isinstance(data, list) else []
-        cards = {
-            card["id"]: card for card in entries if isinstance(card, dict) and type(card.get("id")) is str
-        }
+        cards = {card["id"]: card for card in model_cards(json_object(listing.body)) if text_of(card, "id")}
         self.listed = list(cards)
         self.model = self.model or next(iter(cards), None)
         context = cards.get(self.model, {}).get("max_model_len")

@@ -2,13 +2,14 @@
 
 import re
 
-from proxy.capture.answers import Answer, json_object, payloads
+from proxy.capture.answers import Answer, json_object, parts, payloads
 from proxy.tools.doctor.probe import (
     END_TOKEN,
     IN_THE_ENGINE,
     REASONING_TAG,
     Endpoint,
     Fault,
+    Group,
     Response,
     Skip,
     Weak,
@@ -16,10 +17,10 @@ from proxy.tools.doctor.probe import (
     by_fixer,
     by_rewrite,
     out_of_tokens,
-    probe,
     same_both_ways,
 )
-from proxy.wire import frames
+
+REPLIES, STREAMS, THINKING = Group(), Group(), Group()
 
 QUESTION = "What is the capital of France? Answer in one short sentence."
 _REQUEST_ID = "tokenmend-doctor"
@@ -27,7 +28,7 @@ _REQUEST_ID = "tokenmend-doctor"
 _THINKING_QUESTION = "What is 17 + 25? Answer with the number."
 
 
-@probe("Give --model one of the listed names.")
+@REPLIES.probe("Give --model one of the listed names.")
 async def model_list(endpoint: Endpoint) -> str:
     """/v1/models lists the model."""
     if endpoint.model not in endpoint.listed:
@@ -35,7 +36,7 @@ async def model_list(endpoint: Endpoint) -> str:
     return f"it lists {endpoint.model}"
 
 
-@probe("Match --profile, and the engine's reasoning parser, to the model.")
+@REPLIES.probe("Match --profile, and the engine's reasoning parser, to the model.")
 async def plain_answer(endpoint: Endpoint) -> str:
     """The answer to a plain question is in the content."""
     answer = (await endpoint.ask(QUESTION)).answer
@@ -47,7 +48,7 @@ async def plain_answer(endpoint: Endpoint) -> str:
     raise Weak("the model wrote nothing")
 
 
-@probe("Serve through tokenmend (rewrite eos_ids), with --model-dir set to the model's folder.")
+@REPLIES.probe("Serve through tokenmend (rewrite eos_ids), with --model-dir set to the model's folder.")
 async def stops_at_eos(endpoint: Endpoint) -> str:
     """Generation ends at the model's end token."""
     answer = (await _with_special_tokens(endpoint)).answer
@@ -59,7 +60,7 @@ async def stops_at_eos(endpoint: Endpoint) -> str:
     return "finish_reason is stop"
 
 
-@probe(by_fixer("leaks"))
+@REPLIES.probe(by_fixer("leaks"))
 async def leaked_tokens(endpoint: Endpoint) -> str:
     """No framing token starts or ends the text, even with special tokens kept."""
     replies = (await endpoint.ask(QUESTION), await _streamed(endpoint), await _with_special_tokens(endpoint))
@@ -69,7 +70,7 @@ async def leaked_tokens(endpoint: Endpoint) -> str:
     return "none in three replies"
 
 
-@probe(IN_THE_ENGINE)
+@REPLIES.probe(IN_THE_ENGINE)
 async def token_limit(endpoint: Endpoint) -> str:
     """A reply that max_tokens cuts ends as length."""
     reply = await endpoint.ask("Write a long story about the sea.", max_tokens=4)
@@ -81,7 +82,7 @@ async def token_limit(endpoint: Endpoint) -> str:
     return "finish_reason is length"
 
 
-@probe(IN_THE_ENGINE)
+@REPLIES.probe(IN_THE_ENGINE)
 async def stop_string(endpoint: Endpoint) -> str:
     """The reply ends before a stop string."""
     words = re.findall(r"[A-Za-z]{4,}", (await endpoint.ask(QUESTION)).answer.content)
@@ -93,7 +94,7 @@ async def stop_string(endpoint: Endpoint) -> str:
     return f"it stopped before “{words[-1]}”"
 
 
-@probe(IN_THE_ENGINE)
+@REPLIES.probe(IN_THE_ENGINE)
 async def usage(endpoint: Endpoint) -> str:
     """A reply counts its tokens, and so does a stream that is asked to."""
     for kind, reply in (("reply", await endpoint.ask(QUESTION)), ("stream", await _streamed(endpoint))):
@@ -102,7 +103,7 @@ async def usage(endpoint: Endpoint) -> str:
     return "both have token counts"
 
 
-@probe(IN_THE_ENGINE)
+@REPLIES.probe(IN_THE_ENGINE)
 async def several_choices(endpoint: Endpoint) -> str:
     """n: 2 gives two finished choices."""
     reply = await endpoint.send(QUESTION, n=2, max_tokens=4, temperature=0.5, stream=True)
@@ -113,7 +114,7 @@ async def several_choices(endpoint: Endpoint) -> str:
     return "choices 0 and 1 finished"
 
 
-@probe(by_rewrite("system_messages"))
+@REPLIES.probe(by_rewrite("system_messages"))
 async def system_messages(endpoint: Endpoint) -> str:
     """A system message and a developer message are both accepted."""
     roles = {"system": "Be brief.", "developer": "Answer in English.", "user": QUESTION}
@@ -121,7 +122,7 @@ async def system_messages(endpoint: Endpoint) -> str:
     return "accepted"
 
 
-@probe(by_rewrite("request_id"))
+@REPLIES.probe(by_rewrite("request_id"))
 async def request_id(endpoint: Endpoint) -> str:
     """The body's request_id comes back in the reply's id."""
     got = (await endpoint.ask(QUESTION, request_id=_REQUEST_ID, max_tokens=1)).documents[0].get("id")
@@ -130,7 +131,7 @@ async def request_id(endpoint: Endpoint) -> str:
     return f"the id is {got}"
 
 
-@probe("Serve through tokenmend, which checks requests and gives errors OpenAI's shape.")
+@REPLIES.probe("Serve through tokenmend, which checks requests and gives errors OpenAI's shape.")
 async def error_shape(endpoint: Endpoint) -> str:
     """A bad request gets a 4xx with error.message."""
     reply = await endpoint.send(QUESTION, messages="not a list")
@@ -142,20 +143,19 @@ async def error_shape(endpoint: Endpoint) -> str:
     return f"HTTP {reply.status} with error.message"
 
 
-@probe("Serve through tokenmend, which ends each stream properly and gives it one id.")
+@STREAMS.probe("Serve through tokenmend, which ends each stream properly and gives it one id.")
 async def stream_shape(endpoint: Endpoint) -> str:
     """A stream is JSON events with one id, a role, one finish_reason and [DONE]."""
     reply = await _streamed(endpoint)
     if reply.content_type != "text/event-stream":
         raise Fault(f"its content type is {reply.content_type}")
     *events, last = payloads(reply.body)
-    parts = [part for doc in reply.documents for part in frames.decode(b"", doc).parts]
-    finishes = sum(bool(part.choice.get("finish_reason")) for part in parts)
+    finishes = sum(bool(part.choice.get("finish_reason")) for part in parts(reply.body))
     faults = {
         "it does not end with [DONE]": last != b"[DONE]",
         "an event is not a JSON object": None in map(json_object, events),
         "its id changes": len({str(doc.get("id")) for doc in reply.documents}) > 1,
-        "its first delta has no role": parts[0].message.get("role") != "assistant",
+        "its first delta has no role": parts(reply.body)[0].message.get("role") != "assistant",
         f"it has {finishes} finish reasons": finishes != 1,
     }
     if found := [fault for fault, present in faults.items() if present]:
@@ -163,7 +163,9 @@ async def stream_shape(endpoint: Endpoint) -> str:
     return f"{len(events)} events, then [DONE]"
 
 
-@probe("Launch the engine without its parsers, and serve through tokenmend with --engine-parsers off.")
+@STREAMS.probe(
+    "Launch the engine without its parsers, and serve through tokenmend with --engine-parsers off."
+)
 async def streamed_text(endpoint: Endpoint) -> str:
     """Streamed text equals text that is not streamed."""
 
@@ -174,7 +176,7 @@ async def streamed_text(endpoint: Endpoint) -> str:
     return "they are equal"
 
 
-@probe(IN_THE_ENGINE)
+@STREAMS.probe(IN_THE_ENGINE)
 async def streamed_unicode(endpoint: Endpoint) -> str:
     """Characters that span tokens arrive whole."""
     prompt = "Repeat exactly this and nothing else: 潮汐 🌊"
@@ -199,35 +201,19 @@ async def _with_special_tokens(endpoint: Endpoint) -> Response:
     return await endpoint.ask(QUESTION) if reply.refused else reply.checked()
 
 
-REPLIES = (
-    model_list,
-    plain_answer,
-    stops_at_eos,
-    leaked_tokens,
-    token_limit,
-    stop_string,
-    usage,
-    several_choices,
-    system_messages,
-    request_id,
-    error_shape,
-)
-STREAMS = (stream_shape, streamed_text, streamed_unicode)
-
-
-@probe(by_fixer("reasoning"))
+@THINKING.probe(by_fixer("reasoning"))
 async def thinking_on(endpoint: Endpoint) -> str:
     """Reasoning comes in its own field, and the answer in the content."""
     return _split(await _switched(endpoint, on=True))
 
 
-@probe(by_fixer("reasoning"))
+@THINKING.probe(by_fixer("reasoning"))
 async def thinking_streamed(endpoint: Endpoint) -> str:
     """The same holds in a stream."""
     return _split(await _switched(endpoint, on=True, stream=True))
 
 
-@probe(by_fixer("reasoning"))
+@THINKING.probe(by_fixer("reasoning"))
 async def thinking_off(endpoint: Endpoint) -> str:
     """With the template's switch off, the answer is in the content."""
     answer = await _switched(endpoint, on=False)
@@ -239,7 +225,7 @@ async def thinking_off(endpoint: Endpoint) -> str:
     raise Skip("the model reasons whatever the switch says")
 
 
-@probe(by_rewrite("thinking"))
+@THINKING.probe(by_rewrite("thinking"))
 async def thinking_object(endpoint: Endpoint) -> str:
     """thinking: {type: disabled} works as the template's switch does."""
     if not _reasons(await _switched(endpoint, on=True)) or _reasons(await _switched(endpoint, on=False)):
@@ -275,6 +261,3 @@ def _split(answer: Answer) -> str:
         out_of_tokens(answer)
         raise Weak("the model ended its turn inside its reasoning")
     return f"{len(answer.reasoning)} characters of reasoning, then “{answer.content}”"
-
-
-THINKING = (thinking_on, thinking_streamed, thinking_off, thinking_object)

@@ -23,7 +23,7 @@ _LEGEND = (
 )
 
 
-def as_json(url: str, checkups: Sequence[Checkup], target: Target | None = None) -> JsonObject:
+def as_json(url: str, checkups: Sequence[Checkup], target: Target | None) -> JsonObject:
     *bare, judged = checkups
     report = {"tokenmend_doctor": _VERSION, "tokenmend": __version__, "url": url, "model": judged.model}
     report |= {"ok": not judged.counts["fail"], **_results(judged)}
@@ -33,7 +33,7 @@ def as_json(url: str, checkups: Sequence[Checkup], target: Target | None = None)
     return report | {"bare": _results(bare[0])} if bare else report
 
 
-def as_table(url: str, checkups: Sequence[Checkup], columns: Columns, target: Target | None = None) -> str:
+def as_table(url: str, checkups: Sequence[Checkup], columns: Columns, target: Target | None) -> str:
     compared = len(checkups) > 1
     headings = ["BARE", "PROXIED"] if compared else ["RESULT"]
     lines = [columns.paint(BOLD, f"{printable(checkups[-1].model)} at {url}")]
