@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Makes what the node needs, once, and prints the folder that holds it: the Kubernetes programs, a Debian root with
-# Python, and the guest's kernel and disk.
+# Makes what the node needs, once, and prints the folder that holds it: the Kubernetes programs, a Debian root, the
+# image's Python, and the guest's kernel and disk.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 cache=${NODE_CACHE:-$HOME/.cache/tokenmend-node}
@@ -10,6 +10,7 @@ cache=$PWD
 
 tools=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 etcd=3.4.16)
 python=(python3-pip python3-venv python-is-python3 ca-certificates)
+image_python=python=$(sed -n 's/^ARG BASE=python:\([0-9.]*\).*/\1/p' "$here/../../../Dockerfile")
 node=(linux-image-cloud-amd64 containerd runc containernetworking-plugins iptables iproute2 conntrack openssh-server
   catatonit procps)
 
@@ -48,6 +49,11 @@ make_base() {
   rm -rf base/usr/share/{doc,locale,man}/* base/var/lib/apt/lists/*
 }
 
+make_python() {
+  rm -rf python
+  micromamba create --yes --quiet --prefix "$cache/python" --override-channels -c conda-forge "$image_python" pip
+}
+
 make_root() {
   rm -rf root
   cp -a base root
@@ -75,6 +81,7 @@ make_disk() {
 
 once tools "${tools[@]}"
 once base "${python[@]}"
+once python "$image_python"
 once root "${node[@]}" "$(cat base.made)"
 once disk "$(cat root.made tools.made "$here/init")"
 echo "$cache"
