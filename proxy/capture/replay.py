@@ -13,9 +13,8 @@ from typing import Any, NamedTuple, get_args
 from proxy.apis.base import Api
 from proxy.apis.chat import CHAT, ChatEncoder
 from proxy.apis.routes import APIS
-from proxy.attempts.recovery import Recovery, can_recover
 from proxy.attempts.refusals import Refusal
-from proxy.attempts.rules import Outcome, next_attempt
+from proxy.attempts.rules import Attempts
 from proxy.capture import entries
 from proxy.capture.answers import Answer, documents, is_stream, json_object, read_answers
 from proxy.capture.as_chat import as_chat
@@ -31,10 +30,9 @@ from proxy.events import Finish
 from proxy.relay.intake import ReplyReader, take_in
 from proxy.relay.output import Output
 from proxy.relay.reply import Reply
-from proxy.request.changes import NO_CHANGES, Changes
 from proxy.request.options import Fault
 from proxy.request.recall import NotReadyError, Recall, Values
-from proxy.request.record import FIRST_ATTEMPT, Attempt, Record
+from proxy.request.record import Attempt, Record
 from proxy.request.turn import SPELLED_BRACKET
 from proxy.request.written import Call
 from proxy.rewrites.draft import Draft
@@ -107,7 +105,7 @@ class Rerun:
 
     @cached_property
     def draft(self) -> Draft:
-        return self._take_in(Record(self.api.name, "", "replay"), NO_CHANGES, None, self.turn)[0]
+        return self._take_in(Record(self.api.name, "", "replay"), Attempts(), self.turn)[0]
 
     @cached_property
     def raw(self) -> dict[int, Answer]:
@@ -131,7 +129,7 @@ class Rerun:
         return Result(read_answers(out), repairs.names)
 
     def play(self) -> Result:
-        """The whole request, by the rules of `ApiHandler.generate`, with the saved replies as the engine."""
+        """The whole request, with the saved replies as the engine."""
         repairs = _OrderedRepairs()
         record, result = Record(self.api.name, "", "replay", repairs=repairs), Result(repairs=repairs.names)
         sent: list[bytes] = []
@@ -144,48 +142,36 @@ class Rerun:
         return result
 
     def _make_attempts(self, record: Record, result: Result, sent: list[bytes]) -> None:
-        attempts = self.attempts or (Answered(200, self.reply, self.turn),)
-        cause, changes, recovery = FIRST_ATTEMPT, NO_CHANGES, None
-        for made, answered in enumerate(attempts, 1):
-            record.attempts.append(Attempt(cause, 0))
-            output = recovery.output if recovery and changes.second_try else None
+        attempts = Attempts()
+        for answered in self.attempts or (Answered(200, self.reply, self.turn),):
+            record.attempts.append(Attempt(attempts.cause, 0))
             try:
-                draft, reply = self._take_in(record, changes, output, answered.turn)
+                draft, reply = self._take_in(record, attempts, answered.turn)
             except ApiError:
-                if output is None:
+                if attempts.output is None:
                     raise
                 break
-            if recovery and output:
-                recovery.watch(draft, reply)
-            else:
-                recovery = Recovery(draft, reply, record) if can_recover(self.api, draft) else None
+            attempts.begin(self.api, draft, reply, record)
             out = _read(reply, record.stream, answered)
             if not draft.turn.mends_calls:
                 result.calls += _calls_of(reply)
-            refusal = (
-                Refusal(reply.error, answered.status, draft) if reply.error and not reply.began else None
-            )
-            withheld = recovery if reply.output.state != "open" else None
-            result.error, result.unanswered = None if withheld else reply.error, None
-            sent += [] if refusal else [out]
-            if withheld:
-                withheld.end_attempt()
-            if following := next_attempt(Outcome(changes, refusal, withheld), made):
-                cause, changes = following
-                result.unanswered = None if refusal else cause
-            elif (
-                not refusal
-            ):  # what the engine had taught the proxy may be why a refused attempt was repeated
+            attempts.end()
+            result.error, result.unanswered = None if attempts.withheld else reply.error, None
+            if reply.error and not reply.began:
+                attempts.refusal = Refusal(reply.error, answered.status, draft)
+                attempts.go_on()
+                continue  # even with no rule: what the engine had taught the proxy may be why it asked again
+            sent.append(out)
+            if not attempts.go_on():
                 break
-        if recovery and recovery.output.state != "open":
+            result.unanswered = attempts.cause
+        if recovery := attempts.withheld:
             sent.append(recovery.conclude())
             result.error = recovery.output.error
 
-    def _take_in(
-        self, record: Record, changes: Changes, output: Output | None, turn: JsonObject
-    ) -> tuple[Draft, Reply]:
+    def _take_in(self, record: Record, attempts: Attempts, turn: JsonObject) -> tuple[Draft, Reply]:
         raw, taken = jsonio.dumps(self.request), None
-        changes = replace(changes, recall=self._recall())
+        changes, output = replace(attempts.changes, recall=self._recall()), attempts.output
         while taken is None:
             with suppress(NotReadyError):  # it asks for a thread once much has been found
                 taken = take_in(

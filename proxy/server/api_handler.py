@@ -12,9 +12,9 @@ from aiohttp import web
 from proxy.apis.base import Api
 from proxy.apis.messages import MESSAGES
 from proxy.attempts import refusals
-from proxy.attempts.recovery import Recovery, can_recover
+from proxy.attempts.recovery import Recovery
 from proxy.attempts.refusals import Refusal
-from proxy.attempts.rules import GRAMMAR_REFUSED, Outcome, next_attempt
+from proxy.attempts.rules import GRAMMAR_REFUSED, Attempts
 from proxy.capture.trace import Trace
 from proxy.catalog.target import Target
 from proxy.config import Config
@@ -53,10 +53,10 @@ class ClientRequest:
     api: Api
     trace: Trace | None
     config: Config
+    attempts: Attempts
     body: bytes = b""  # the client's; emptied once no other attempt can follow
     target: Target | None = None
     sink: RepairedSink | None = None  # of the attempt that began the client's reply
-    recovery: Recovery | None = None
     store: StoreUse | None = None
     prompt_tokens: int | None = None  # the answer to a request that only counts
     unknown_fields: list[str] = field(default_factory=list)  # to remember, if leaving them out helps
@@ -81,7 +81,8 @@ class ApiHandler:
     async def generate(
         self, request: web.BaseRequest, record: Record, api: Api, trace: Trace | None
     ) -> web.StreamResponse:
-        asked = ClientRequest(request, record, api, trace, self._config)
+        attempts = Attempts(_COUNTING if api.count_body else NO_CHANGES)
+        asked = ClientRequest(request, record, api, trace, self._config, attempts)
         asked.body = await self._engine_client.read_body(request, record)
         if trace:
             trace.request = asked.body
@@ -101,48 +102,46 @@ class ApiHandler:
             store.close()
 
     async def _answer(self, asked: ClientRequest) -> web.StreamResponse:
-        api, record = asked.api, asked.record
+        api, record, attempts = asked.api, asked.record, asked.attempts
         try_once = self._count if api.count_body else self._attempt
-        cause, changes, made = FIRST_ATTEMPT, _COUNTING if api.count_body else NO_CHANGES, 1
-        while outcome := await try_once(asked, cause, changes):
-            if outcome.refusal:
-                await self._learn_from(asked, outcome.refusal)
-            if not asked.body or (following := next_attempt(outcome, made)) is None:
+        while await try_once(asked):
+            if refusal := attempts.refusal:
+                await self._learn_from(asked, refusal)
+            if not (asked.body and attempts.go_on()):
                 break
-            (cause, changes), made = following, made + 1
-            if cause == GRAMMAR_REFUSED and outcome.refusal and refusals.names_grammar(outcome.refusal.error):
+            if attempts.cause == GRAMMAR_REFUSED and refusal and refusals.names_grammar(refusal.error):
                 record.guidance = "refused"
-            outcome = None  # or its parsed prompt would last as long as the next attempt's stream
+            del refusal  # it holds a parsed prompt
 
         if api.count_body and asked.prompt_tokens is not None:
             record.status = 200
             return json_response(200, api.count_body(asked.prompt_tokens))
         if asked.sink is None:
-            assert outcome and outcome.refusal
-            raise outcome.refusal.error
-        if asked.recovery and asked.recovery.output.state != "open":
-            await self._conclude(asked, asked.sink, asked.recovery)
+            assert attempts.refusal
+            raise attempts.refusal.error
+        if recovery := attempts.withheld:
+            await self._conclude(asked, asked.sink, recovery)
         return respond(asked.sink)
 
-    async def _attempt(self, asked: ClientRequest, cause: str, changes: Changes) -> Outcome | None:
-        """Asks the engine once. None if no rule could apply, as after an ordinary reply."""
+    async def _attempt(self, asked: ClientRequest) -> bool:
+        """Asks the engine once. False if a second try could not be made."""
         client, record, trace = self._engine_client, asked.record, asked.trace
+        attempts = asked.attempts
+        cause, changes = attempts.cause, attempts.changes
         if trace:
             trace.next_attempt()
         try:
-            draft, body, reply = await self._take_in(asked, changes)
+            draft, body, reply = await self._take_in(asked)
         except ApiError:
             if changes.second_try:
-                return None
+                return False
             raise
         transcript = trace.to_client if trace else None
         writer = asked.sink.writer if asked.sink else client.writer(asked.request, transcript)
         sink = RepairedSink(writer, record, reply)
-        if changes.second_try and asked.recovery:
-            asked.recovery.watch(draft, reply)
-        else:
+        attempts.begin(asked.api, draft, reply, record)
+        if not changes.second_try:
             asked.sink, record.guidance = sink, draft.guidance or record.guidance
-            asked.recovery = Recovery(draft, reply, record) if can_recover(asked.api, draft) else None
         if asked.store:
             asked.store.watch(draft, writer)
         sent = self._engine_request(asked, draft, body)
@@ -158,15 +157,13 @@ class ApiHandler:
                 refusals.remember_unknown(draft.target, asked.unknown_fields)
                 record.guidance = "refused" if changes.without_grammar else record.guidance
 
-        recovery = asked.recovery if reply.output.state != "open" else None
-        if recovery:
-            recovery.end_attempt()
-        elif changes.second_try:
+        attempts.end()
+        if changes.second_try and not attempts.withheld:
             asked.sink = sink
-        if sink.error and not sink.began and (recovery or not writer.opened):
+        if sink.error and not sink.began and (attempts.withheld or not writer.opened):
             await client.parse_again(sent)
-            return Outcome(changes, Refusal(sink.error, exchange.status, draft), recovery)
-        return Outcome(changes, None, recovery) if recovery else None
+            attempts.refusal = Refusal(sink.error, exchange.status, draft)
+        return True
 
     def _let_go(self, asked: ClientRequest, sent: EngineRequest) -> None:
         """So that a stream does not keep its prompt."""
@@ -175,19 +172,20 @@ class ApiHandler:
             asked.store.save()
         bodies = self._engine_client.bodies
         bodies.release_prompt(asked.record)
-        if asked.recovery and asked.body:
+        if asked.attempts.recovery and asked.body:
             bodies.keep_spare(asked.record, asked.size, asked.drop_body)
         else:
             asked.drop_body()
 
-    async def _count(self, asked: ClientRequest, cause: str, changes: Changes) -> Outcome | None:
-        draft, body, _ = await self._take_in(asked, changes)
+    async def _count(self, asked: ClientRequest) -> bool:
+        draft, body, _ = await self._take_in(asked)
         try:
             asked.prompt_tokens = await self._count_tokens(asked, draft, body)
         except ApiError as error:
-            return Outcome(changes, Refusal(error.with_traceback(None), error.status, draft))
-        refusals.remember_unknown(draft.target, asked.unknown_fields)
-        return None
+            asked.attempts.refusal = Refusal(error.with_traceback(None), error.status, draft)
+        else:
+            refusals.remember_unknown(draft.target, asked.unknown_fields)
+        return True
 
     async def _count_tokens(self, asked: ClientRequest, draft: Draft, body: bytes | None) -> int:
         sent = self._engine_request(asked, draft, body)
@@ -215,18 +213,20 @@ class ApiHandler:
         # The other APIs can leave out the usage of a stream that was stopped, but Messages cannot.
         is_uncounted = record.usage_is_partial and record.tokens("prompt_tokens") is None
         if asked.body and asked.api is MESSAGES and is_uncounted:
-            apart = replace(asked, record=Record(record.api, record.path, ""), trace=None, recovery=None)
+            own = Record(record.api, record.path, "")
+            apart = replace(asked, record=own, trace=None, attempts=Attempts(_COUNTING))
             try:
                 with suppress(ApiError, TimeoutError):
                     async with asyncio.timeout(_ASIDE_SECS):
-                        await self._count(apart, FIRST_ATTEMPT, _COUNTING)
+                        await self._count(apart)
             finally:
                 self._engine_client.bodies.release(apart.record)
             if apart.prompt_tokens is not None:
                 record.usage = (record.usage or {}) | {"prompt_tokens": apart.prompt_tokens}
         sink.conclude(recovery.conclude)
 
-    async def _take_in(self, asked: ClientRequest, changes: Changes) -> tuple[Draft, bytes, Reply]:
+    async def _take_in(self, asked: ClientRequest) -> tuple[Draft, bytes, Reply]:
+        changes = asked.attempts.changes
         if (store := asked.store) is None:
             return await self._read(asked, changes)
         if not changes.second_try:
@@ -253,9 +253,8 @@ class ApiHandler:
                 parse_object(raw)  # a malformed body gets its 400 even while the engine is down
             target = await self._engine_client.discover(asked.request)
         asked.target = target
-        output = asked.recovery.output if asked.recovery and changes.second_try else None
         header_id = asked.request.headers.get("X-Request-Id")
-        arguments = (raw, header_id, asked.api, target, asked.config, record, changes, output)
+        arguments = (raw, header_id, asked.api, target, asked.config, record, changes, asked.attempts.output)
         bodies, taken = self._engine_client.bodies, None
         try:
             if asked.size > LARGE_BYTES:
@@ -305,7 +304,7 @@ class ApiHandler:
         reply = None
         try:
             if not asked.api.count_body:
-                _, _, reply = await self._take_in(asked, NO_CHANGES)
+                _, _, reply = await self._take_in(asked)
         except ApiError as error:
             log.info("not_observed", request_id=record.request_id, cause=error.message)
         except Exception:

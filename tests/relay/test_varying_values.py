@@ -8,14 +8,12 @@ from unittest import mock
 import pytest
 
 from proxy.apis.routes import APIS
-from proxy.attempts.recovery import Recovery
-from proxy.attempts.rules import Outcome, next_attempt
+from proxy.attempts.rules import Attempts
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
 from proxy.relay.envelope import VaryingValues
 from proxy.relay.intake import take_in
-from proxy.request.changes import NO_CHANGES
 from proxy.request.options import Options
 from proxy.request.record import Attempt, Record
 from proxy.wire import frames
@@ -97,24 +95,23 @@ def relayed(sent, api, profile, parsers=False, fields=(), earlier=(), **settings
     request, steps = json.dumps({**REQUESTS[api.name], **dict(fields)}).encode(), []
     with mock.patch("os.urandom", random.Random(0).randbytes):
         prepared, _, reply = take_in(request, None, api, target, options, record)
-        if options.recover and api.repaired:
-            recovery = Recovery(prepared, reply, record)
+        (attempts := Attempts()).begin(api, prepared, reply, record)
         if earlier:
             record.attempts.append(Attempt("first", 0))
             reply.feed(b"".join(earlier))
-            recovery.end_attempt()
-            _, changes = next_attempt(Outcome(NO_CHANGES, None, recovery), 1)
+            attempts.end()
+            assert attempts.go_on()
             prepared, _, reply = take_in(
-                request, None, api, target, options, record, changes, recovery.output
+                request, None, api, target, options, record, attempts.changes, attempts.output
             )
-            recovery.watch(prepared, reply)
+            attempts.begin(api, prepared, reply, record)
         for event in sent:
             out = reply.lane.relay(event) if reply.lane else None
             steps.append((as_values(reply.feed(event) if out is None else out), record.usage))
         out = reply.close()
         if earlier and not reply.is_final:
-            recovery.end_attempt()
-            out += recovery.conclude()
+            attempts.recovery.end_attempt()
+            out += attempts.recovery.conclude()
         steps.append(as_values(out))
     return (
         steps,

@@ -4,8 +4,7 @@ import copy
 import json
 
 from proxy.apis.chat import CHAT
-from proxy.attempts.recovery import Recovery
-from proxy.attempts.rules import Outcome, next_attempt
+from proxy.attempts.rules import Attempts
 from proxy.catalog.dialects import SGLANG
 from proxy.catalog.profiles import FAMILIES
 from proxy.catalog.target import Target
@@ -33,19 +32,13 @@ def recovered(request, profile, *texts, **settings):
     """What a Chat client gets when the engine's attempts write these texts, each as a whole reply."""
     config, target = Config(upstream="http://127.0.0.1:1", **settings), Target(SGLANG, FAMILIES[profile])
     raw, record = json.dumps({**wire.ASK, **request}).encode(), Record("chat", "/", "id")
-    changes, recovery = NO_CHANGES, None
-    for made, text in enumerate(texts, 1):
-        record.attempts.append(Attempt("first", 0))
-        draft, _, reply = take_in(
-            raw, None, CHAT, target, config, record, changes, recovery and recovery.output
-        )
-        if recovery:
-            recovery.watch(draft, reply)
-        else:
-            recovery = Recovery(draft, reply, record)
+    attempts = Attempts()
+    for text in texts:
+        record.attempts.append(Attempt(attempts.cause, 0))
+        draft, _, reply = take_in(raw, None, CHAT, target, config, record, attempts.changes, attempts.output)
+        attempts.begin(CHAT, draft, reply, record)
         if out := reply.whole(json.dumps(wire.completion(text)).encode()):
             return wire.fold(out)
-        recovery.end_attempt()
-        if following := next_attempt(Outcome(changes, None, recovery), made):
-            changes = following[1]
-    return wire.fold(recovery.conclude())
+        attempts.end()
+        attempts.go_on()
+    return wire.fold(attempts.withheld.conclude())
