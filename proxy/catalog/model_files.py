@@ -40,11 +40,13 @@ def read_model_files(folder: Path) -> ModelFiles:
         *_eos_ids(read_object(generation_path), generation_path),
     ]
     model_type = config.get("model_type")
+    # Every variant is searched for a family's signs, and bytes that are not UTF-8 hide none of those.
+    templates = read_template_sources(folder, errors="replace").values()
     return ModelFiles(
         folder=folder,
         eos_ids=tuple(dict.fromkeys(eos_ids)),
         model_type=model_type if isinstance(model_type, str) else None,
-        template=_template_text(folder),
+        template="\n".join(source for source, _ in templates) or None,
         text_only=_is_text_only(config, folder),
     )
 
@@ -95,12 +97,6 @@ def _eos_ids(section: Any, path: Path) -> list[int]:
     return [token for token in ids if token >= 0]  # -1 stands for "none" in some checkpoints
 
 
-def _template_text(folder: Path) -> str | None:
-    """Every variant, to search for a family's signs. Bytes that are not UTF-8 hide none of those."""
-    sources = read_template_sources(folder, errors="replace")
-    return "\n".join(source for source, _ in sources.values()) or None
-
-
 def read_template_sources(
     folder: Path, override: Path | None = None, errors: str = "strict"
 ) -> dict[str, tuple[str, Path]]:
@@ -123,7 +119,7 @@ def read_template_sources(
 
 
 def _read_source(path: Path, errors: str) -> str | None:
-    data = _read(path, _MOST_TEMPLATE_BYTES)
+    data = read_bytes(path, _MOST_TEMPLATE_BYTES)
     if data is None:
         return None
     try:
@@ -132,9 +128,42 @@ def _read_source(path: Path, errors: str) -> str | None:
         raise ValueError(f"{path} is not UTF-8 text") from None
 
 
+@dataclass(frozen=True)
+class TokenizerConfig:
+    named: dict[str, str]  # such as eos_token; templates see these as variables
+    added: dict[int, JsonObject]  # each has a `content`
+    special: frozenset[str]  # what skip_special_tokens hides
+
+
+def read_tokenizer_config(folder: Path) -> TokenizerConfig:
+    path = folder / "tokenizer_config.json"
+    document = read_object(folder / "special_tokens_map.json") | read_object(path)
+    try:
+        added = {int(key): token for key, token in (document.get("added_tokens_decoder") or {}).items()}
+        special = {token["content"] for token in added.values() if token.get("special")}
+        if not all(isinstance(token["content"], str) for token in added.values()):
+            raise TypeError
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise ValueError(f"{path}: added_tokens_decoder must map ids to objects with a content") from None
+    named = {
+        key: text
+        for key, token in document.items()
+        if key.endswith("_token") and (text := _token_text(token))
+    }
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        if isinstance(tokens := document.get(key), list):
+            special.update(filter(None, map(_token_text, tokens)))
+    return TokenizerConfig(named, added, frozenset(special | set(named.values())))
+
+
+def _token_text(token: object) -> str | None:
+    content = token.get("content") if isinstance(token, dict) else token
+    return content if isinstance(content, str) else None
+
+
 def read_object(path: Path) -> JsonObject:
     """Empty for a file that does not exist. Raises ValueError, naming the path."""
-    data = _read(path)
+    data = read_bytes(path)
     if data is None:
         return {}
     try:
@@ -146,7 +175,8 @@ def read_object(path: Path) -> JsonObject:
     return document
 
 
-def _read(path: Path, most_bytes: int = -1) -> bytes | None:
+def read_bytes(path: Path, most_bytes: int = -1) -> bytes | None:
+    """None for a file that does not exist. Raises ValueError, naming the path."""
     try:
         with path.open("rb") as file:
             return file.read(most_bytes)

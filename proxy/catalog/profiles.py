@@ -1,6 +1,5 @@
 """The families that a run knows: the built-in ones, and those of --profile-file."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
@@ -8,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from proxy.catalog.detection import best_match, matching, plain
+from proxy.catalog.detection import best_match, plain
 from proxy.catalog.family import Family
 from proxy.catalog.profile_file import Declared, declared_in, read_profile
 from proxy.wire.operator_input import read_toml
@@ -58,8 +57,8 @@ class Profiles:
         """The family of a model, and the evidence in a few words. A file's own signs come first."""
         for profile in reversed(self.declared.values()):
             for part in profile.model_names or (() if profile.signs else (profile.family.name,)):
-                if found := matching(re.escape(plain(part)), names):
-                    return profile.family, f"the model name {found[0]}"
+                if found := next((name for name in names if plain(part) in plain(name)), None):
+                    return profile.family, f"the model name {found}"
             if model_type in profile.model_types:
                 return profile.family, f"the model_type {model_type}"
         own = identify(names, model_type, template, self.declared) or identify(names, model_type, template)

@@ -47,10 +47,8 @@ async def with_missing_options(target: Target, transport: Transport, authorizati
             dialect = replace(dialect, ignores_constraints=True, takes_structural_tag=False)
             return replace(target, dialect=dialect, warnings=(*target.warnings, NEEDS_BACKEND))
         if dialect.rewrites_harmony(target.family) and await _discards_calls(ask):
-            dialect, warnings = (
-                replace(dialect, discards_calls=True),
-                (*target.warnings, NEEDS_HARMONY_PARSER),
-            )
+            dialect = replace(dialect, discards_calls=True)
+            warnings = (*target.warnings, NEEDS_HARMONY_PARSER)
             return replace(target, dialect=dialect, parses_calls=False, warnings=warnings)
         is_vllms_grpc = dialect.name == VLLM.name and not dialect.renders_prompt
         if is_vllms_grpc and target.family.reasoning and await _ignores_constraints(ask, target):

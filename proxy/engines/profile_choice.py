@@ -4,18 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from proxy.catalog.dialects import Dialect
 from proxy.catalog.family import Family
-from proxy.catalog.model_files import DEFAULT_TEMPLATE, LONGEST_TEMPLATE, ModelFiles
+from proxy.catalog.model_files import DEFAULT_TEMPLATE, LONGEST_TEMPLATE, ModelFiles, read_tokenizer_config
 from proxy.catalog.profiles import GENERIC
 from proxy.config import Config
 from proxy.learning.job import Job, TemplateFindings, UnusableTemplate, job_for
 from proxy.learning.probes import ASKED, QUESTION, Refused, chat_body
 from proxy.learning.sandbox import WALL_SECS, learn_in_sandbox
-from proxy.prompts.files import read_tokenizer_config
 from proxy.wire.jsonio import JsonObject
 
 # GET when the body is None, else POST. It returns the JSON of a 200, else None, and raises when the engine
@@ -36,9 +34,8 @@ class EngineRender:
     def __call__(
         self, messages: list[JsonObject], tools: list[JsonObject], options: JsonObject
     ) -> str | Refused:
-        return asyncio.run_coroutine_threadsafe(self.ask(messages, tools, options), self._loop).result(
-            WALL_SECS
-        )
+        asking = asyncio.run_coroutine_threadsafe(self.ask(messages, tools, options), self._loop)
+        return asking.result(WALL_SECS)
 
     async def ask(
         self, messages: list[JsonObject], tools: list[JsonObject], options: JsonObject
@@ -127,9 +124,8 @@ def _by_signs(config: Config, evidence: Evidence) -> Choice:
 
 async def _job(config: Config, evidence: Evidence) -> Job:
     """Raises UnusableTemplate."""
-    folder: Path | None = evidence.files.folder
     job = Job()
-    if folder:
+    if folder := evidence.files.folder:
         job = await asyncio.to_thread(job_for, folder, config.chat_template if config.speaks_grpc else None)
     if not job.templates and evidence.reported_template:
         job = Job({DEFAULT_TEMPLATE: evidence.reported_template}, evidence.reported_tokens)

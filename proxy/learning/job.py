@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from proxy.catalog.model_files import read_template_sources
-from proxy.prompts.files import read_tokenizer_config
+from proxy.catalog.model_files import read_template_sources, read_tokenizer_config
 from proxy.wire.jsonio import JsonObject
 
 

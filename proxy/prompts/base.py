@@ -4,9 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from proxy.request.turn import Turn
-from proxy.wire.jsonio import JsonObject
-
 # "files": each image's bytes and one placeholder. "tensors": preprocessed patches and N placeholders.
 ImageForm = Literal["files", "tensors"]
 
@@ -60,20 +57,6 @@ class Prompt:
     image_files: Sequence[bytes] = ()
     image_tensors: ImageTensors | None = None
     stop_ids: Sequence[int] = field(default_factory=tuple)  # the format's own, such as Harmony's
-
-
-class Prompter(Protocol):
-    tokenizer: Tokenizer
-    marks_spelled: bool  # whether this model's markers must be told from text that spells them
-
-    @property
-    def takes_images(self) -> bool: ...
-
-    def image_urls(self, body: JsonObject) -> list[str]:
-        """In prompt order. Raises ApiError for any other media, or if the model takes no images."""
-
-    def render(self, body: JsonObject, turn: Turn, images: Sequence[bytes], form: ImageForm) -> Prompt:
-        """A rewritten Chat request as token ids. Raises ApiError. It may be slow, so call it in a thread."""
 
 
 class Codec(Tokenizer, Protocol):

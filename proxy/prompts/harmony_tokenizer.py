@@ -12,8 +12,9 @@ from pathlib import Path
 import openai_harmony
 from openai_harmony import HarmonyEncoding
 
+from proxy.catalog.model_files import read_bytes
 from proxy.prompts.detokenizing import Vocabulary, byte_level_bytes
-from proxy.prompts.files import TOKENIZER_JSON, read_text
+from proxy.prompts.files import TOKENIZER_JSON
 
 _VOCABULARY_FILE = "o200k_base.tiktoken"
 _VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
@@ -73,17 +74,16 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 def _given_vocabulary(path: Path) -> bytes:
-    text = read_text(path)
-    if text is None:
+    if (data := read_bytes(path)) is None:
         raise ValueError(f"--harmony-vocabulary: {path} does not exist")
-    if not _is_vocabulary(data := text.encode()):
+    if not _is_vocabulary(data := data.replace(b"\r\n", b"\n")):
         raise ValueError(f"--harmony-vocabulary: {path} is not {_VOCABULARY_FILE}")
     return data
 
 
 def _model_vocabulary(folder: Path) -> bytes | None:
     """gpt-oss's tokenizer.json has the same ranks, which saves a download."""
-    text = read_text(folder / TOKENIZER_JSON) or ""
+    text = (read_bytes(folder / TOKENIZER_JSON) or b"").decode(errors="replace")
     start = re.search(r'"vocab"\s*:\s*(?=\{)', text)
     if not start:
         return None

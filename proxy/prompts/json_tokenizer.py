@@ -8,9 +8,9 @@ from pathlib import Path
 
 import tokenizers
 
+from proxy.catalog.model_files import TokenizerConfig
 from proxy.prompts.base import Detokenizer, well_formed
 from proxy.prompts.detokenizing import Vocabulary, WindowDetokenizer, byte_level_bytes
-from proxy.prompts.files import TokenizerConfig
 from proxy.wire import jsonio
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")

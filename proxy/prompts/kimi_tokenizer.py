@@ -8,8 +8,8 @@ from pathlib import Path
 
 import tiktoken
 
+from proxy.catalog.model_files import TokenizerConfig, read_bytes
 from proxy.prompts.detokenizing import Vocabulary
-from proxy.prompts.files import TokenizerConfig, read_text
 
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
@@ -104,14 +104,13 @@ def _may_have_long_run(text: str) -> bool:
 
 
 def _read_ranks(path: Path) -> dict[bytes, int]:
-    lines = (line.split() for line in (read_text(path) or "").splitlines() if line)
+    lines = (line.split() for line in (read_bytes(path) or b"").splitlines() if line)
     try:
         ranks = {base64.b64decode(token, validate=True): int(rank) for token, rank in lines}
     except ValueError:
         raise ValueError(f"{path} must hold a token in base64 and its rank on each line") from None
     # tiktoken would panic on either fault.
-    if set(ranks.values()) != set(range(len(ranks))) or any(
-        bytes([byte]) not in ranks for byte in range(256)
-    ):
+    has_every_byte = all(bytes([byte]) in ranks for byte in range(256))
+    if not has_every_byte or set(ranks.values()) != set(range(len(ranks))):
         raise ValueError(f"{path} is incomplete: its ranks must count from 0, and cover every byte")
     return ranks

@@ -1,23 +1,22 @@
 """A model's folder as a Prompter. Each tokenizer library is imported only for a model that needs it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from proxy.catalog.family import Family
-from proxy.catalog.model_files import read_model_files, read_template_sources
-from proxy.config import Config
-from proxy.prompts.base import Codec, ImageForm, Prompt, Prompter, Tokenizer, text_prompt, well_formed
-from proxy.prompts.conversation import Conversation, image_parts, read_conversation, sorted_keys
-from proxy.prompts.deepseek import deepseek_prompt
-from proxy.prompts.files import (
-    TIKTOKEN_MODEL,
-    TOKENIZER_JSON,
+from proxy.catalog.model_files import (
     TokenizerConfig,
-    has_tokenizer,
+    read_model_files,
+    read_template_sources,
     read_tokenizer_config,
 )
+from proxy.config import Config
+from proxy.prompts.base import Codec, ImageForm, Prompt, Tokenizer, text_prompt, well_formed
+from proxy.prompts.conversation import Conversation, image_parts, read_conversation, sorted_keys
+from proxy.prompts.deepseek import deepseek_prompt
+from proxy.prompts.files import TIKTOKEN_MODEL, TOKENIZER_JSON, has_tokenizer
 from proxy.prompts.kimi_k3 import KimiK3Format
 from proxy.prompts.kimi_tools import declare_tools
 from proxy.prompts.templates import ChatTemplates
@@ -55,39 +54,38 @@ class TemplateFormat:
         return text_prompt(self._codec, text)
 
 
-class ModelPrompter:
-    def __init__(
-        self, tokenizer: Tokenizer, prompt_format: Format, vision: Vision | None, marks_spelled: bool
-    ) -> None:
-        self.tokenizer = tokenizer
-        self.marks_spelled = marks_spelled
-        self.takes_images = vision is not None
-        self._format = prompt_format
-        self._vision = vision
+@dataclass(frozen=True)
+class Prompter:
+    """Requests and threads share it."""
+
+    tokenizer: Tokenizer
+    format: Format
+    vision: Vision | None
+    marks_spelled: bool  # whether this model's markers must be told from text that spells them
 
     def image_urls(self, body: JsonObject) -> list[str]:
+        """In prompt order. Raises ApiError for any other media, or if the model takes no images."""
         images = list(image_parts(body["messages"]))
-        if images and self._vision is None:
+        if images and self.vision is None:
             raise bad_field(images[0][0], "is an image, and over gRPC only Kimi's vision models take images")
         return [url for _, url in images]
 
     def render(self, body: JsonObject, turn: Turn, images: Sequence[bytes], form: ImageForm) -> Prompt:
-        if len(self.image_urls(body)) != len(images):
-            raise ValueError("`images` must hold one file for each of image_urls(body)")
+        """`images` are the files of `image_urls`. Raises ApiError. It may be slow, so call it in a thread."""
         try:
             conversation = read_conversation(body, turn)
-            render = self._resumed if turn.resumes else self._format
-            if not (images and self._vision):
+            render = self._resumed if turn.resumes else self.format
+            if not (images and self.vision):
                 return render(conversation)
-            conversation.image_sizes = self._vision.measure(images)
-            return self._vision.attach(render(conversation), images, form)
+            conversation.image_sizes = self.vision.measure(images)
+            return self.vision.attach(render(conversation), images, form)
         except RecursionError:
             raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
 
     def _resumed(self, conversation: Conversation) -> Prompt:
         """The earlier attempt's prompt, and then its text. A template would drop the reasoning."""
         *history, begun = conversation.messages
-        prompt = self._format(replace(conversation, messages=history, opens_reply=True, continues=False))
+        prompt = self.format(replace(conversation, messages=history, opens_reply=True, continues=False))
         family = conversation.turn.family
         is_open = family.reasoning is not None and prompt.tail.rstrip().endswith(family.reasoning.open)
         text = well_formed(family.written(begun.get("reasoning_content") or "", begun["content"], is_open))
@@ -118,7 +116,7 @@ def load_prompter(folder: Path, family: Family, config: Config, runs_template: b
             prompt_format = TemplateFormat(codec, templates, kimi_tools=family.prompt == "kimi-k2.5")
     own_eos = codec.token_id(tokens.named.get("eos_token", ""))
     codec.eos_ids = tuple(dict.fromkeys(model.eos_ids if own_eos is None else (*model.eos_ids, own_eos)))
-    return ModelPrompter(
+    return Prompter(
         codec,
         prompt_format,
         vision=read_vision(folder, codec, config) if family.prompt in ("kimi-k2.5", "kimi-k3") else None,

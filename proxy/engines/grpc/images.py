@@ -9,8 +9,7 @@ import aiohttp
 from yarl import URL
 
 from proxy.config import Config
-from proxy.prompts.conversation import is_data_url, read_data_url
-from proxy.wire.errors import ApiError
+from proxy.prompts.conversation import bad_image, is_data_url, read_data_url
 
 _FETCH_SECS = 30.0  # for all of a request's images
 _MOST_REDIRECTS = 5
@@ -32,9 +31,9 @@ async def load_images(urls: Sequence[str], config: Config) -> list[bytes]:
                 else:
                     images.append(await _fetch(url, config))
                 if (room := room - len(images[-1])) < 0:
-                    raise _refusal(f"The images are larger than {config.max_body_bytes} bytes in all.")
+                    raise bad_image(f"The images are larger than {config.max_body_bytes} bytes in all.")
     except TimeoutError:
-        raise _refusal(f"The images did not arrive within {_FETCH_SECS:.0f} seconds.") from None
+        raise bad_image(f"The images did not arrive within {_FETCH_SECS:.0f} seconds.") from None
     return images
 
 
@@ -52,33 +51,29 @@ async def _fetch(address: str, config: Config) -> bytes:
                         return await _read(response, config)
                     url = url.join(URL(response.headers["Location"]))
     except ValueError:
-        raise _refusal("An image's URL is not valid.") from None
+        raise bad_image("An image's URL is not valid.") from None
     except aiohttp.ClientError:
-        raise _refusal("An image could not be fetched from its host.") from None
-    raise _refusal(f"An image's URL redirects more than {_MOST_REDIRECTS} times.")
+        raise bad_image("An image could not be fetched from its host.") from None
+    raise bad_image(f"An image's URL redirects more than {_MOST_REDIRECTS} times.")
 
 
 def _check_host(url: URL, config: Config) -> None:
     if url.scheme not in ("http", "https"):
-        raise _refusal("An image's URL must start with data:, https: or http:.")
+        raise bad_image("An image's URL must start with data:, https: or http:.")
     host = (url.raw_host or "").lower()
     bracketed = f"[{host}]" if ":" in host else host
     if {host, bracketed, f"{bracketed}:{url.port}"}.isdisjoint(name.lower() for name in config.image_host):
-        raise _refusal(
+        raise bad_image(
             "An image's host is not allowed. Send a data: URL, or have an operator list it with --image-host."
         )
 
 
 async def _read(response: aiohttp.ClientResponse, config: Config) -> bytes:
     if response.status != 200:
-        raise _refusal(f"An image's host answered {response.status}.")
+        raise bad_image(f"An image's host answered {response.status}.")
     image = bytearray()
     async for data in response.content.iter_any():
         image += data
         if len(image) > config.max_image_bytes:
-            raise _refusal(f"An image is larger than {config.max_image_bytes} bytes (--max-image-bytes).")
+            raise bad_image(f"An image is larger than {config.max_image_bytes} bytes (--max-image-bytes).")
     return bytes(image)
-
-
-def _refusal(message: str) -> ApiError:
-    return ApiError(400, message, param="messages", code="invalid_image")

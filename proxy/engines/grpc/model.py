@@ -22,8 +22,7 @@ from proxy.engines.grpc.sampling import usable_defaults
 from proxy.engines.grpc.services.base import Service
 from proxy.engines.grpc.stubs import common_pb2
 from proxy.prompts import files
-from proxy.prompts.base import Prompter
-from proxy.prompts.loading import load_prompter
+from proxy.prompts.loading import Prompter, load_prompter
 from proxy.wire import jsonio
 from proxy.wire.errors import ApiError
 from proxy.wire.jsonio import JsonObject
@@ -108,7 +107,7 @@ class ModelLoader:
             target,
             dialect=_token_dialect(target.dialect, identity.service),
             eos_ids=tuple(dict.fromkeys(eos_ids)),
-            unreadable_media=set(ALL_MEDIA - {"image"} if prompter.takes_images else ALL_MEDIA),
+            unreadable_media=set(ALL_MEDIA - {"image"} if prompter.vision else ALL_MEDIA),
             reasons={**target.reasons, **reasons},
         )
         return _with_limits(identity, target, prompter)

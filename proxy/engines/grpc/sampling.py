@@ -18,7 +18,7 @@ _COMPLETION_TOKENS = 16  # the Completions API's default
 GuideFormat = Literal["regex", "json_schema", "grammar", "structural_tag"]
 
 PAIRING_FIELDS = ("bootstrap_host", "bootstrap_port", "bootstrap_room")
-_LARGEST = {"bootstrap_port": 65535, "bootstrap_room": 2**31 - 1}  # over HTTP a room has 63 bits
+_LARGEST = {"bootstrap_port": 65535, "bootstrap_room": _LARGEST_INT}  # over HTTP a room has 63 bits
 
 
 class _Range(NamedTuple):

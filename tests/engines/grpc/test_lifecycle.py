@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from proxy.engines.grpc.transport import TaskFlow
-from proxy.prompts.loading import ModelPrompter
+from proxy.prompts.loading import Prompter
 from proxy.wire.errors import ApiError
 from tests.engines.grpc.asking import ask, both_ways, complete, only, refusal, status, usage
 from tests.engines.grpc.model import encode, write_model
@@ -126,7 +126,7 @@ async def test_a_stalled_client_pauses_its_own_stream_alone(engine, start_proxy)
 
 @only(Sglang)
 async def test_a_slow_prompt_stalls_no_other_request(engine, proxy, monkeypatch):
-    began, release, render = threading.Event(), threading.Event(), ModelPrompter.render
+    began, release, render = threading.Event(), threading.Event(), Prompter.render
 
     def slow_once(*arguments):
         if not began.is_set():
@@ -134,7 +134,7 @@ async def test_a_slow_prompt_stalls_no_other_request(engine, proxy, monkeypatch)
             assert release.wait(10)
         return render(*arguments)
 
-    monkeypatch.setattr(ModelPrompter, "render", slow_once)
+    monkeypatch.setattr(Prompter, "render", slow_once)
     slow = asyncio.create_task(ask(proxy))
     await sockets.until(began.is_set)
     await ask(proxy, stream=True)

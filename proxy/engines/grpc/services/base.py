@@ -80,8 +80,16 @@ class Service(ABC):
         request: Message = self.stubs.AbortRequest(request_id=job_id)
         return request
 
-    @abstractmethod
-    def model_info(self, reply: bytes) -> ModelInfo: ...
+    def model_info(self, reply: bytes) -> ModelInfo:
+        info = self.stubs.GetModelInfoResponse.FromString(reply)
+        return ModelInfo(
+            name=info.served_model_name or info.model_path,
+            locations=(info.tokenizer_path, info.model_path),
+            context_length=getattr(info, "max_req_input_len", 0) or info.max_context_length,
+            model_type=info.model_type,
+            eos_ids=tuple(info.eos_token_ids),
+            sampling_defaults=info.default_sampling_params_json,
+        )
 
     def is_healthy(self, reply: bytes) -> bool:
         return bool(self.stubs.HealthCheckResponse.FromString(reply).healthy)

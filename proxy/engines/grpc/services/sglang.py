@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from proxy.catalog import dialects
 from proxy.engines.grpc.sampling import PAIRING_FIELDS
-from proxy.engines.grpc.services.base import Job, ModelInfo, Service
+from proxy.engines.grpc.services.base import Job, Service
 from proxy.engines.grpc.stubs import sglang_pb2 as pb
 from proxy.prompts.base import ImageTensors, Tensor
 
@@ -40,17 +40,6 @@ class Sglang(Service):
             top_logprobs_num=sampling.top_logprobs,
             stream=job.stream,
             require_reasoning=job.reasons_first,
-        )
-
-    def model_info(self, reply: bytes) -> ModelInfo:
-        info = pb.GetModelInfoResponse.FromString(reply)
-        return ModelInfo(
-            name=info.served_model_name or info.model_path,
-            locations=(info.tokenizer_path, info.model_path),
-            context_length=info.max_req_input_len or info.max_context_length,
-            model_type=info.model_type,
-            eos_ids=tuple(info.eos_token_ids),
-            sampling_defaults=info.default_sampling_params_json,
         )
 
 

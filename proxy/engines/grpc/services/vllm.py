@@ -5,7 +5,7 @@ import math
 import struct
 
 from proxy.catalog import dialects
-from proxy.engines.grpc.services.base import Job, ModelInfo, Service
+from proxy.engines.grpc.services.base import Job, Service
 from proxy.engines.grpc.stubs import vllm_pb2 as pb
 from proxy.prompts.base import ImageTensors, Tensor
 
@@ -43,17 +43,6 @@ class Vllm(Service):
 
     def abort_request(self, job_id: str) -> pb.AbortRequest:
         return pb.AbortRequest(request_ids=[job_id])
-
-    def model_info(self, reply: bytes) -> ModelInfo:
-        info = pb.GetModelInfoResponse.FromString(reply)
-        return ModelInfo(
-            name=info.served_model_name or info.model_path,
-            locations=(info.tokenizer_path, info.model_path),
-            context_length=info.max_context_length,
-            model_type=info.model_type,
-            eos_ids=tuple(info.eos_token_ids),
-            sampling_defaults=info.default_sampling_params_json,
-        )
 
 
 def _images(tensors: ImageTensors, job: Job) -> pb.MultimodalInputs:
