@@ -36,7 +36,6 @@ _LONGEST_STRINGS = (1 << 16, 1 << 12, 1 << 8)  # tried in turn, until the body f
 # Gateways take `api_key` and `extra_headers`; MCP servers are declared with the others.
 _SECRET_KEYS = frozenset({"api_key", "authorization", "authorization_token", "headers", "extra_headers"})
 _MAY_HOLD_SECRET = re.compile(b"|".join(b'"%b"' % key.encode() for key in _SECRET_KEYS))
-_SERVER_LISTS = ("tools", "mcp_servers")
 
 VERSION_KEY = "tokenmend_capture"
 VERSION = 1
@@ -70,16 +69,17 @@ def _hide_secrets(body: Any) -> bool:
     """Deeper down, such a key is a tool's parameter or argument, which a replay needs."""
     if not isinstance(body, dict):
         return False
-    listed = [item for key in _SERVER_LISTS if isinstance(body.get(key), list) for item in body[key]]
-    found = [
-        (holder, key)
-        for holder in (body, *listed)
-        if isinstance(holder, dict)
-        for key in _SECRET_KEYS & holder.keys()
-    ]
+    declaring = [body, *_objects(body, "input", "messages")]  # a history may add tools as it goes
+    holders = [body, *(each for holder in declaring for each in _objects(holder, "tools", "mcp_servers"))]
+    found = [(holder, key) for holder in holders for key in _SECRET_KEYS & holder.keys()]
     for holder, key in found:
         holder[key] = HIDDEN
     return bool(found)
+
+
+def _objects(holder: JsonObject, *keys: str) -> list[JsonObject]:
+    lists = [holder[key] for key in keys if isinstance(holder.get(key), list)]
+    return [item for items in lists for item in items if isinstance(item, dict)]
 
 
 def _fitted(body: Any) -> bytes:

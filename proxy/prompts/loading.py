@@ -33,25 +33,19 @@ _UNPRINTED = (
 )
 
 
-class TemplateFormat:
-    def __init__(self, codec: Codec, templates: ChatTemplates, kimi_tools: bool) -> None:
-        self._codec = codec
-        self._templates = templates
-        self._kimi_tools = kimi_tools
-
-    def __call__(self, conversation: Conversation) -> Prompt:
-        tools = conversation.callable_tools
-        variables: JsonObject = {}
-        if self._kimi_tools and tools:  # what the checkpoint's tokenizer class would do
-            conversation = replace(conversation, tools=sorted_keys(tools))
-            if declarations := declare_tools(conversation.tools):
-                variables["tools_ts_str"] = declarations
-        text = self._templates.render(conversation, variables)
-        # A caller may describe the tools in its messages, for a template that prints none.
-        is_unnamed = any(name not in text for name in conversation.turn.tools) if tools else False
-        if is_unnamed and text == self._templates.render(replace(conversation, tools=[]), {}):
-            raise bad_field("tools", _UNPRINTED)
-        return text_prompt(self._codec, text)
+def _template_prompt(codec: Codec, templates: ChatTemplates, conversation: Conversation) -> Prompt:
+    tools = conversation.callable_tools
+    variables: JsonObject = {}
+    if tools and conversation.turn.family.prompt == "kimi-k2.5":  # as the checkpoint's tokenizer class would
+        conversation = replace(conversation, tools=sorted_keys(tools))
+        if declarations := declare_tools(conversation.tools):
+            variables["tools_ts_str"] = declarations
+    text = templates.render(conversation, variables)
+    # A caller may describe the tools in its messages, for a template that prints none.
+    is_unnamed = tools and any(name not in text for name in conversation.turn.tools)
+    if is_unnamed and text == templates.render(replace(conversation, tools=[]), {}):
+        raise bad_field("tools", _UNPRINTED)
+    return text_prompt(codec, text)
 
 
 @dataclass(frozen=True)
@@ -112,8 +106,7 @@ def load_prompter(folder: Path, family: Family, config: Config, runs_template: b
             prompt_format = partial(deepseek_prompt, codec)
         else:
             sources = read_template_sources(folder, config.chat_template) if runs_template else {}
-            templates = ChatTemplates(sources, tokens.named)
-            prompt_format = TemplateFormat(codec, templates, kimi_tools=family.prompt == "kimi-k2.5")
+            prompt_format = partial(_template_prompt, codec, ChatTemplates(sources, tokens.named))
     own_eos = codec.token_id(tokens.named.get("eos_token", ""))
     codec.eos_ids = tuple(dict.fromkeys(model.eos_ids if own_eos is None else (*model.eos_ids, own_eos)))
     return Prompter(

@@ -128,3 +128,15 @@ def test_the_newest_lines_are_kept_within_the_limit(path, logs):
 def test_a_large_request_is_shortened_and_stays_json():
     kept = redaction.request_body(json.dumps({"image": "A" * (5 << 20), "stream": True}).encode())
     assert (kept.cut, json.loads(kept.data)["stream"], len(kept.data) < 1 << 20) == (True, True, True)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_mcp_servers_secrets_are_not_kept(start_proxy, engine, path, stream):
+    proxy = await start_proxy(capture_file=path)
+    secrets = {"authorization": "secret-0123", "headers": {"x-key": "Bearer secret-4567"}}
+    body = traffic.session("responses", 0, stream=stream)
+    body["tools"].append(server := {"type": "mcp", "server_label": "tides", **secrets})
+    body["input"].append({"type": "additional_tools", "role": "developer", "tools": [server]})
+    assert (await traffic.ask(proxy, "responses", "a", body)).status == 200
+    (entry,) = await entries(path, 1)
+    assert ("tide_table" in entry["to_client"]["text"], b"secret-" in path.read_bytes()) == (True, False)

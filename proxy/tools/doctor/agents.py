@@ -177,7 +177,7 @@ async def _gain(endpoint: Endpoint, field: str) -> int:
 
 
 async def _prompt_tokens(endpoint: Endpoint, messages: list[JsonObject]) -> int:
-    if count := (await endpoint.ask(messages, tools=[WEATHER], max_tokens=1)).tokens("prompt_tokens"):
+    if count := (await endpoint.ask(messages, tools=[WEATHER], max_tokens=1)).usage.tokens("prompt_tokens"):
         return count
     raise Skip("replies have no token counts; see usage")
 
@@ -195,7 +195,7 @@ async def prefix_cache(endpoint: Endpoint) -> str:
         return [{**call, **dict.fromkeys(_FIELDS, _THOUGHT)}, result]
 
     async def cached(take: int) -> int:
-        return (await endpoint.ask(messages, take, tools=[WEATHER], max_tokens=1)).cached_tokens
+        return (await endpoint.ask(messages, take, tools=[WEATHER], max_tokens=1)).usage.cached_tokens() or 0
 
     found = []
     await cached(1)

@@ -67,7 +67,7 @@ async def chosen_calls(
         raise Fault("finish_reason is tool_calls, but there is no call", by_fixer("calls"))
     without = await endpoint.ask(ONE_CITY, max_tokens=1)
     offered = await endpoint.ask(ONE_CITY, tools=[WEATHER], max_tokens=1)
-    if (count := without.tokens("prompt_tokens")) and count == offered.tokens("prompt_tokens"):
+    if (count := without.usage.tokens("prompt_tokens")) and count == offered.usage.tokens("prompt_tokens"):
         raise Weak("the model's chat template leaves tools out of the prompt")
     out_of_tokens(answer)
     raise Weak(f"the model made no call: “{answer.content}”")

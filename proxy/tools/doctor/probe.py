@@ -14,6 +14,7 @@ from proxy.capture.answers import Answer, documents, json_object, read_answers
 from proxy.capture.as_chat import as_chat
 from proxy.catalog.profiles import FAMILIES
 from proxy.engines.discovery import model_cards, text_of
+from proxy.request.record import Record
 from proxy.wire import engine_errors, jsonio
 from proxy.wire.jsonio import JsonObject
 
@@ -129,20 +130,11 @@ class Response:
             return f"an error inside a 200: {engine_errors.from_doc(error).message}"
         return None if self.answers else "the reply has no choice"
 
-    def tokens(self, kind: str) -> int | None:
-        count = self._usage.get(kind)
-        return count if type(count) is int else None
-
     @property
-    def cached_tokens(self) -> int:
-        details = self._usage.get("prompt_tokens_details")
-        count = details.get("cached_tokens") if isinstance(details, dict) else None
-        return count if type(count) is int else 0
-
-    @property
-    def _usage(self) -> JsonObject:
+    def usage(self) -> Record:
+        """For its counts, which are then read as the server reads them."""
         usages = [usage for doc in self.documents if isinstance(usage := doc.get("usage"), dict)]
-        return usages[-1] if usages else {}
+        return Record(self.api, "", "", usage=usages[-1] if usages else None)
 
     def checked(self) -> "Response":
         if problem := self.problem:

@@ -74,7 +74,7 @@ async def leaked_tokens(endpoint: Endpoint) -> str:
 async def token_limit(endpoint: Endpoint) -> str:
     """A reply that max_tokens cuts ends as length."""
     reply = await endpoint.ask("Write a long story about the sea.", max_tokens=4)
-    written, finish = reply.tokens("completion_tokens"), reply.answer.finish
+    written, finish = reply.usage.tokens("completion_tokens"), reply.answer.finish
     if finish == "stop" and written is not None and written <= 4 and len(reply.answer.content.split()) < 3:
         raise Weak("the model stopped before the limit")
     if finish != "length" or (written or 0) > 4:
@@ -98,7 +98,7 @@ async def stop_string(endpoint: Endpoint) -> str:
 async def usage(endpoint: Endpoint) -> str:
     """A reply counts its tokens, and so does a stream that is asked to."""
     for kind, reply in (("reply", await endpoint.ask(QUESTION)), ("stream", await _streamed(endpoint))):
-        if not (reply.tokens("prompt_tokens") and reply.tokens("completion_tokens")):
+        if not (reply.usage.tokens("prompt_tokens") and reply.usage.tokens("completion_tokens")):
             raise Fault(f"the {kind} has no token counts")
     return "both have token counts"
 
