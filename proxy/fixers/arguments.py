@@ -12,7 +12,7 @@ from typing import NamedTuple
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane, Text, narrowed
 from proxy.fixers.coercion import Coercer, coerced
 from proxy.fixers.doubt import REACH, doubt_about
-from proxy.fixers.fixer import Context, Fixer, ignore
+from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.held_arguments import HeldTokens, StringEscapes
 from proxy.fixers.leaks import Edges
 from proxy.fixers.whole_arguments import WholeArguments
@@ -20,6 +20,7 @@ from proxy.formats.almost_json import Closing
 from proxy.formats.json_scanner import RAW_STOPS, JsonScanner, Token
 from proxy.formats.markers import markers_of
 from proxy.formats.shapes.nested import NestedCalls
+from proxy.formats.tape import ignore
 from proxy.schemas.types import ANYTHING, Schema
 from proxy.schemas.validation import judge
 

@@ -65,8 +65,7 @@ class ChannelSplit(Fixer):
     def _end_run(self, out: list[Event], cut: bool) -> None:
         if self._run:
             tape, reader = self._run
-            tape.ended, tape.cut = True, cut
-            out += joined(tape.play(reader, ""))
+            out += joined(tape.finish(reader, cut))
         self._source = self._run = None
 
     def _count_repair(self, kind: str) -> None:

@@ -8,10 +8,11 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
 
-from proxy.fixers.fixer import Context, ignore
+from proxy.fixers.fixer import Context
 from proxy.fixers.leaks import Edges
 from proxy.fixers.reasoning_end import ReasoningEnd
 from proxy.formats.almost_json import JsonDocument
+from proxy.formats.tape import ignore
 from proxy.request.turn import SPELLED_BRACKET
 
 if TYPE_CHECKING:

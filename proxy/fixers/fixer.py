@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import ClassVar
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, ClassVar
 
 from proxy.events import CallArgs, Event, Lane, Reasoning, Text, narrowed
 from proxy.formats.markers import Held
@@ -41,22 +43,18 @@ class Context:
         """A counter for a fixer's helpers. A bound method of the fixer would make a reference cycle."""
         return partial(_count, self.repairs, fixer)
 
-    def for_parser(self, count: Callable[[str], None]) -> ParserContext:
-        turn, limit = self.turn, self.config.max_held_chars
-        context = ParserContext(turn.tools, turn.family.leak_markers, self.parsed_indexes, limit, count)
-        if turn.forces_call:
-            context.answer = "call"
-        elif turn.constraint == "json":
-            context.answer = "json"
+    def for_parser(self, count: Callable[[str], None] | None = None) -> ParserContext:
+        """Without a counter, it is for a trial."""
+        turn = self.turn
+        context = ParserContext(turn.tools, turn.family.leak_markers, self.config.max_held_chars)
+        context.answer = "call" if turn.forces_call else "json" if turn.constraint == "json" else "text"
+        if count:
+            context.count, context.indexes, context.notes_doubts = count, self.parsed_indexes, True
         return context
 
 
 def _count(repairs: Counter[tuple[str, str]], fixer: str, kind: str) -> None:
     repairs[fixer, kind] += 1
-
-
-def ignore(kind: str) -> None:
-    """Stands in for a counter where text is read on trial."""
 
 
 class Fixer:
@@ -98,22 +96,17 @@ def continued(lane: Lane, own: Lane | None) -> Lane | None:
 def joined(events: list[Event]) -> list[Event]:
     """One event for each run of text or of one call's arguments, and none that is empty."""
     result: list[Event] = []
-    texts: list[str] = []
-    first: Text | Reasoning | CallArgs | None = None  # of the run
-    for event in (*events, None):
-        if first and not _continues(first, event):
-            if text := "".join(texts):
-                result.append(first if text is first.text else replace(first, text=text))
-            first, texts = None, []
-        if type(event) is Text or type(event) is CallArgs or type(event) is Reasoning:
-            first = first or event
-            texts.append(event.text)
-        elif event:
-            result.append(event)
+    for channel, run in groupby(events, _channel):
+        if channel is None:
+            result += run
+            continue
+        pieces: list[Any] = list(run)
+        if text := "".join(map(attrgetter("text"), pieces)):
+            result.append(pieces[0] if len(pieces) == 1 else replace(pieces[0], text=text))
     return result
 
 
-def _continues(first: Event, event: Event | None) -> bool:
-    if type(first) is CallArgs:
-        return type(event) is CallArgs and event.index == first.index
-    return type(event) is type(first)
+def _channel(event: Event) -> object:
+    if type(event) is CallArgs:
+        return event.index
+    return type(event) if type(event) in (Text, Reasoning) else None

@@ -4,14 +4,12 @@ Qwen and GLM also write calls that they are only considering. So markup in the r
 reasoning if anything but more calls follows it. Markup inside Markdown code is never held.
 """
 
-from dataclasses import replace
-from itertools import count
-
 from proxy.events import CallEnd, CallFragment, CallStart, Event, Finish, Lane, Reasoning, Text, narrowed
-from proxy.fixers.fixer import Context, Fixer, continued, ignore, joined
+from proxy.fixers.fixer import Context, Fixer, continued, joined
 from proxy.fixers.leaks import Edges
 from proxy.formats.markdown import Lookahead
 from proxy.formats.parser import CallParser, Markup
+from proxy.formats.tape import ignore
 
 
 class MarkupCalls(Fixer):
@@ -30,8 +28,7 @@ class MarkupCalls(Fixer):
         if type(event) is CallFragment:
             out += (self._parser or self._start()).engine_called()
         elif type(event) is Finish and self._parser:
-            events = self._parser.finish(cut=event.why != "model")
-            out += joined(events) if len(events) > 1 else events
+            out += joined(self._parser.finish(cut=event.why != "model"))
             if self._parser.left_markup:
                 self._context.leave_unrepaired("markup")
         out.append(event)
@@ -40,10 +37,7 @@ class MarkupCalls(Fixer):
         return continued(lane, (self._parser or self._start()).lane()) if lane.output is Text else lane
 
     def _start(self) -> CallParser:
-        context = self._context
-        for_parser = context.for_parser(context.counter(self.name))
-        for_parser.notes_doubts = True
-        self._parser = CallParser(self._markup, for_parser)
+        self._parser = CallParser(self._markup, self._context.for_parser(self._context.counter(self.name)))
         return self._parser
 
 
@@ -139,7 +133,7 @@ class _HeldMarkup:
         self._lookahead = lookahead  # set while the opener may still turn out to be in a code span
         self.reasoning = context.buffer()
         self.content = context.buffer()
-        self._parser = CallParser(markup, replace(context.for_parser(ignore), indexes=count()))
+        self._parser = CallParser(markup, context.for_parser())
         self._prose = Edges(context.turn.family.edge_markers[0], context.buffer(), ignore)
         self._started = self._ended = 0
 

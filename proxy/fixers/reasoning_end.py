@@ -4,12 +4,9 @@ A marker that the model only talks about ends nothing. That is a closing tag tha
 "it splits at `</think>`", and a call's opener that no call follows.
 """
 
-from dataclasses import replace
-from itertools import count
-
 from proxy.catalog.family import Span
 from proxy.events import CallStart, Text
-from proxy.fixers.fixer import Context, ignore
+from proxy.fixers.fixer import Context
 from proxy.formats.markers import markers_of
 from proxy.formats.parser import CallParser, Markup
 from proxy.formats.quoting import QuotedTags, closes_span
@@ -66,7 +63,7 @@ class ReasoningEnd:
         assert markup
         if marker in markup.section_open and text[len(marker) :].lstrip().startswith(tuple(markup.shapes)):
             return True
-        trial = CallParser(markup, replace(self._context.for_parser(ignore), indexes=count()))
+        trial = CallParser(markup, self._context.for_parser())
         for event in trial.feed(text):
             if type(event) in (CallStart, Text):
                 return type(event) is CallStart

@@ -3,16 +3,16 @@
 import json
 import re
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from proxy.events import CallArgs, CallEnd, CallStart, Text
 from proxy.fixers.coercion import coerced
-from proxy.fixers.fixer import Context, ignore
+from proxy.fixers.fixer import Context
 from proxy.formats.almost_json import AlmostJsonReader, Closing
 from proxy.formats.json_scanner import read_string
 from proxy.formats.names import same_tool
 from proxy.formats.parser import CallParser
+from proxy.formats.tape import ignore
 from proxy.schemas.types import Schema
 from proxy.schemas.validation import judge
 
@@ -32,7 +32,7 @@ def sole_call(context: Context, text: str, cut: bool = False) -> tuple[str, str]
     markup = context.turn.family.markup
     if markup is None:
         return None
-    parser = CallParser(markup, replace(context.for_parser(ignore), indexes=count(), answer="text"))
+    parser = CallParser(markup, replace(context.for_parser(), answer="text"))
     events = [*parser.feed(text), *parser.finish(cut)]
     names = [event.name for event in events if type(event) is CallStart]
     has_prose = any(type(event) is Text and event.text.strip() for event in events)

@@ -67,7 +67,7 @@ class _Inside(CallShape):
                 tape.end_call("cut" if tape.cut else "unfinished")
                 return
             yield from tape.span()
-            while tape.take((yield from tape.ahead(markers_of(*self.inner.call_close)))):
+            while (yield from tape.accept(*self.inner.call_close)):
                 tape.drop()
                 yield from tape.span()
             if not tape.take((yield from tape.ahead(openers))):
@@ -90,7 +90,7 @@ class _OpenedAsKey(CallShape):
         tape.take(marker)
         yield from tape.span()
         has_key = yield from tape.ahead(markers_of(*self.inner.key_open))
-        tape.give_back(tape.position - start)
+        tape.back_to(start)
         if not has_key:
             raise Mismatch
         yield from self.inner.read(tape, place)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from proxy.events import CallArgs, Lane, Reasoning, Text
 from proxy.formats.markers import Markers
 from proxy.formats.names import read_name
-from proxy.formats.shape import Opening
+from proxy.formats.shape import ChannelReader, Opening
 from proxy.formats.tape import Reading, Tape
 
 _CHANNELS = ("analysis", "commentary", "final")
@@ -102,9 +102,7 @@ class Harmony:
             known = part.end()
         rest = text[known:]
         _, has_channel, after = text.partition(self.channel)
-        if (
-            f"{self.channel}analysis" in text[:known]
-        ):  # of two channels, this one keeps its text from the answer
+        if f"{self.channel}analysis" in text[:known]:  # of two channels, it keeps its text from the answer
             after = text[text.index(f"{self.channel}analysis") + len(self.channel) :]
         word = _WORD_END.split((after if has_channel else text).lstrip(), maxsplit=1)[0]
         channel = "" if word in tools else next((name for name in _CHANNELS if word.startswith(name)), "")
@@ -127,15 +125,10 @@ class Harmony:
         return Header(channel, None, well_formed and not recipients, rest)
 
 
-class _HarmonyReader:
+class _HarmonyReader(ChannelReader):
     def __init__(self, marks: Harmony, tape: Tape, opening: Opening) -> None:
+        super().__init__(tape, opening, marks.text_ends.stops)
         self._marks = marks
-        self._tape = tape
-        self._opening = opening
-        self._output: type[Text] | type[Reasoning] = Reasoning if opening.channel == "reasoning" else Text
-        self._framed = False  # a marker has been read
-        self._used: set[type] = set()  # the outputs that have had a message
-        self._owed = ""  # goes before the message's first text
 
     def read(self) -> Reading[None]:
         tape, marks = self._tape, self._marks
@@ -222,22 +215,6 @@ class _HarmonyReader:
             self._used.discard(Text)  # the wrapper parts it from the next message
             if closed or not tape.cut:
                 tape.say(marks.end)
-
-    def _drop_framing(self) -> None:
-        self._framed = True
-        self._tape.context.count("framing")
-        self._tape.drop()
-
-    def _begin(self, output: type[Text] | type[Reasoning]) -> None:
-        self._output, self._owed = output, "\n" if output in self._used else ""
-
-    def _write(self, text: str) -> None:
-        self._used.add(self._output)
-        self._tape.events.append(self._output(self._owed + text))
-        self._owed = ""
-
-    def _lane(self) -> Lane | None:
-        return None if self._owed else Lane(self._output, self._marks.text_ends.stops)
 
 
 def _could_be_header(rest: str) -> bool:

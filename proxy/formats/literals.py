@@ -149,7 +149,7 @@ class LiteralReader:
         tape.take(quote)
         following = yield from tape.after_space()
         is_doubled = yield from tape.ahead(markers_of(quote))
-        tape.give_back(tape.position - start)
+        tape.back_to(start)
         return (following in _AFTER_STRING or [following] == self._closers[-1:]) and not is_doubled
 
     def _copied(self, text: str) -> None:
@@ -176,7 +176,7 @@ class LiteralReader:
 
 def python_literal(text: str) -> str | None:
     """The JSON for a text that is one value in Python's syntax."""
-    tape = Tape(ParserContext({}, markers_of(), iter(()), sys.maxsize, lambda kind: None))
+    tape = Tape(ParserContext({}, markers_of(), sys.maxsize))
     tape.ended = True
     reader = LiteralReader(tape)
     try:

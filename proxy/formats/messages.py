@@ -16,7 +16,7 @@ from functools import cached_property
 
 from proxy.events import Lane, Reasoning, Text
 from proxy.formats.markers import Markers, markers_of
-from proxy.formats.shape import Opening, Spellings
+from proxy.formats.shape import ChannelReader, Opening, Spellings
 from proxy.formats.tape import Reading, Tape
 
 _WORD = re.compile(r"[\w.:/=-]*", re.ASCII)
@@ -60,18 +60,12 @@ class Messages:
         return _MessageReader(self, tape, opening).read()
 
 
-class _MessageReader:
+class _MessageReader(ChannelReader):
     def __init__(self, marks: Messages, tape: Tape, opening: Opening) -> None:
+        super().__init__(tape, opening, marks.call_ends.stops)
         self._marks = marks
-        self._tape = tape
-        self._opening = opening
-        self._output: type[Text] | type[Reasoning] = Reasoning if opening.channel == "reasoning" else Text
-        self._framed = False  # a marker has been read
         self._in_message = False
         self._in_call = False  # before the call's closer
-        self._is_prose = True  # the message is no call
-        self._used: set[type] = set()  # the outputs that have had prose
-        self._owed = ""  # goes before the message's first text
 
     def read(self) -> Reading[None]:
         tape, marks = self._tape, self._marks
@@ -82,7 +76,7 @@ class _MessageReader:
                 yield from self._read_header()
             elif marker in marks.end and (yield from self._ends_message()):
                 self._drop_framing()
-                self._in_message = False
+                self._in_message = self._in_call = False
                 self._begin(Text)
                 yield from self._between_messages()
             else:
@@ -149,31 +143,13 @@ class _MessageReader:
         is_to_tool = bool(recipient and marks.recipient_prefix) and recipient not in marks.text_recipients
         tape.skip(opener)
         self._drop_framing()
-        self._in_message = True
-        self._begin(Reasoning if thinks else Text, not thinks and (is_to_tool or opener in marks.call_open))
+        is_call = not thinks and (is_to_tool or opener in marks.call_open)
+        self._in_message, self._in_call = True, is_call and bool(marks.call_close)
+        self._begin(Reasoning if thinks else Text, is_call)
         if opener in marks.call_open:
             self._write(opener)
         if not thinks:
             yield from tape.copy_json_answer(marks.body_ends, self._write, self._lane)
-
-    def _drop_framing(self) -> None:
-        self._framed = True
-        self._tape.context.count("framing")
-        self._tape.drop()
-
-    def _begin(self, output: type[Text] | type[Reasoning], is_call: bool = False) -> None:
-        self._output, self._is_prose = output, not is_call
-        self._in_call = is_call and bool(self._marks.call_close)
-        self._owed = "\n" if output in self._used and not is_call else ""
-
-    def _write(self, text: str) -> None:
-        if self._is_prose:
-            self._used.add(self._output)
-        self._tape.events.append(self._output(self._owed + text))
-        self._owed = ""
-
-    def _lane(self) -> Lane | None:
-        return None if self._owed else Lane(self._output, self._marks.call_ends.stops)
 
 
 @dataclass(frozen=True, kw_only=True)

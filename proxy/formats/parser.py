@@ -5,10 +5,8 @@ Markup is held until it names a tool. Then it was framing; otherwise it goes out
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from inspect import GEN_CLOSED, getgeneratorstate
-from itertools import count
 
 from proxy.events import CallArgs, CallDoubt, CallEnd, Event, Lane, Text
 from proxy.formats.drifts import WholeAnswer, drifts_of, whole_answers_of
@@ -16,8 +14,8 @@ from proxy.formats.markdown import Fences, Lookahead
 from proxy.formats.markers import Markers, any_of, markers_of, pieces_of
 from proxy.formats.names import PROSE, offered_tool
 from proxy.formats.quoting import Quoting, closing_mark, follows_words, may_start_call
-from proxy.formats.shape import CallShape, Place, note_broken_call, take_closing_tags
-from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape
+from proxy.formats.shape import CallShape, Place, drop_closing_tags, note_broken_call
+from proxy.formats.tape import Mismatch, ParserContext, Reading, Tape, ignore
 from proxy.formats.value_ends import TOKEN, TaggedShape
 
 _SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
@@ -41,9 +39,8 @@ class Markup:
         self.markers = Markers(markers)
         # Any tag that has DSML's token is markup, however the rest of it is spelt.
         tokens = {token[0].strip() for shape in own for token in TOKEN.finditer("".join(shape.value_closers))}
-        tag_starts = tuple(bracket + token for token in tokens for bracket in ("<", "</"))
-        self.tag_starts = Markers(tag_starts) if tokens else None
-        self.starts = Markers(markers + tag_starts) if tokens else self.markers
+        self.tag_starts = tuple(bracket + token for token in tokens for bracket in ("<", "</"))
+        self.starts = Markers(markers + self.tag_starts)
         self.leftovers = tuple(m for shape in own for m in shape.value_closers + shape.closers if tokens)
         self.structure = Markers(tuple(structure))
         self.lane = Lane(Text, self.starts.stops)
@@ -57,19 +54,15 @@ class Markup:
         self.section_close = {marker for shape in shapes for marker in shape.section_close}
         self.call_close = {marker for shape in shapes for marker in shape.call_close}
         self.closers = self.call_close | self.section_close
-        self.ordinary = {
-            marker
-            for shape in shapes
-            if not shape.control_tokens
-            for marker in shape.structure + shape.call_open
-        } - {marker for shape in shapes if shape.control_tokens for marker in shape.structure}
+        dedicated = {marker for shape in shapes if shape.control_tokens for marker in shape.structure}
+        textual = [shape for shape in shapes if not shape.control_tokens]
+        self.ordinary = {m for shape in textual for m in shape.structure + shape.call_open} - dedicated
         self.ends_reasoning = tuple(marker for shape in shapes for marker in shape.ends_reasoning)
         self.ordinary_openers = Markers(
             tuple(m for shape in own if not shape.control_tokens for m in shape.openers)
         )
         has_lead = any(shape.lead for shape in shapes)
         self.holds_start = bool(self.bare or self.whole_answers or self.ordinary or has_lead)
-        self._section_ends = Markers(tuple(self.section_close))
         self.openers = tuple(marker.rstrip() for shape in own for marker in shape.openers)
         self.first_openers = {marker for shape in own for marker in shape.section_open or shape.call_open}
         inner = (marker for shape in own if not shape.value_closers for marker in shape.inner_markers)
@@ -82,7 +75,7 @@ class Markup:
         self.value_end = re.compile(rf"[\w\"'\]}}]\s*(?:{closers})")
 
     def quoting(self) -> Quoting:
-        return Quoting(self.section_open, self._section_ends)
+        return Quoting(self.section_open, markers_of(*self.section_close))
 
 
 class CallParser:
@@ -90,7 +83,7 @@ class CallParser:
 
     def __init__(self, markup: Markup, context: ParserContext) -> None:
         self._markup = markup
-        self._tape = Tape(context, partial(self._ends_in_call, markup, context))
+        self._tape = Tape(context, partial(_ends_in_call, markup, context))
         self._quoting = markup.quoting() if markup.ordinary else None
         self._noted = 0  # how much of the held text it has read already
         self._in_section = False
@@ -107,8 +100,7 @@ class CallParser:
 
     def finish(self, cut: bool) -> list[Event]:
         """Releases what is held. A call that was cut short gets no CallEnd."""
-        self._tape.ended, self._tape.cut = True, cut
-        return self._tape.play(self._reader, "") if self._reader else []
+        return self._tape.finish(self._reader, cut) if self._reader else []
 
     def lane(self) -> Lane | None:
         if self._reader is None:
@@ -132,26 +124,6 @@ class CallParser:
         self._reader = self._read_text()
         self._owed, self._engine_called_last = self._markup.closers, True
         return [Text(kept)] if kept else []
-
-    @classmethod
-    def _on_trial(
-        cls, markup: Markup, context: ParserContext, counter: Callable[[str], None]
-    ) -> "CallParser":
-        """A parser that takes no markup for a quotation, and whose calls go nowhere."""
-        parser = cls(
-            markup, replace(context, indexes=count(), count=counter, answer="text", notes_doubts=False)
-        )
-        parser._quoting = None
-        return parser
-
-    @classmethod
-    def _ends_in_call(cls, markup: Markup, context: ParserContext, text: str) -> bool:
-        """Whether a text ends inside the arguments of a call, be it a real or a quoted one."""
-        parser = cls._on_trial(markup, context, lambda kind: None)
-        parser._tape.ends_in_call = None
-        events = [*parser.feed(text), *parser.finish(cut=True)]
-        last = events[-1] if events else None
-        return type(last) is CallArgs or (type(last) is CallEnd and last.by == "cut" and not last.doubt)
 
     def _names_tool(self, words: str) -> bool:
         tools = self._tape.context.tools
@@ -187,7 +159,7 @@ class CallParser:
         try:
             yield from whole.shape.read_whole_answer(tape, whole.opener, whole.closer)
         except Mismatch:
-            tape.give_back(tape.position - start)
+            tape.back_to(start)
             return False
         return True
 
@@ -207,16 +179,14 @@ class CallParser:
 
     def _is_whole_answer(self) -> Reading[bool]:
         """Whether the JSON that comes next ends the output, so that no prose makes it an example."""
-        tape = self._tape
-        before = tape.held.take()
+        tape, start = self._tape, self._tape.position
         try:
             yield from tape.json()
             yield from tape.span()
             is_whole = yield from tape.at_last()
         except Mismatch:
             is_whole = False
-        tape.rewind()
-        tape.held.add(before)
+        tape.back_to(start)
         return is_whole
 
     def _is_quoted(self, marker: str) -> Reading[bool]:
@@ -229,9 +199,9 @@ class CallParser:
         self._noted = len(before)
         verdict = quoting.verdict(marker)
         if verdict is None:
+            start = tape.position
             verdict = yield from self._look_ahead(quoting.fences)
-            tape.rewind()
-            tape.take(before)
+            tape.back_to(start)
         if not verdict:
             quoting.end_example()
         return verdict
@@ -246,7 +216,7 @@ class CallParser:
                 break
             if not following:
                 lookahead.end()
-            elif tape.held.size > tape.context.max_held_chars:
+            elif tape.held.is_full:
                 tape.context.count("overflow")
                 break
             else:
@@ -270,20 +240,20 @@ class CallParser:
             end, ends_line = tape.position, "\n" in tape.held.peek()[len(tape.held.peek().rstrip()) :]
             is_last = yield from tape.at_last()
             rest = yield from tape.span(_LINE)
-            tape.give_back(tape.position - end)
+            tape.back_to(end)
             if mark and (mark in rest or (is_last and tape.cut)):
                 return True
             is_prose = not (is_last or ends_line or rest.startswith("</") or markup.pieces.match(rest))
             if is_prose and kind == "malformed_markup" and follows_words(before):
                 return True
-        tape.give_back(tape.position - start)
+        tape.back_to(start)
         return False
 
     def _take_calls(self, only_malformed: bool) -> Reading[str | None]:
         """Holds the next run of markup, and makes no call. Returns the kind of its first one's repair."""
         tape, start = self._tape, self._tape.position
         kinds: list[str] = []
-        trial = self._on_trial(self._markup, tape.context, kinds.append)
+        trial = _on_trial(self._markup, tape.context, kinds.append)
         trial._tape.checked_to = tape.checked_to - start
         reader, is_read = trial._read_markup(), False
         while not is_read and not (only_malformed and kinds[:1] == ["markup"]):
@@ -296,19 +266,16 @@ class CallParser:
         if not trial._tape.calls or (only_malformed and kinds[0] == "markup"):
             return None
         tape.checked_to = trial._tape.checked_to + start
-        tape.give_back(tape.position - start - trial._tape.position)
+        tape.back_to(start + trial._tape.position)
         return kinds[0]
 
     def _next_marker(self) -> Reading[str]:
         """The next marker, or a tag of any spelling that has the family's token. It is not taken."""
         tape, markup = self._tape, self._markup
-        marker = yield from tape.ahead(markup.markers)
-        if (
-            marker
-            or not markup.tag_starts
-            or not (tag := tape.take((yield from tape.ahead(markup.tag_starts))))
-        ):
+        if (marker := (yield from tape.ahead(markup.markers))) or not markup.tag_starts:
             return marker
+        if not (tag := (yield from tape.accept(*markup.tag_starts))):
+            return ""
         name = yield from tape.span(_TAG_NAME, 32)
         end = yield from tape.peek()
         tape.give_back(len(tag + name))
@@ -358,14 +325,9 @@ class CallParser:
             if marker in markup.section_open or marker in markup.section_close:
                 self._in_section = marker in markup.section_open
             yield from tape.span()
-            if (
-                after_call
-                and self._in_section
-                and (yield from take_closing_tags(tape, markup.markers, markup.closers))
-            ):
-                tape.context.count("malformed_markup")
-                tape.drop()
-            if tape.held.size > tape.context.max_held_chars:
+            if after_call and self._in_section:
+                yield from drop_closing_tags(tape, markup.markers, markup.closers)
+            if tape.held.is_full:
                 tape.context.count("overflow")
                 break
         if after_call and tape.held.size and tape.held.peek().isspace() and (yield from tape.at_last()):
@@ -450,12 +412,27 @@ class CallParser:
         self._owed = self._owed - markup.call_close if marker in markup.call_close else set()
 
     def _say(self, text: str) -> None:
-        if self._quoting and self._noted:
+        if self._quoting:
             self._quoting.read(text[self._noted :])
-            self._noted = max(0, self._noted - len(text))
-        elif self._quoting:
-            self._quoting.read(text)
+            self._noted = self._noted and max(0, self._noted - len(text))
         self._tape.say(text)
 
     def _text_lane(self) -> Lane:
         return self._markup.lane
+
+
+def _on_trial(markup: Markup, context: ParserContext, count: Callable[[str], None] = ignore) -> CallParser:
+    """A parser that takes no markup for a quotation, and whose calls go nowhere."""
+    context = ParserContext(context.tools, context.leaks, context.max_held_chars, count=count)
+    parser = CallParser(markup, context)
+    parser._quoting = None
+    return parser
+
+
+def _ends_in_call(markup: Markup, context: ParserContext, text: str) -> bool:
+    """Whether a text ends inside the arguments of a call, be it a real or a quoted one."""
+    parser = _on_trial(markup, context)
+    parser._tape.ends_in_call = None
+    events = [*parser.feed(text), *parser.finish(cut=True)]
+    last = events[-1] if events else None
+    return type(last) is CallArgs or (type(last) is CallEnd and last.by == "cut" and not last.doubt)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Protocol, runtime_checkable
 
-from proxy.events import CallDoubt
+from proxy.events import CallDoubt, Lane, Reasoning, Text
 from proxy.formats.json_scanner import JsonScanner
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import PROSE, named_tools
@@ -25,7 +25,7 @@ Spellings = tuple[str, ...]
 # Behind a whole value, these show that the arguments go on: a copy, a closer too many, or a lost first brace.
 _SURPLUS = ("{", "}", "]", ",", ":")
 
-_CLOSING_TAG, _TAG_NAME = markers_of("</"), re.compile(r"[\w:｜-]*")
+_TAG_NAME = re.compile(r"[\w:｜-]*")
 _MOST_CLOSING_CHARS = 256
 
 # What may stand in a broken header before the tool's name, and what shows that arguments follow it.
@@ -121,7 +121,7 @@ def take_closing_tags(tape: Tape, own: Markers, closers: Collection[str]) -> Rea
     """Takes closing tags that are not the family's `own`, if one of its `closers` or the end follows them."""
     start = whole = tape.position
     while not (marker := (yield from tape.ahead(own))):
-        if whole - start > _MOST_CLOSING_CHARS or not tape.take((yield from tape.ahead(_CLOSING_TAG))):
+        if whole - start > _MOST_CLOSING_CHARS or not (yield from tape.accept("</")):
             break
         yield from tape.span(_TAG_NAME)
         if (yield from tape.peek()) != ">":
@@ -133,8 +133,15 @@ def take_closing_tags(tape: Tape, own: Markers, closers: Collection[str]) -> Rea
         marker in closers or ((yield from tape.at_last()) and not tape.cut)
     ):
         return True
-    tape.give_back(tape.position - start)
+    tape.back_to(start)
     return False
+
+
+def drop_closing_tags(tape: Tape, own: Markers, closers: Collection[str]) -> Reading[bool]:
+    if found := (yield from take_closing_tags(tape, own, closers)):
+        tape.context.count("malformed_markup")
+        tape.drop()
+    return found
 
 
 def note_broken_call(tape: Tape, markers: Markers, following: str = "") -> None:
@@ -205,6 +212,38 @@ class AddressedChannels(Channels, Protocol):
 
     def is_built_in(self, tool: str) -> bool:
         """Whether the model knows this tool without being offered it."""
+
+
+class ChannelReader:
+    """Writes the text between a format's markers to the channel that is open."""
+
+    def __init__(self, tape: Tape, opening: Opening, stops: frozenset[str]) -> None:
+        self._tape = tape
+        self._opening = opening
+        self._stops = stops
+        self._output: type[Text] | type[Reasoning] = Reasoning if opening.channel == "reasoning" else Text
+        self._framed = False  # framing has been dropped
+        self._is_prose = True  # the message is no call
+        self._used: set[type] = set()  # the outputs that have had prose
+        self._owed = ""  # goes before the message's first text
+
+    def _begin(self, output: type[Text] | type[Reasoning], is_call: bool = False) -> None:
+        self._output, self._is_prose = output, not is_call
+        self._owed = "\n" if output in self._used and not is_call else ""
+
+    def _drop_framing(self) -> None:
+        self._framed = True
+        self._tape.context.count("framing")
+        self._tape.drop()
+
+    def _write(self, text: str) -> None:
+        if self._is_prose:
+            self._used.add(self._output)
+        self._tape.events.append(self._output(self._owed + text))
+        self._owed = ""
+
+    def _lane(self) -> Lane | None:
+        return None if self._owed else Lane(self._output, self._stops)
 
 
 def copy_value(

@@ -4,13 +4,14 @@ A reader is a generator over a Tape. Each step waits until more text could not c
 can see how the text was cut. What a step takes is held, until the reader drops it as framing or releases it.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Lane, Text
-from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
+from proxy.formats.json_scanner import STRING_STOPS, JsonScanner, always_matching
 from proxy.formats.markers import Held, Markers, markers_of
 from proxy.wire.jsonio import JsonObject
 
@@ -23,21 +24,27 @@ _LONGEST_HEADER = 512
 _LONGEST_SAID = 256
 _WORD_CHARACTER = re.compile(r"\w")
 _SPACE = re.compile(r"\s*")
-_BEFORE_JSON = re.compile(r"[ \t\r\n`jsonJSON]*")  # whitespace and a fence
+_before_json = always_matching(r"[ \t\r\n`jsonJSON]*")  # whitespace and a fence
 
 
 class Mismatch(Exception):
     """The held text is not the markup that it began like."""
 
 
+def ignore(kind: str) -> None:
+    """Stands in for a counter where text is read on trial."""
+
+
 @dataclass(slots=True)
 class ParserContext:
+    """The defaults are for a trial, which leaves no trace."""
+
     tools: Mapping[str, JsonObject]
     leaks: Markers
-    indexes: Iterator[int]  # one for each call; the chain renumbers them
     max_held_chars: int
-    count: Callable[[str], None]  # counts a repair of this kind
     answer: Literal["text", "json", "call"] = "text"  # what the request asks for
+    count: Callable[[str], None] = ignore  # counts a repair of this kind
+    indexes: Iterator[int] = field(default_factory=itertools.count)  # of calls; the chain renumbers them
     notes_doubts: bool = False  # emit CallDoubt, which may mean reading on a little
 
 
@@ -90,6 +97,10 @@ class Tape:
         next(reader, None)
         return self.events
 
+    def finish(self, reader: Reading[None], cut: bool) -> list[Event]:
+        self.ended, self.cut = True, cut
+        return self.play(reader, "")
+
     # Reading
 
     @property
@@ -111,6 +122,10 @@ class Tape:
         while (marker := markers.match(self._text, self._at)) is None and not self.ended:
             yield
         return marker or ""
+
+    def accept(self, *markers: str) -> Reading[str]:
+        """Takes one of a profile's markers, if it comes next."""
+        return self.take((yield from self.ahead(markers_of(*markers))))
 
     def at_last(self) -> Reading[bool]:
         """Whether the output ends here, but for a stop token."""
@@ -141,9 +156,9 @@ class Tape:
         """Takes a tag that was just read and comes once more, with the whitespace before it."""
         start = self.position
         yield from self.span()
-        if self.take((yield from self.ahead(markers_of(*markers)))):
+        if (yield from self.accept(*markers)):
             return True
-        self.give_back(self.position - start)
+        self.back_to(start)
         return False
 
     def after_space(self) -> Reading[str]:
@@ -179,7 +194,7 @@ class Tape:
         return "".join(parts)
 
     def check_room(self) -> None:
-        if self.held.size > self.context.max_held_chars:
+        if self.held.is_full:
             self.context.count("overflow")
             raise Mismatch
 
@@ -223,10 +238,9 @@ class Tape:
     def copy_json_answer(self, markers: Markers, write: Write, promise: Promise = no_lane) -> Reading[None]:
         """Writes the JSON, fenced or not, with which an answer opens. Other text is left unread."""
         while True:
-            match = _BEFORE_JSON.match(self._text, self._at)
-            if match and match[0]:
-                self._at = match.end()
-                write(match[0])
+            if text := _before_json(self._text, self._at)[0]:
+                self.skip(text)
+                write(text)
             if self._at < len(self._text) or self.ended:
                 break
             self.promise = promise
@@ -248,9 +262,13 @@ class Tape:
         """What is held will be read again."""
         self.give_back(self.held.size)
 
+    def back_to(self, position: int) -> None:
+        """What was taken from there on will be read again."""
+        self.give_back(self._passed + self._at - position)
+
     def give_back(self, size: int) -> None:
         """So many characters from the end of what is held will be read again."""
-        text = self.held.take_last(size)
+        text = self.held.take_last(size) if size else ""
         if size <= self._at:
             self._at -= size
         else:
@@ -289,6 +307,11 @@ class Tape:
     def write(self, arguments: str) -> None:
         assert self.call is not None
         self.events.append(CallArgs(self.call, arguments))
+
+    def write_call(self, name: str, arguments: str, well_formed: bool) -> None:
+        self.start_call(name, well_formed)
+        self.write(arguments)
+        self.end_call()
 
     def end_call(self, by: CallEnding = "markup") -> None:
         if self.call is not None:

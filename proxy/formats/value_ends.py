@@ -95,7 +95,7 @@ _CLOSERS = (_Tag.CLOSER, *_ENDING_CLOSERS)
 def take_gap(tape: Tape) -> Reading[str]:
     """Returns its first whitespace."""
     space = yield from tape.span()
-    if tape.take((yield from tape.ahead(markers_of(SPELLED_NEWLINE)))):
+    if (yield from tape.accept(SPELLED_NEWLINE)):
         yield from tape.span()
     return space
 
@@ -191,18 +191,18 @@ class ValueTags:
 def take_unopened_key(tape: Tape, shape: TaggedShape, is_awaited: Callable[[str], bool]) -> Reading[str]:
     """Takes a key whose opener is lost, is the call's, or lacks its token. It must be one that is awaited."""
     start, tags = tape.position, shape.value_tags
-    if tags.plain_key_open and tape.take((yield from tape.ahead(markers_of(*tags.plain_key_open)))):
+    if tags.plain_key_open and (yield from tape.accept(*tags.plain_key_open)):
         header, end = yield from tape.header(tags.key_ends)
         if end == shape.key_close and is_awaited(header):
             return header
-        tape.give_back(tape.position - start)
+        tape.back_to(start)
     if not shape.value_open:  # only a key's own closing tag shows that it is one
         return ""
-    tape.take((yield from tape.ahead(markers_of(*shape.call_open))))
+    yield from tape.accept(*shape.call_open)
     key = yield from tape.span(_KEY_NAME)
     if key and (yield from tape.ahead(markers_of(shape.key_close))) and is_awaited(key):
         return key
-    tape.give_back(tape.position - start)
+    tape.back_to(start)
     return ""
 
 
@@ -220,7 +220,7 @@ def take_key(tape: Tape, tags: ValueTags, is_awaited: Callable[[str], bool]) -> 
     if end and end == shape.value_open and is_awaited(header):
         return header, True
     if is_doubled:
-        tape.give_back(tape.position - start)
+        tape.back_to(start)
     return "" if is_doubled else header, False
 
 
@@ -320,7 +320,7 @@ class ValueEnds:
         self._is_proper = True
         tag = yield from self._identify(tags.bare[marker])
         if tag is not _Tag.KEY:
-            tape.give_back(tape.position - start)
+            tape.back_to(start)
         return marker, tag
 
     def _identify(self, marker: str) -> Reading[_Tag]:
@@ -385,7 +385,7 @@ class ValueEnds:
             return False
         if shape.value_open:
             yield from take_gap(tape)
-            if not tape.take((yield from tape.ahead(markers_of(shape.value_open)))):
+            if not (yield from tape.accept(shape.value_open)):
                 self._is_opened = False
                 self._has_value = not (yield from tape.ahead(self._tags.between_values))
         return True
@@ -443,7 +443,7 @@ class ValueEnds:
             is_checked = not in_own_call and tape.checked_to - tape.position > _WINDOW // 2
             if is_checked and (is_usual_end or tape.held.size > _WINDOW):
                 return True
-            if tape.held.size > tape.context.max_held_chars and may_be_data:
+            if tape.held.is_full and may_be_data:
                 tape.context.count("overflow")
                 return False
             if tape.held.size > min(_WINDOW, tape.context.max_held_chars) and not may_be_data:
@@ -467,7 +467,7 @@ class ValueEnds:
             # A closer that has nothing to close shows that the value went on.
             is_surplus = not markup.calls or (not markup.values and (in_own_call or may_be_data))
             if (tag in _ENDING_CLOSERS and is_surplus) or (tag in _CLOSERS and at_unawaited_key):
-                tape.give_back(tape.position - start)  # it may be the value's own
+                tape.back_to(start)  # it may be the value's own
                 return False
             may_be_data = may_be_data or (tag is _Tag.CLOSER and in_own_call)
             markup.add(tag)
@@ -495,5 +495,5 @@ class ValueEnds:
                 break
             tape.take(marker)
         is_last = yield from tape.at_last()
-        tape.give_back(tape.position - start)  # the gap may be a closer's padding
+        tape.back_to(start)  # the gap may be a closer's padding
         return is_last, not (marker or is_last)

@@ -9,10 +9,10 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxy.events import Lane, Reasoning, Text
+from proxy.events import Reasoning, Text
 from proxy.formats.markers import Markers
 from proxy.formats.quoting import QuotedTags, closes_span
-from proxy.formats.shape import Opening
+from proxy.formats.shape import ChannelReader, Opening
 from proxy.formats.tape import Reading, Tape
 
 _FRAMING = ("think", "response", "message")
@@ -39,15 +39,12 @@ class Xtml:
         return _XtmlReader(self, tape, opening).read()
 
 
-class _XtmlReader:
+class _XtmlReader(ChannelReader):
     def __init__(self, tags: Xtml, tape: Tape, opening: Opening) -> None:
+        super().__init__(tape, opening, tags.starts.stops)
         self._tags = tags
-        self._tape = tape
-        self._opening = opening
-        self._thinking = opening.channel == "reasoning"
         self._in_value = False
         self._examples = 0  # calls that are open inside the value
-        self._has_framing = False
         self._quoted = QuotedTags(f"{tags.open}think{tags.sep}")
 
     def read(self) -> Reading[None]:
@@ -68,24 +65,21 @@ class _XtmlReader:
         tape, opens = self._tape, marker == self._tags.open
         name = inside.split(maxsplit=1)[0] if inside else ""
         is_data = self._in_value and not (yield from self._ends_value(opens, name))
-        if name == "think" and self._thinking:
+        if name == "think" and self._output is Reasoning:
             is_data = bool(self._quoted.closer()) if opens else (yield from self._is_quoted())
         if is_data or name not in _FRAMING + _CALL_ELEMENTS:
             tape.release(self._write)
             return
-        was_thinking = self._thinking
-        if name == "think":
-            self._thinking = opens
-        elif opens and name in ("response", "tools", "call"):
-            self._thinking = False
+        output = self._output
+        if name == "think" or (opens and name in ("response", "tools", "call")):
+            self._output = Reasoning if opens and name == "think" else Text
         is_framing = name in _FRAMING or (name == "json" and self._opening.reads_calls)
         tag = "" if is_framing else marker + inside + self._tags.sep
-        if tape.held.take() != tag or was_thinking != self._thinking:
-            self._has_framing = True
-            tape.context.count("framing")
+        if tape.held.take() != tag or output is not self._output:
+            self._drop_framing()
         if tag:
             self._write(tag)
-        self._in_value = opens and name == "argument" and not self._thinking
+        self._in_value = opens and name == "argument" and self._output is Text
         if is_framing and (not opens or name == "message"):
             yield from self._between_elements()
         elif opens and not self._in_value:
@@ -96,10 +90,8 @@ class _XtmlReader:
         tape, closer = self._tape, self._quoted.closer()
         if not closer:
             return False
-        held = tape.held.take()
         following = yield from tape.span(_SPAN_CLOSER, len(closer) + 1)
-        tape.rewind()
-        tape.held.add(held)
+        tape.give_back(len(following))
         return closes_span(following, closer)
 
     def _ends_value(self, opens: bool, name: str) -> Reading[bool]:
@@ -118,33 +110,27 @@ class _XtmlReader:
 
     def _next_tag(self) -> Reading[tuple[str, str]]:
         """The marker and the name of the tag that comes next, if one does. It is not taken."""
-        tape = self._tape
-        held, inside = tape.held.take(), ""
+        tape, start, inside = self._tape, self._tape.position, ""
         yield from tape.span()
         if marker := tape.take((yield from tape.ahead(self._tags.starts))):
             inside, _ = yield from tape.header(self._tags.ends)
-        tape.rewind()
-        tape.held.add(held)
+        tape.back_to(start)
         return marker, "".join(inside.split()[:1])
 
     def _between_elements(self) -> Reading[None]:
         tape = self._tape
         if (yield from tape.span()) and (
-            (yield from tape.ahead(self._tags.starts)) or (self._has_framing and (yield from tape.at_last()))
+            (yield from tape.ahead(self._tags.starts)) or (self._framed and (yield from tape.at_last()))
         ):
-            tape.context.count("framing")
-            tape.drop()
+            self._drop_framing()
         tape.release(self._write)
         yield from self._copy_json()
 
     def _copy_json(self) -> Reading[None]:
-        if self._opening.constrained or not self._thinking:
+        if self._opening.constrained or self._output is Text:
             yield from self._tape.copy_json_answer(self._tags.starts, self._write, self._lane)
 
     def _write(self, text: str) -> None:
-        if self._thinking:
+        if self._output is Reasoning:
             self._quoted.read(text)
-        self._tape.events.append(Reasoning(text) if self._thinking else Text(text))
-
-    def _lane(self) -> Lane:
-        return Lane(Reasoning if self._thinking else Text, self._tags.starts.stops)
+        super()._write(text)

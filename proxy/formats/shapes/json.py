@@ -70,13 +70,13 @@ class JsonCalls(CallShape):
             calls.append(call)
             if (yield from tape.after_space()) == ",":
                 tape.take(",")
-        if closer and not tape.take((yield from tape.ahead(markers_of(closer)))):
+        if closer and not (yield from tape.accept(closer)):
             raise Mismatch
         yield from tape.span()
         if not (calls and (yield from tape.at_last())) or (tape.cut and not (yield from tape.peek())):
             raise Mismatch
         for name, arguments, _ in calls:
-            _write_call(tape, name, arguments, well_formed=False)
+            tape.write_call(name, arguments, well_formed=False)
 
     def _read_call_object(self, tape: Tape, framed: bool, marked: bool) -> Reading[None]:
         # With no opener, only the closer shows that this JSON was meant as a call.
@@ -89,7 +89,7 @@ class JsonCalls(CallShape):
             if (yield from tape.ahead(self.markers)) not in self.call_close:
                 raise Mismatch
         name, arguments, well_formed = call
-        _write_call(tape, name, arguments, well_formed or not (marked or awaits_closer))
+        tape.write_call(name, arguments, well_formed or not (marked or awaits_closer))
 
     def _read_members(
         self, tape: Tape, framed: bool, marked: bool, streams: bool
@@ -141,7 +141,8 @@ class JsonCalls(CallShape):
 
     def _take_mangled_name(self, tape: Tape) -> Reading[str | None]:
         """Takes a first member that names an offered tool, and has lost a quote or its colon."""
-        if (yield from tape.after_space()) != "{" or (yield from tape.ahead(self._proper_start)):
+        proper = markers_of(f'{{"{self.name_key}": "', f'{{"{self.name_key}":"')
+        if (yield from tape.after_space()) != "{" or (yield from tape.ahead(proper)):
             return None
         start = tape.position
         tape.take("{")
@@ -150,12 +151,8 @@ class JsonCalls(CallShape):
         is_mangled = loose and loose[1] == self.name_key and not AlmostJsonReader(f"{{{member}}}").exact()
         if loose and is_mangled and (name := same_tool(loose[2], tape.context.tools)):
             return name
-        tape.give_back(tape.position - start)
+        tape.back_to(start)
         return None
-
-    @cached_property
-    def _proper_start(self) -> Markers:
-        return Markers((f'{{"{self.name_key}": "', f'{{"{self.name_key}":"'))
 
     def _copy_enclosed(self, tape: Tape, tool: str) -> Reading[None]:
         """The arguments, any copies of them, and declared keys that a brace too many has put beside them."""
@@ -199,7 +196,7 @@ class JsonCalls(CallShape):
                     return text + tape.take(colon)
                 if not (self.listed or self.id_key):  # it may be the tool's key, or the call object's
                     tape.doubt = "left_outside"
-        tape.give_back(tape.position - start)
+        tape.back_to(start)
         return ""
 
     def _read_key(self, tape: Tape) -> Reading[str]:
@@ -217,12 +214,6 @@ class JsonCalls(CallShape):
         if quote != "'":
             raise Mismatch
         return read_string(python_literal((yield from take_value(tape, self.markers))) or '""') or ""
-
-
-def _write_call(tape: Tape, name: str, arguments: str, well_formed: bool) -> None:
-    tape.start_call(name, well_formed)
-    tape.write(arguments)
-    tape.end_call()
 
 
 def _unquoted(arguments: str) -> str:
@@ -289,7 +280,7 @@ class NamedJsonCalls(CallShape):
         yield from self._copy_arguments(tape, closer=self.arguments_close)
         if closer := self.arguments_close.strip():
             yield from tape.span()
-            tape.take((yield from tape.ahead(markers_of(closer))))
+            yield from tape.accept(closer)
             tape.drop()
 
     def _name(self, header: str, tools: Collection[str], framed: bool) -> tuple[str | None, bool]:

@@ -110,14 +110,14 @@ class _Elements:
         tape.drop()
         has_tag = bool((yield from tape.ahead(self._tags)))
         first = (yield from self._next_tag()) if has_tag else None
-        text = None
-        if first is not None and not first.startswith("/") and not self._is_scalar(schema):
+        text, may_nest = None, schema.types & {"array", "object"}
+        if first is not None and not first.startswith("/") and may_nest:
             if len(self._open) == _DEEPEST:
                 raise Mismatch
             self._open.append(key)
             is_whole = yield from self.members(schema, self._is_list(schema, first))
             self._open.pop()
-        elif first == f"/{key}" and "string" not in schema.types and schema.types & {"array", "object"}:
+        elif first == f"/{key}" and "string" not in schema.types and may_nest:
             tape.write("[]" if "array" in schema.types else "{}")
             is_whole = True
         else:
@@ -168,7 +168,3 @@ class _Elements:
         if "array" not in schema.types or "object" not in schema.types:
             return "array" in schema.types
         return first == self._shape.item and schema.member(first) is ANYTHING
-
-    @staticmethod
-    def _is_scalar(schema: Schema) -> bool:
-        return not schema.types & {"array", "object"}

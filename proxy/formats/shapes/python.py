@@ -108,8 +108,7 @@ class BracedCalls(CallShape):
             raise Mismatch
         yield from tape.span()
         if (yield from tape.ahead(self.markers)) in self.call_close and name in tape.context.tools:
-            tape.start_call(name, well_formed=False)
-            tape.end_call()
+            tape.write_call(name, "", well_formed=False)
             return
         calls = _Calls(tape, self.quote)
         if (yield from tape.peek()) != "(" or name not in tape.context.tools:
@@ -130,7 +129,7 @@ def _takes_parenthesis_before_object(tape: Tape) -> Reading[bool]:
     tape.take("(")
     if (yield from tape.after_space()) == "{":
         return True
-    tape.give_back(tape.position - start)
+    tape.back_to(start)
     return False
 
 

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from proxy.formats.literals import quoted
 from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import read_name, same_tool
-from proxy.formats.shape import Place, take_closing_tags
+from proxy.formats.shape import Place, drop_closing_tags
 from proxy.formats.tape import Mismatch, Reading, Tape
 from proxy.formats.value_ends import (
     SPELLED_NEWLINE,
@@ -42,10 +42,6 @@ class TaggedCalls(TaggedShape):
     cdata: bool = False  # a value may be an XML CDATA section
 
     @cached_property
-    def _tags(self) -> Markers:
-        return Markers(self.structure + self.key_open)
-
-    @cached_property
     def _name_ends(self) -> Markers:
         key_close = (self.key_close,) if self.value_open else ()
         brace = ("{",) if self.name_close.isspace() else ()
@@ -72,19 +68,17 @@ class TaggedCalls(TaggedShape):
         if self.name_attribute and _has_junk(header):
             well_formed = False
         if self.name_attribute and header.endswith("/"):
-            tape.start_call(name, well_formed)
-            tape.write("{}")
-            tape.end_call()
+            tape.write_call(name, "{}", well_formed)
             return
         has_lines = "\n" in (yield from take_gap(tape))
         is_json = (yield from tape.peek()) == "{"
-        marker = yield from tape.ahead(self._tags)
+        marker = yield from tape.ahead(self.value_tags.between_values)
         if not (is_json or marker in self.key_open + self.closers or (framed and tape.ended)):
             start, schema = tape.position, Schema.of_tool(tape.context.tools.get(name))
             is_declared = partial(self._is_declared, schema=schema)
             if schema is ANYTHING or not (yield from take_unopened_key(tape, self, is_declared)):
                 raise Mismatch
-            tape.give_back(tape.position - start)
+            tape.back_to(start)
             well_formed = False
         tape.start_call(name, well_formed)
         yield from (self._copy_arguments(tape) if is_json else self._read_parameters(tape, name, has_lines))
@@ -106,7 +100,7 @@ class TaggedCalls(TaggedShape):
         tags = self.value_tags
         ends = ValueEnds(tags, tape, is_awaited)
         while True:
-            marker = yield from tape.ahead(self._tags)
+            marker = yield from tape.ahead(tags.between_values)
             start = tape.position
             if marker in self.key_open:
                 tape.take(marker)
@@ -119,7 +113,10 @@ class TaggedCalls(TaggedShape):
             elif marker or not (yield from tape.peek()):
                 break
             else:
-                yield from self._pass_stray_text(tape)
+                if not (yield from drop_closing_tags(tape, tags.behind_value, self.closers)):
+                    # A tag in which the output ends holds no argument.
+                    write = tape.say if tape.ends_within(tags.between_values) else tape.say_inside_call
+                    yield from tape.copy(tags.between_values, write)
                 continue
             if is_key and not is_proper:
                 tape.context.count("malformed_markup")
@@ -149,16 +146,6 @@ class TaggedCalls(TaggedShape):
             tape.write("}" if keys else "{}")
             tape.end_call()
 
-    def _pass_stray_text(self, tape: Tape) -> Reading[None]:
-        """Up to the next tag of the call."""
-        if (yield from take_closing_tags(tape, self.value_tags.behind_value, self.closers)):
-            tape.context.count("malformed_markup")
-            tape.drop()
-        else:  # a tag in which the output ends holds no argument
-            yield from tape.copy(
-                self._tags, tape.say if tape.ends_within(self._tags) else tape.say_inside_call
-            )
-
     def _is_declared(self, header: str, schema: Schema) -> bool:
         return schema.declares(self._key(header, schema)[0] or "")
 
@@ -177,15 +164,15 @@ class TaggedCalls(TaggedShape):
         """False if the output ends inside it. The value stays unopened if the key has none."""
         if self.value_open:
             yield from take_gap(tape)
-            if tape.take((yield from tape.ahead(markers_of(self.value_open)))):
+            if (yield from tape.accept(self.value_open)):
                 value.open()
-            elif (yield from tape.ahead(self._tags)):
+            elif (yield from tape.ahead(self.value_tags.between_values)):
                 return True
             is_opened = is_opened and value.is_open
         if self.value_padding:
-            has_lines = bool(tape.take((yield from tape.ahead(markers_of(self.value_padding)))))
+            has_lines = bool((yield from tape.accept(self.value_padding)))
         tape.drop()
-        is_cdata = self.cdata and tape.take((yield from tape.ahead(markers_of(_CDATA_OPEN))))
+        is_cdata = self.cdata and (yield from tape.accept(_CDATA_OPEN))
         reading = self._read_cdata(tape, value) if is_cdata else ends.read(value, is_opened, has_lines)
         if not (yield from reading):
             value.leave_unfinished()
@@ -199,8 +186,7 @@ class TaggedCalls(TaggedShape):
         value.open()
         while tape.take((yield from tape.copy(markers_of(_CDATA_CLOSE), value.add, value.lane))):
             yield from tape.span()
-            if closer := (yield from tape.ahead(markers_of(*self.value_close))):
-                tape.skip(closer)
+            if (yield from tape.accept(*self.value_close)):
                 tape.drop()
                 return True
             tape.release(value.add)
