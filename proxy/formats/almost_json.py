@@ -28,9 +28,9 @@ _ONLY_CLOSERS = re.compile(r"[}\] \t\r\n]*")
 _SURPLUS = re.compile(r"[}\], \t\r\n]*")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 
-_FENCE = r"\s*`{3,}+[ \t]*+(?i:json[5c]?+)?+\s*+"
-_FENCED_VALUE = re.compile(_FENCE + r'(?=[{\["0-9-]|true|false|null)')
-_UNDECIDED = re.compile(rf"\s*`{{0,2}}|{_FENCE}[A-Za-z]{{0,4}}")
+FENCE = re.compile(r"\s*`{3,}+[ \t]*+(?i:json[5c]?+)?+\s*+")
+_FENCED_VALUE = re.compile(FENCE.pattern + r'(?=[{\["0-9-]|true|false|null)')
+_UNDECIDED = re.compile(rf"\s*`{{0,2}}|{FENCE.pattern}[A-Za-z]{{0,4}}")
 _LONGEST_HEAD = 256
 
 
