@@ -7,8 +7,8 @@ from proxy.catalog.family import THINK_TAGS
 from proxy.catalog.request_fields import TRANSFER_FIELDS, names
 from proxy.events import CallStart, Event, Finish, Guarantee, Lane, Text
 from proxy.fixers.call_gate import release, unmet_guarantee
-from proxy.fixers.call_list import canonical
 from proxy.fixers.fixer import Context, LastStage
+from proxy.formats.almost_json import canonical
 from proxy.formats.names import new_call_id
 from proxy.relay.reply import Reply
 from proxy.request.changes import SecondTry, SoFar, WantedCall

@@ -213,10 +213,12 @@ class _CallText:
     def _find_doubt(self, arguments: str | None, behind: str) -> str | None:
         if self.is_cut:
             return None if self.by == "cut" else "unfinished"
-        if self.scanner.complete and self._coercer.has_double_key:
+        if not self.scanner.complete:
+            return "no_object"
+        if self._coercer.has_double_key:
             return "double_key"
         if arguments is None:
-            return None if self.scanner.complete else "no_object"
+            return None
         if arguments.lstrip().startswith('"'):  # a string that spells the object
             arguments = coerced(arguments, self._coerced_to, self._context.buffer(), ignore)
         return doubt_about(self._context.turn, self._tool, self._schema, arguments, behind)

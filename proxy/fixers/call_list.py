@@ -5,11 +5,11 @@ the reply, and so do the calls behind it, which keeps their order. An engine's c
 beside markup for the same tool, is what its parser made of that markup: the two are one call.
 """
 
-import json
 from dataclasses import dataclass
 
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Finish, Lane
 from proxy.fixers.fixer import Context, Fixer
+from proxy.formats.almost_json import canonical
 from proxy.formats.markers import Held
 from proxy.formats.names import new_call_id, read_kimi_id, same_tool
 from proxy.formats.shapes.tagged import TaggedCalls
@@ -123,13 +123,6 @@ def _repeats(call: _SeenCall, original: _SeenCall) -> bool:
     text, original_text = call.arguments.peek().strip(), original.arguments.peek().strip()
     cut_short = parsed and not call.end and original_text.startswith(text)
     return cut_short or (call.is_empty and not parsed) or canonical(text) == canonical(original_text)
-
-
-def canonical(arguments: str) -> str:
-    try:
-        return json.dumps(json.loads(arguments or "{}", strict=False), sort_keys=True)
-    except (ValueError, RecursionError):
-        return arguments
 
 
 class CallList(Fixer):

@@ -37,6 +37,7 @@ class Coercer:
     _key = ""
     _depth = 0  # inside an object or array that is held
     _in_atom = False
+    _has_changed = False  # the value that the last token ended
 
     def __init__(self, schema: Schema, held: Held, count: Callable[[str], None], item_key: str = "") -> None:
         """`item_key`: under which an engine's parser may leave a list's items, as it does for MiniMax-M3."""
@@ -56,8 +57,9 @@ class Coercer:
 
     def _read(self, token: Token) -> str:
         kind, text = token
+        follows_change, self._has_changed = self._has_changed, False
         if kind == "prose":
-            return self.release() + text
+            return self.release() + " " * follows_change + text  # or `"4"1` would read as 41
         if self._depth:
             self._depth += (kind == "open") - (kind == "close")
         elif kind == "key":
@@ -111,6 +113,7 @@ class Coercer:
             changed = self._converted(source, schema) or self._wrapped(source, schema)
         if changed:
             self._count(f"to_{type_of(changed)}")
+            self._has_changed = True
         return changed or source
 
     def _next_schema(self) -> Schema:

@@ -5,8 +5,9 @@ Once the answer is no it stays no for every longer text, so the way the text is 
 
 import math
 import re
+from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from proxy.fixers.fixer import Context
 from proxy.fixers.leaks import Edges
@@ -24,23 +25,26 @@ _MOST_REPEATS = 100_000
 _REPEAT = re.compile(r"\{0*([1-9][0-9]*)")
 
 
-class Candidate(Protocol):
-    def admits(self, piece: str) -> bool: ...
-
-    def stands(self, whole: str) -> bool:
-        """The verdict when the model has stopped, having written only this."""
-
-
-def _uncounted_edges(context: Context) -> Edges:
-    return Edges(context.turn.family.leak_markers, context.buffer(), ignore)
-
-
-class JsonCandidate:
-    """A closing tag inside one of its strings is data, and does not end the reasoning."""
+class Candidate:
+    """Any text could be the answer, until a marker ends the reasoning."""
 
     def __init__(self, context: Context, end: ReasoningEnd) -> None:
         self._end = end
-        self._edges = _uncounted_edges(context)
+        self._edges = Edges(context.turn.family.leak_markers, context.buffer(), ignore)
+
+    def admits(self, piece: str) -> bool:
+        return not self._end.feed(piece)[1]
+
+    def stands(self, whole: str) -> bool:
+        """The verdict when the model has stopped, having written only this."""
+        return not self._end.feed("", last=True)[1]
+
+
+class JsonCandidate(Candidate):
+    """A closing tag inside one of its strings is data, and does not end the reasoning."""
+
+    def __init__(self, context: Context, end: ReasoningEnd) -> None:
+        super().__init__(context, end)
         self._document = JsonDocument()
 
     def admits(self, piece: str) -> bool:
@@ -56,26 +60,12 @@ class JsonCandidate:
         )
 
 
-class OpenCandidate:
-    """Any text could be the answer, until a marker ends the reasoning."""
-
-    def __init__(self, end: ReasoningEnd) -> None:
-        self._end = end
-
-    def admits(self, piece: str) -> bool:
-        return not self._end.feed(piece)[1]
-
-    def stands(self, whole: str) -> bool:
-        return not self._end.feed("", last=True)[1]
-
-
-class RegexCandidate(OpenCandidate):
+class RegexCandidate(Candidate):
     def __init__(self, context: Context, end: ReasoningEnd, pattern: str) -> None:
-        super().__init__(end)
-        self._pattern = _compiled(pattern)
-        self._edges = _uncounted_edges(context)
+        super().__init__(context, end)
+        self._pattern = pattern
         self._text = context.buffer()
-        self._next_check = 0
+        self._next_check = 0.0
 
     def admits(self, piece: str) -> bool:
         self._text.remember(self._edges.feed(piece))
@@ -85,29 +75,23 @@ class RegexCandidate(OpenCandidate):
         return super().stands(whole) and self._could_match()
 
     def _could_match(self) -> bool:
+        fits = _fits(self._text.peek().rstrip().replace(SPELLED_BRACKET, "<"), self._pattern, partial=True)
         # Each match starts from the top, so checks grow rarer to keep the total linear.
-        self._next_check = self._text.size * 5 // 4
-        if self._pattern is None:
-            return True
-        text = self._text.peek().rstrip().replace(SPELLED_BRACKET, "<")
-        try:
-            return any(
-                self._pattern.fullmatch(form, partial=True, timeout=_REGEX_SECONDS)
-                for form in {text, text.lstrip()}
-            )
-        except TimeoutError:
-            self._pattern = None
-            return True
+        self._next_check = math.inf if fits is None else self._text.size * 5 // 4
+        return fits is not False
 
 
 def breaks_pattern(answer: str, pattern: str) -> bool:
-    """False also when that cannot be told. Whitespace around the answer is not held against it."""
-    compiled = _compiled(pattern)
-    forms = {answer, answer.strip()}
-    try:
-        return compiled is not None and not any(compiled.fullmatch(f, timeout=_REGEX_SECONDS) for f in forms)
-    except TimeoutError:
-        return False
+    return _fits(answer, pattern) is False
+
+
+def _fits(answer: str, pattern: str, partial: bool = False) -> bool | None:
+    """None if that cannot be told. Whitespace around the answer is not held against it."""
+    if compiled := _compiled(pattern):
+        with suppress(TimeoutError):
+            forms = {answer, answer.strip()}
+            return any(compiled.fullmatch(form, partial=partial, timeout=_REGEX_SECONDS) for form in forms)
+    return None
 
 
 @lru_cache(maxsize=32)

@@ -9,7 +9,7 @@ Arguments beyond --max-held-chars are not kept, and so get only the checks that 
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from proxy.formats.names import PROSE, named_tools
 from proxy.formats.value_ends import ValueTags
@@ -23,13 +23,7 @@ _AS_KEY = re.compile(r"""(?<=[^\w\s.,:;(/>\]-])[\w-]++|(?<![\w-])[\w-]++(?=[^\w\
 _WORD = re.compile(r"[\w-]+")
 _PUNCTUATED = re.compile(r"""[<>="\n]|^[^\w$@]|\W$""")
 _MORE_JSON = re.compile(r"""[\s.]*[,\]}][\s,\]}]*["'][^"'\n]*["']\s*[:,\]}]""")
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(constant)
-
-
-_DECODER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse)
+_DECODER = json.JSONDecoder(parse_int=len, parse_float=len)  # no number is too long for it
 
 
 def doubt_about(turn: Turn, tool: str, schema: Schema, arguments: str, behind: str) -> str | None:

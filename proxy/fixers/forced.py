@@ -114,7 +114,9 @@ class _ForcedJson:
 
     def _take(self, marks: str) -> Reading[str]:
         """One of these characters must come next."""
-        if not (mark := (yield from self._tape.after_space())) or mark not in marks:
+        mark = yield from self._tape.after_space()
+        self._tape.check_room()
+        if not mark or mark not in marks:
             raise Mismatch
         return self._tape.take(mark)
 

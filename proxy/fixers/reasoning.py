@@ -8,7 +8,7 @@ from typing import Literal
 
 from proxy.catalog.family import THINK_TAGS
 from proxy.events import Event, Finish, Lane, Reasoning, Text
-from proxy.fixers.constrained_answer import Candidate, JsonCandidate, OpenCandidate, RegexCandidate
+from proxy.fixers.constrained_answer import Candidate, JsonCandidate, RegexCandidate
 from proxy.fixers.fixer import Context, Fixer, continued
 from proxy.fixers.reasoning_end import ReasoningEnd
 from proxy.formats.markers import Held
@@ -111,7 +111,7 @@ class ReasoningSplit(Fixer):
     def _start_untagged(self, text: str, out: list[Event]) -> None:
         if self._turn.starts_in_reasoning and not self._turn.engine_splits_reasoning:
             self._enter(Text)
-            self._candidate = self._constrained_answer()
+            self._candidate = self._possible_answer()
             self._read_reasoning(text, out)
         else:
             self._state = "content"
@@ -138,16 +138,15 @@ class ReasoningSplit(Fixer):
         turn, family = self._turn, self._turn.family
         expected = family.channels or family.reasons(turn.thinking) or turn.starts_in_reasoning
         unexpected = not expected and (turn.thinking is False or family.has_markers)
-        self._candidate = OpenCandidate(self._end.another()) if unexpected else self._constrained_answer()
+        self._candidate = self._possible_answer(unexpected)
 
-    def _constrained_answer(self) -> Candidate | None:
-        turn = self._turn
-        if turn.constraint == "regex" and turn.regex is not None:
-            return RegexCandidate(self._context, self._end.another(), turn.regex)
-        if turn.constraint in ("regex", "grammar"):
-            return OpenCandidate(self._end.another())
-        is_json = turn.constraint or turn.forces_call
-        return JsonCandidate(self._context, self._end.another()) if is_json else None
+    def _possible_answer(self, is_any_text: bool = False) -> Candidate | None:
+        turn, context = self._turn, self._context
+        if turn.constraint == "regex" and turn.regex is not None and not is_any_text:
+            return RegexCandidate(context, self._end.another(), turn.regex)
+        if is_any_text or turn.constraint in ("regex", "grammar"):
+            return Candidate(context, self._end.another())
+        return JsonCandidate(context, self._end.another()) if turn.constraint or turn.forces_call else None
 
     def _read_reasoning(self, text: str, out: list[Event]) -> None:
         if self._after_tag and self._source is Text:

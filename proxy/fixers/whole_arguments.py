@@ -55,17 +55,17 @@ class WholeArguments:
         """None if there is no single reading."""
         value = self._as_json(text, closing)
         if value is None and (call := sole_call(self._context, text, cut=closing == "never")):
-            self._fault("markup_in_arguments")
+            self.faults.add("markup_in_arguments")
             value = self._as_json(call[1], closing) if call[0] == self._tool else None
         if value is None:
             return None
         if value.lstrip().startswith("["):
-            self._fault("wrapper")
+            self.faults.add("wrapper")
             value = AlmostJsonReader(value.strip()[1:-1].strip()).exact()
         if not (value and value.lstrip().startswith("{")):
             return None
         if inner := self._unwrapped(value, _DEEPEST_WRAPPER):
-            self._fault("wrapper")
+            self.faults.add("wrapper")
             value = inner
         if "lost_closer" in self.faults and not self._lacks_only_last_closers(value):
             return None
@@ -87,7 +87,7 @@ class WholeArguments:
     def _as_json(self, text: str, closing: Closing) -> str | None:
         key = _FIRST_KEY.match(text)
         if key and self._schema.declares(key[2]):
-            self._fault("lost_opener")
+            self.faults.add("lost_opener")
             text = text[: key.start(1)] + "{" + text[key.start(1) :]
         reader = AlmostJsonReader(text, closing)
         value = reader.first()
@@ -126,9 +126,6 @@ class WholeArguments:
     def _has_required(self, text: str) -> bool:
         required, members = self._parameters.get("required"), _members(text) or {}
         return not isinstance(required, list) or all(key in members for key in required if type(key) is str)
-
-    def _fault(self, kind: str) -> None:
-        self.faults.add(kind)
 
 
 def _members(text: str) -> dict[str, Any] | None:

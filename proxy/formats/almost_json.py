@@ -81,13 +81,13 @@ class AlmostJsonReader:
         while value and (rest := self._text[self._end :].strip()):
             surplus = _SURPLUS.match(rest)
             if surplus and surplus[0]:
-                self._fault("surplus_closer")
+                self.faults.add("surplus_closer")
                 self._text, self._end = rest, surplus.end()
                 continue
             copy = AlmostJsonReader(rest)
-            if _canonical(copy._value()) != _canonical(value):
+            if not (copied := copy._value()) or canonical(copied) != canonical(value):
                 return None
-            self._fault("echo")
+            self.faults.add("echo")
             self._text, self._end = rest, copy._end
         return value
 
@@ -115,7 +115,7 @@ class AlmostJsonReader:
     def _closed(self) -> str | None:
         if self._closing == "never" or self._parts[self._last] in ("{", "["):
             return None
-        self._fault("lost_closer")
+        self.faults.add("lost_closer")
         self._parts += ["}" if closer == "}" else "]" for closer, _ in reversed(self._open)]
         return self._checked()
 
@@ -131,13 +131,13 @@ class AlmostJsonReader:
             return mark if mark in ",:" else None
         start = self._open.pop()[1]
         if mark == ")":
-            self._fault("python_literal")
+            self.faults.add("python_literal")
             if self._last > start and not self._has_own_comma(start):
                 return None  # these parentheses make no tuple
         if self._parts[self._last] == ",":
             if not "".join(self._parts[start + 1 : self._last]).strip():
                 return None
-            self._fault("trailing_comma")
+            self.faults.add("trailing_comma")
             self._parts[self._last] = ""
         return "}" if mark == "}" else "]"
 
@@ -156,25 +156,22 @@ class AlmostJsonReader:
                 return None if has_stray and has_escape else self._escaped(text, has_stray)
         elif not is_string and is_one_value(text):
             return text
-        self._fault("python_literal")
+        self.faults.add("python_literal")
         return python_literal(text)
 
     def _escaped(self, text: str, has_stray: bool) -> str:
         if has_stray:
-            self._fault("backslash")
+            self.faults.add("backslash")
             text = with_backslashes_escaped(text)
         if (escaped := with_controls_escaped(text)) != text:
-            self._fault("control_character")
+            self.faults.add("control_character")
         return escaped
 
-    def _fault(self, kind: str) -> None:
-        self.faults.add(kind)
 
-
-def _canonical(text: str | None) -> str | None:
-    """The same for two spellings of one value."""
+def canonical(text: str) -> str:
+    """The same for two spellings of one value. No text counts as `{}`."""
     try:
-        return text and json.dumps(json.loads(text, strict=False), sort_keys=True)
+        return json.dumps(json.loads(text or "{}", strict=False), sort_keys=True)
     except (ValueError, RecursionError):
         return text
 

@@ -144,10 +144,6 @@ class Fences:
         if self._unread_size > _MOST_UNREAD:
             self._catch_up()
 
-    def in_code(self) -> bool:
-        """Asked when a marker comes next. Code that later text must confirm counts too."""
-        return self.verdict() is not False
-
     def verdict(self) -> bool | None:
         """Whether the marker that comes next is in code. None if only a `Lookahead` can tell."""
         self._catch_up()

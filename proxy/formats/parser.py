@@ -22,6 +22,7 @@ _SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
 _PLAIN = re.compile(r"[^`\r\n]*")
 _LINE = re.compile(r"[^\r\n]*")
 _TAG_NAME = re.compile(r"[\w ▁-]*")
+_CODE_INDENT = re.compile(r"(?: {4}|\t)[ \t]*\Z")
 _PIECE = 256  # characters that a trial reads at a time
 _CALL = "x"  # to Markdown a real call is one word, whatever its arguments hold
 
@@ -137,7 +138,7 @@ class CallParser:
             if whole and (yield from self._read_whole_answer(whole)):
                 tape.drop()
             elif markup.bare and first == "{" and tape.context.answer != "json":
-                if self._is_indented_code() and not (yield from self._is_whole_answer()):
+                if _CODE_INDENT.search(tape.held.peek()) and not (yield from self._is_whole_answer()):
                     tape.release(self._say)
                 elif (yield from self._read_call(markup.bare, Place("", False, True))):
                     yield from self._read_markup(after_call=True)
@@ -168,14 +169,6 @@ class CallParser:
         write = self._say if self._quoting else tape.say
         while (yield from tape.copy(markup.starts, write, self._text_lane)):
             yield from self._read_markup()
-
-    def _is_indented_code(self) -> bool:
-        """At the start of the answer, where only whitespace is held."""
-        if not self._tape.held.size:
-            return False
-        fences = Fences()
-        fences.read(self._tape.held.peek())
-        return fences.in_code()
 
     def _is_whole_answer(self) -> Reading[bool]:
         """Whether the JSON that comes next ends the output, so that no prose makes it an example."""

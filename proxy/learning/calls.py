@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from proxy.learning.outputs import Outputs
@@ -125,10 +126,8 @@ def framings(before: str, between: str | None, after: str) -> Iterator[JsonObjec
     gap = between.removesuffix(call_open)
     call_close = shared_start(gap, after).rstrip()
     separator = gap.removeprefix(call_close)
-    section_open, section_close = (
-        before.removesuffix(call_open).strip(),
-        after.removeprefix(call_close).strip(),
-    )
+    section_open = before.removesuffix(call_open).strip()
+    section_close = after.removeprefix(call_close).strip()
     call_close = call_close.strip()
     if not call_open.strip():  # one pair of markers holds all the calls
         yield _keys("", before, after.strip(), "", separator if separator.isspace() else "")
@@ -173,14 +172,8 @@ def call_tables(outputs: Outputs) -> Iterator[JsonObject]:
     text = text.replace(IDS[1], _ID)
     beside_text = outputs.after_reasoning(ANSWER, [CALL]).partition(ANSWER)[2]
     lead = {"lead": space} if NAME in beside_text and (space := leading_space(beside_text)) else {}
-    for tables in (
-        _json(text),
-        _named_json(text),
-        _python(text),
-        _braced(text),
-        tagged_tables(text, outputs),
-    ):
-        yield from (table | lead for table in tables)
+    tables = chain(_json(text), _named_json(text), _python(text), _braced(text), tagged_tables(text, outputs))
+    return (table | lead for table in tables)
 
 
 def _objects(text: str) -> Iterator[_Found]:
@@ -267,16 +260,14 @@ def _named_json(text: str) -> Iterator[JsonObject]:
         yield table | framing
 
 
-def _spans(text: str, pattern: str) -> list[tuple[int, int]]:
-    found = (
-        re.search(pattern.format(name=name, key=KEY, value=value), text)
-        for name, value in ((NAME, VALUE), (OTHER_NAME, OTHER_VALUE))
-    )
+def _spans(text: str, before: str, after: str) -> list[tuple[int, int]]:
+    """Of each call, given the patterns for what lies between its name and its value, and behind that."""
+    found = (re.search(call.name + before + call.arguments[KEY] + after, text) for call in (CALL, OTHER_CALL))
     return [match.span() for match in found if match]
 
 
 def _python(text: str) -> Iterator[JsonObject]:
-    spans = _spans(text, r"""{name}\(\s*{key}\s*=\s*["']{value}["'],?\s*\)""")
+    spans = _spans(text, rf"""\(\s*{KEY}\s*=\s*["']""", r"""["'],?\s*\)""")
     if not spans:
         return
     before, gap, after = _around(text, spans)
@@ -289,8 +280,6 @@ def _python(text: str) -> Iterator[JsonObject]:
 
 def _braced(text: str) -> Iterator[JsonObject]:
     quote = between(text, f"{NAME}{{{KEY}:", VALUE).strip()
-    literal = re.escape(quote).replace("{", "{{").replace("}", "}}")
-    spans = _spans(text, rf"{{name}}\{{{{{{key}}:\s*{literal}{{value}}{literal}\}}}}") if quote else []
-    if spans:
+    if quote and (spans := _spans(text, rf"\{{{KEY}:\s*{re.escape(quote)}", re.escape(quote + "}"))):
         for framing in framings(*_around(text, spans)):
             yield {"shape": "braced", "quote": quote} | framing

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from proxy.catalog.family import Family
 from proxy.catalog.profiles import load_profiles
+from proxy.formats.almost_json import canonical
 from proxy.learning import probes
 from proxy.learning.calls import call_tables
 from proxy.learning.efforts import effort_keys
@@ -94,19 +95,13 @@ def first_fault(family: Family, samples: list[Sample], outputs: Outputs) -> str 
         wanted = tuple(part if part in sample.output else "" for part in (THOUGHT, ANSWER))
         if [call.name for call in read.tool_calls] != [call.name for call in sample.calls]:
             return f"does not find {sample.about}"
-        if not all(map(_same_arguments, (call.arguments for call in read.tool_calls), sample.calls)):
+        arguments = [canonical(json.dumps(call.arguments)) for call in sample.calls]
+        if [canonical(call.arguments) for call in read.tool_calls] != arguments:
             return f"misreads the arguments of {sample.about}"
         # Beside a call, some templates print the text as reasoning.
         if said != wanted and not (sample.calls and ANSWER in sample.output and _holds_only(said, wanted)):
             return f"misreads the text or the reasoning of {sample.about}"
     return None
-
-
-def _same_arguments(text: str, call: Call) -> bool:
-    try:
-        return json.dumps(json.loads(text), sort_keys=True) == json.dumps(call.arguments, sort_keys=True)
-    except ValueError:
-        return False
 
 
 def _holds_only(said: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
@@ -118,9 +113,8 @@ def learn(render: Render, job: Job) -> TemplateFindings:
     asked = Probes(render)
     findings = _Learner(asked, job).choose()
     family = load_profiles(()).learned(findings.profile or {})
-    keys = history_keys(
-        render, family, findings.shows_calls, "\n".join(job.templates.values())
-    ) | effort_keys(asked, family)
+    source = "\n".join(job.templates.values())
+    keys = history_keys(render, family, findings.shows_calls, source) | effort_keys(asked, family)
     if findings.profile is None:
         return replace(findings, history=keys)
     return replace(findings, profile=findings.profile | keys)
@@ -142,7 +136,7 @@ class _Learner:
         detected = self._detected()
         kept = self._kept(detected) if detected and self._job.is_named else None
         # Many templates print past calls as bare JSON, whatever their model writes.
-        is_settled = bool(detected and kept) and not self._marks_calls(detected)
+        is_settled = bool(detected and kept and not self._marks_calls(detected))
         for kind, profile in self._candidates(detected, is_settled):
             fault = self._fault(profile, self._samples)
             if fault is None:
@@ -164,10 +158,10 @@ class _Learner:
         answers = [sample for sample in self._samples if not sample.calls]
         return next((each for each in self._fitted(family) if not self._fault(each, answers)), None)
 
-    def _marks_calls(self, family: Family | None) -> bool:
+    def _marks_calls(self, family: Family) -> bool:
         """Whether one of the family's own markers is still open where the template prints a call."""
         head = self._call_head()
-        for closer in family.closers if family else ():
+        for closer in family.closers:
             head = head.rpartition(closer)[2]
         return self._has_marker(head, [])
 

@@ -1,10 +1,10 @@
 """The small conversations that are rendered. Each placeholder is a text that no template holds."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from proxy.catalog.family import Switch
 from proxy.learning.job import UnusableTemplate
@@ -60,11 +60,8 @@ class Refused:
     reason: str
 
 
-class Render(Protocol):
-    def __call__(
-        self, messages: list[JsonObject], tools: list[JsonObject], options: JsonObject
-    ) -> str | Refused:
-        """Messages and tools have the Chat API's shape. It blocks."""
+# Takes messages and tools in the Chat API's shape, and options. It blocks.
+Render = Callable[[list[JsonObject], list[JsonObject], JsonObject], str | Refused]
 
 
 def chat_body(messages: list[JsonObject], tools: list[JsonObject], options: JsonObject) -> JsonObject:
@@ -159,9 +156,7 @@ class Probes:
         """Whether a text can end with an assistant's message. An engine may turn that into a user's."""
         closed = self._whole([ASKED, self._message(ANSWER, "", ())], {OPENS_REPLY: False})
         as_user = self._whole([ASKED, {"role": "user", "content": ANSWER}], {})
-        if not isinstance(closed, str) or closed == as_user:
-            return False
-        return ANSWER in closed
+        return isinstance(closed, str) and closed != as_user and ANSWER in closed
 
     def _printed(self, message: JsonObject, options: JsonObject) -> str | None:
         if self._closes:

@@ -107,3 +107,9 @@ def test_an_invalid_strict_call_never_gets_its_last_brace(value, doubts, followi
     events = [CallFragment(0, "a", "f", f'{{"n": {value}}}'), following, Finish("tool_calls")]
     reply = reply_to(turn, events)
     assert (reply.doubts, reply.calls[0][1].endswith("}")) == (doubts, not doubts)
+
+
+@pytest.mark.parametrize("behind", ["1", ".5", "e3"])
+def test_a_coerced_number_does_not_take_in_what_follows_it(behind):
+    reply = engine_calls(f'{{"n": "4"{behind}, "s": "a"}}')
+    assert (reply.calls, reply.doubts) == ([["f", f'{{"n": 4 {behind}, "s": "a"}}']], ["no_object"])

@@ -33,6 +33,8 @@ def counted_at(node):
     match node:
         case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name), args=[*_, kind]) if name in COUNTERS:
             return kinds_in(kind)
+        case ast.Call(func=ast.Attribute(value=ast.Attribute(attr="faults"), attr="add"), args=[kind]):
+            return kinds_in(kind)
         case ast.Subscript(value=ast.Attribute(attr="repairs" | "_repairs"), slice=pair):
             return kinds_in(pair)
         case ast.Assign(targets=[ast.Tuple(elts=[ast.Name(id="truth"), ast.Name(id="kind")])], value=pair):

@@ -171,6 +171,6 @@ def test_a_fence_is_remembered_through_long_text():
     fences = Fences()
     for piece in ["- ~~~\n", *["  code\n"] * 5000, "  "]:
         fences.read(piece)
-    assert fences.in_code()
+    assert fences.verdict()
     fences.read("\n")
-    assert not fences.in_code()
+    assert fences.verdict() is False
