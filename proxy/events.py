@@ -24,8 +24,9 @@ _ENDINGS: dict[str | None, Ending] = {
     "cancelled": "broken",
 }
 # What the caller demanded of a turn: a call, a strict tool's schema, a strict schema for the answer, or
-# input for a custom tool, whose client cannot tell broken text from whole.
-Guarantee = Literal["tool_choice", "strict_tool", "answer_schema", "custom_input"]
+# input for a custom tool, whose client cannot tell broken text from whole. A strict schema is unmet also
+# if the output could not be checked against it.
+Guarantee = Literal["tool_choice", "strict_tool", "answer_schema", "custom_input", "checked_schema"]
 
 
 @dataclass(slots=True)

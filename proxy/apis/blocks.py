@@ -227,13 +227,13 @@ class BlockEncoder(ABC):
             self._handover |= {key: source[key] for key in _HANDOVER_KEYS if source.get(key) is not None}
 
     def _usage(self) -> Usage:
-        usage = self._record.usage
-        prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
-        cached = min(_count(usage, "prompt_tokens_details", "cached_tokens"), prompt)
-        counted = _count(usage, "completion_tokens_details", "reasoning_tokens") or _count(
-            usage, "reasoning_tokens"
-        )
-        return Usage(prompt, cached, completion, counted or self._evident_reasoning_tokens(completion))
+        record = self._record
+        prompt, completion = record.tokens("prompt_tokens") or 0, record.tokens("completion_tokens") or 0
+        details = (record.usage or {}).get("completion_tokens_details")
+        counted = details.get("reasoning_tokens") if type(details) is dict else None
+        if type(counted) is not int or counted <= 0:
+            counted = record.tokens("reasoning_tokens") or self._evident_reasoning_tokens(completion)
+        return Usage(prompt, min(record.cached_tokens() or 0, prompt), completion, counted)
 
     def _evident_reasoning_tokens(self, completion: int) -> int | None:
         """An engine that does not split reasoning off gives no count of it, or 0."""
@@ -324,9 +324,3 @@ def unescaped(data: bytes | bytearray) -> str:
     except orjson.JSONDecodeError:  # a lone surrogate, or bytes that are not UTF-8
         text = jsonio.loads_text(f'"{data.decode(errors="replace")}"')
     return text
-
-
-def _count(usage: object, *path: str) -> int:
-    for key in path:
-        usage = usage.get(key) if isinstance(usage, dict) else None
-    return usage if type(usage) is int and usage > 0 else 0

@@ -21,10 +21,9 @@ class Definition(NamedTuple):
     properties: JsonObject
     required: tuple[str, ...] = ()
 
+    @property
     def schema(self) -> JsonObject:
-        """A new copy, since rewrites may change it."""
-        properties = {name: dict(each) for name, each in self.properties.items()}
-        return {"type": "object", "properties": properties, "required": list(self.required)}
+        return {"type": "object", "properties": self.properties, "required": list(self.required)}
 
 
 def _field(kind: str, description: str, **more: object) -> JsonObject:

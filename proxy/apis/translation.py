@@ -1,17 +1,16 @@
 """Builds the Chat request that stands for another API's request."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Set
 from typing import Any
 
 from proxy.catalog.target import Target
 from proxy.request.changes import Changes
 from proxy.request.options import Options
-from proxy.rewrites import media, prepare_chat
+from proxy.rewrites import media, prepare_chat, too_deep
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.media import newest_turn
 from proxy.rewrites.tool_forms import only_hosted_tools
 from proxy.wire.errors import ApiError, bad_field
-from proxy.wire.fields import objects, optional, required
+from proxy.wire.fields import optional, required
 from proxy.wire.jsonio import JsonObject
 
 Content = list[JsonObject]  # Chat's text and image_url parts, and those of `unreadable` and `unknown`
@@ -24,18 +23,17 @@ _LONGEST_NAME = 64
 class Translation:
     """Each message depends only on those before it, so the engine's prefix cache survives."""
 
-    def __init__(self, body: JsonObject, own_fields: Set[str]) -> None:
+    def __init__(self, body: JsonObject, own_fields: Set[str], logged_fields: tuple[str, ...]) -> None:
         """Fields other than the API's `own_fields` pass, as `request_id` and an engine's options must."""
         self.chat = {key: body[key] for key in body if key not in own_fields and key not in _NEVER_PASSED}
         self.messages: list[JsonObject] = []
         self.tools: dict[str, JsonObject] = {}  # by name
-        self._left_out: list[str] = []
+        self._left_out = [key for key in logged_fields if body.get(key)]
         self.withdrawn: set[str] = set()  # tools that the history took away again
         self._has_hosted_tools = False
         self._takes_images = True
-        # These wait until the turn's last result is in: each result's media by its call's id, and reports.
-        self._result_media: dict[str, Content] = {}
-        self._reports: Content = []
+        self._waiting: Content = []  # reports, until the turn's last result is in
+        self._reports: list[JsonObject] = []  # the messages that they have become
         self._unread: tuple[int, ApiError] | None = None  # the last user message, if it lost a part
         # Each message and key whose text came in several pieces. It is a list of them until `prepare`.
         self._unjoined: list[tuple[JsonObject, str]] = []
@@ -59,14 +57,13 @@ class Translation:
         self._unread = None
         if readable is not content and (lost := next(filter(self._is_lost, content), None)):
             self._unread = len(self.messages), _refusal(lost)
-        if self._reports or self._result_media:
-            readable = self._after_results() + readable
-        self.messages.append({"role": "user", "content": _joined(readable)})
+        self.messages.append({"role": "user", "content": _joined(self._waiting + readable)})
+        self._waiting = []
 
     def reports(self, content: Content) -> None:
         """Words from neither the user nor the model, such as a summary. They wait for open calls' results."""
         if content := self._readable(content):
-            self._reports += content
+            self._waiting += content
             last = self.messages[-1] if self.messages else {}
             if "tool_calls" not in last and last.get("role") != "tool":
                 self._flush()
@@ -102,14 +99,8 @@ class Translation:
         self._assistant_spoke_last = False
 
     def tool_returns(self, call_id: str, content: Content | str) -> None:
-        """Tool messages hold only text, so images follow in a user message, after the turn's last result."""
         if not isinstance(content, str):
-            readable = self._readable(content)
-            if readable is not content:
-                if shown := [part for part in readable if part["type"] != "text"]:
-                    self._result_media.setdefault(call_id, []).extend(shown)
-                content = [part for part in readable if part["type"] == "text"]
-            content = _joined(content)
+            content = _joined(self._readable(content))
         self.messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
 
     def offer(
@@ -171,7 +162,7 @@ class Translation:
         try:
             fill()
         except RecursionError:
-            raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
+            raise too_deep() from None
         if self._has_hosted_tools and not self.tools and config.hosted_tools == "refuse":
             raise only_hosted_tools()
         self._flush()
@@ -187,7 +178,7 @@ class Translation:
             chat["stream_options"] = {"include_usage": True}
         if chat.get("model") is None and target.model:
             chat["model"] = target.model
-        draft = prepare_chat(chat, target, config, header_id, changes)
+        draft = prepare_chat(chat, target, config, header_id, changes, self._reports)
         draft.turn.ruled_out = self.withdrawn
         draft.dropped = list(dict.fromkeys(self._left_out + draft.dropped))
         return draft
@@ -208,34 +199,15 @@ class Translation:
         turn[key].append(text)
 
     def _add(self, message: JsonObject) -> None:
-        if self._reports or self._result_media:
+        if self._waiting:
             self._flush()
         self.messages.append(message)
 
     def _flush(self) -> None:
-        """Text alone joins the last result, since a user turn would cost the tool loop its reasoning."""
-        if not (content := self._after_results()):
-            return
-        joined, last = _joined(content), self.messages[-1] if self.messages else {}
-        if type(joined) is str and last.get("role") == "tool":
-            self._extend(self._latest_results()[-1], "content", f"\n\n[Note]\n{joined}")
-        else:
-            self.messages.append({"role": "user", "content": joined})
-
-    def _after_results(self) -> Content:
-        shown, reports = self._result_media, self._reports
-        self._result_media, self._reports = {}, []
-        results = self._latest_results() if shown else ()
-        return [part for each in results for part in shown.pop(each["tool_call_id"], ())] + reports
-
-    def _latest_results(self) -> list[JsonObject]:
-        """Those at the end of the history, in the order of their calls, as the model will see them."""
-        start = len(self.messages)
-        while start and self.messages[start - 1]["role"] == "tool":
-            start -= 1
-        calls = self.messages[start - 1].get("tool_calls", ()) if start else ()
-        places = {call["id"]: at for at, call in enumerate(calls)}
-        return sorted(self.messages[start:], key=lambda each: places.get(each["tool_call_id"], len(calls)))
+        if self._waiting:
+            self._reports.append({"role": "user", "content": _joined(self._waiting)})
+            self.messages.append(self._reports[-1])
+            self._waiting = []
 
     def _readable(self, content: Content) -> Content:
         """With a note for each part that the model cannot take. Text alone comes back as the same list."""
@@ -257,18 +229,14 @@ class Translation:
 
     def _refuse_if_newest(self, index: int, error: ApiError) -> None:
         """What comes with tool results is the tools': Claude Code puts a PDF that it read beside them."""
-        start = newest_turn(self.messages)
+        start = media.newest_turn(self.messages)
         if index >= start and all(message["role"] != "tool" for message in self.messages[start:]):
             self._unread = None  # which would make a reference cycle
             raise error
 
 
-def blocks_of(value: Any, param: str) -> Iterator[tuple[JsonObject, str]]:
-    """The same for content, where a string is short for one text block."""
-    return objects(as_blocks(value, param), param)
-
-
 def as_blocks(value: Any, param: str) -> list[Any]:
+    """A string is short for one text block."""
     if type(value) is list:
         return value
     if type(value) is not str:

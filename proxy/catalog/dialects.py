@@ -59,6 +59,7 @@ class Dialect:
     tools_need_parser: bool = False  # without a call parser, any tool_choice but "none" is an error
     takes_required: bool = True  # and a named tool
     takes_structural_tag: bool = False
+    takes_result_images: bool = False  # in a tool message
     grammar_waits_for_reasoning: bool = False  # with a reasoning parser, a tag applies to the answer alone
     accepted: Accepted | None = None  # None: an unknown field is no error
     acts_on: Fields | None = None  # which of the fields that only some engines have; None if that is unknown
@@ -119,6 +120,7 @@ SGLANG = Dialect(
     nvext_switches={"routed_experts": "return_routed_experts", "token_ids": "return_input_ids_in_sglext"},
     reads_separate_reasoning=True,
     prefills_after_generation_prompt=True,
+    takes_result_images=True,
     takes_structural_tag=True,
     grammar_waits_for_reasoning=True,
 )
@@ -145,6 +147,7 @@ VLLM = Dialect(
     keeps_stop_field="include_stop_str_in_output",
     cannot_continue=frozenset({"harmony", "kimi-k3", "deepseek-v4"}),
     owns_harmony=True,
+    takes_result_images=True,
     takes_structural_tag=True,
     grammar_waits_for_reasoning=True,
 )

@@ -30,6 +30,7 @@ HISTORY_SHAPES = (
     "calls",  # past calls
     "parallel-calls",  # several calls in one message
     "text-beside-calls",  # text in a message that has calls
+    "loop-text",  # the same, and also that text as a message of its own
     "results",  # any tool result
     "lone-result",  # a result that follows no call
     "split-results",  # results that another message parts from their call
@@ -125,6 +126,7 @@ class Family:
     # "kimi" is functions.NAME:N, counted over the conversation; "mistral" is nine letters or digits.
     call_ids: Literal["opaque", "kimi", "mistral"] = "opaque"
     names_tool_results: bool = False  # the template reads `name` from tool messages
+    prints_result_images: bool = False  # as it does in a user's message
     mishandles: tuple[str, ...] = ()  # from HISTORY_SHAPES
     # The kwarg that has the template print the reasoning of earlier turns too, and the value that does.
     keep_reasoning: Mapping[str, bool] = field(

@@ -8,7 +8,7 @@ from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.leaks import Edges
 from proxy.request.stops import StopMatcher
 from proxy.request.turn import Turn
-from proxy.schemas.validation import is_json, judge_value
+from proxy.schemas.validation import Verdict, is_json, judge_value
 
 _MOST_KEPT_CHARS = 1 << 20
 
@@ -93,9 +93,10 @@ class AnswerCheck(Fixer):
         if self._written:
             self._written.ending = why
         if why == "model" and not self._has_call and (kind := self._fault()):
-            self._context.leave_unrepaired(kind)
+            if kind != "unchecked":
+                self._context.leave_unrepaired(kind)
             if turn.answer_is_strict and turn.constraint == "json":
-                out[-1] = replace(finish, unmet="answer_schema")
+                out[-1] = replace(finish, unmet="checked_schema" if kind == "unchecked" else "answer_schema")
 
     def _fault(self) -> str | None:
         # A model that continues the last message may have nothing to add.
@@ -119,16 +120,15 @@ class ConstraintCheck(AnswerCheck):
     def _fault(self) -> str | None:
         if not self._has_text:
             return super()._fault()
-        is_broken = self._size <= _MOST_KEPT_CHARS and self._is_broken("".join(self._pieces))
-        return "constraint" if is_broken else None
+        verdict = self._verdict("".join(self._pieces)) if self._size <= _MOST_KEPT_CHARS else "unchecked"
+        return {"valid": None, "invalid": "constraint", "unchecked": "unchecked"}[verdict]
 
-    def _is_broken(self, answer: str) -> bool:
+    def _verdict(self, answer: str) -> Verdict:
         turn = self._context.turn
-        if turn.regex is not None:
-            return breaks_pattern(answer, turn.regex)
-        if turn.answer_schema is None:
-            return not is_json(answer)
-        return judge_value(answer, turn.answer_schema) == "invalid"
+        if turn.answer_schema is not None:
+            return judge_value(answer, turn.answer_schema)
+        fits = is_json(answer) if turn.regex is None else not breaks_pattern(answer, turn.regex)
+        return "valid" if fits else "invalid"
 
 
 def _continues_caller(turn: Turn) -> bool:

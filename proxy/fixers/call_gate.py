@@ -203,8 +203,8 @@ def release(call: Call, index: int, turn: Turn) -> list[Event]:
 
 def unmet_guarantee(calls: list[Call], turn: Turn) -> Guarantee | None:
     """For a turn that the model ended."""
-    if any(_breaks_strict(call, turn, call.verdict) for call in calls):
-        return "strict_tool"
+    if verdicts := {call.verdict for call in calls if _breaks_strict(call, turn, call.verdict)}:
+        return "checked_schema" if "unchecked" in verdicts else "strict_tool"
     for call in calls:
         if call.doubt and call.name in turn.custom_tools and call.arguments.lstrip().startswith("{"):
             return "custom_input"
@@ -216,7 +216,7 @@ def _is_object(text: str) -> bool:
 
 
 def _breaks_strict(call: Call, turn: Turn, verdict: Verdict | None) -> bool:
-    return verdict == "invalid" and call.name in turn.strict_tools
+    return verdict in ("invalid", "unchecked") and call.name in turn.strict_tools
 
 
 def _take_last_brace(out: list[Event], index: int) -> None:

@@ -133,8 +133,7 @@ def _fit_and_measure(source: bytes) -> tuple[Fitted | None, int]:
 
 def _fit(source: bytes) -> Fitted | None:
     _check_deadline()
-    root = jsonio.loads(source)
-    root = without_null_keywords(root) or root
+    root = without_null_keywords(jsonio.loads(source))
     try:
         survey(root)
         return _Fitting(root).fitted()

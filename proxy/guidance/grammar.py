@@ -6,7 +6,6 @@ It is narrower than the schema: keys come in the schema's order, and an object t
 no other key unless `additionalProperties` allows it. A call's opener in prose starts a call.
 """
 
-import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -22,6 +21,7 @@ from proxy.guidance.tags import (
     after_optional,
     any_text,
     either,
+    escape,
     json_value,
     regex,
     sequence,
@@ -35,7 +35,6 @@ from proxy.wire.jsonio import JsonObject
 Start = Literal["open", "may_open", "none"]  # the state of reasoning where a grammar starts
 _JsonShape = NamedJsonCalls | JsonCalls
 
-_REGEX_SYNTAX = re.compile(r"[][\\.|(){}*+?^$]")
 _BREAKS = regex(r"\n{0,2}")
 
 
@@ -136,7 +135,7 @@ def _in_elements(marks: Xtml, made: Format, answer: Format | None) -> Format:
 
 def _element_marks(marks: Xtml) -> list[Format]:
     edges = ((marks.open, "response"), (marks.close, "response"), (marks.close, "message"))
-    return [regex(f"({_escape(marker + name + marks.sep)})?") for marker, name in edges]
+    return [regex(f"({escape(marker + name + marks.sep)})?") for marker, name in edges]
 
 
 def _shapes(family: Family) -> list[_JsonShape]:
@@ -186,7 +185,7 @@ def _units(shape: _JsonShape, calls: Calls) -> list[Format]:
 
 def _named_call(shape: NamedJsonCalls, name: str, schema: JsonObject) -> Format:
     number = regex(":[0-9]{1,9}") if shape.numbered else ""
-    own_id = regex(f"({_escape(shape.id_open)}[A-Za-z0-9]{{9}})?") if shape.id_open else ""
+    own_id = regex(f"({escape(shape.id_open)}[A-Za-z0-9]{{9}})?") if shape.id_open else ""
     rest = sequence(number, own_id, shape.arguments_open[0], json_value(schema))
     begin = _first(shape.call_open) + shape.name_prefix + name
     return tag(begin, rest, shape.arguments_close + _first(shape.call_close))
@@ -202,7 +201,7 @@ def _forced(shape: _JsonShape, units: list[Format], calls: Calls) -> Format:
     is_whole = bool(shape.section_open) or (isinstance(shape, JsonCalls) and shape.listed)
     marker: Format | str = _first(shape.call_open) if _is_unmarked(shape) else ""
     if marker and calls.answer is None:  # beside a JSON answer, only the marker tells a call from it
-        marker = regex(f"({_escape(shape.call_open[0])})?")
+        marker = regex(f"({escape(shape.call_open[0])})?")
     return sequence(marker, series(units, shape.separator, many=calls.many and not is_whole))
 
 
@@ -223,10 +222,10 @@ def _free(units: list[Format], shapes: list[_JsonShape], calls: Calls) -> Format
 
 def _harmony(marks: Harmony, calls: Calls) -> Format:
     """A call ends the turn. Its terminator is a stop token, which a grammar allows only at its own end."""
-    channel, recipient = _escape(marks.channel), f" to={marks.namespace}"
-    start = f"({_escape(marks.start + marks.role)})?"
-    header = regex(f"({channel}(commentary|analysis))?( ?{_escape(marks.constrain)}json| json| code)?")
-    terminator = regex(f"({_escape(marks.call)})?")
+    channel, recipient = escape(marks.channel), f" to={marks.namespace}"
+    start = f"({escape(marks.start + marks.role)})?"
+    header = regex(f"({channel}(commentary|analysis))?( ?{escape(marks.constrain)}json| json| code)?")
+    terminator = regex(f"({escape(marks.call)})?")
     tags = [
         tag(recipient + name, sequence(header, marks.message, json_value(schema), terminator))
         for name, schema in calls.tools.items()
@@ -245,13 +244,9 @@ def _analysis(marks: Harmony) -> Format:
 
 
 def _final(marks: Harmony, answer: Format) -> Format:
-    header = f"({_escape(marks.start + marks.role)})?{_escape(marks.channel)}final"
-    return sequence(regex(f"({header}( ?{_escape(marks.constrain)}json)?{_escape(marks.message)})?"), answer)
+    header = f"({escape(marks.start + marks.role)})?{escape(marks.channel)}final"
+    return sequence(regex(f"({header}( ?{escape(marks.constrain)}json)?{escape(marks.message)})?"), answer)
 
 
 def _first(spellings: Spellings) -> str:
     return spellings[0] if spellings else ""
-
-
-def _escape(text: str) -> str:
-    return _REGEX_SYNTAX.sub(r"\\\g<0>", text)

@@ -1,5 +1,6 @@
 """The parts of a structural tag, as xgrammar spells them."""
 
+import re
 from collections.abc import Iterable
 
 from proxy.wire.jsonio import JsonObject
@@ -22,6 +23,11 @@ def either(*options: Format) -> Format:
             each if _is_open_ended(each) else series([tag("", each)], "", many=False) for each in options
         )
     return {"type": "or", "elements": list(options)}
+
+
+def escape(text: str) -> str:
+    """As a pattern that every engine reads. `re.escape` also escapes spaces, which some refuse."""
+    return re.sub(r"[][\\.|(){}*+?^$]", r"\\\g<0>", text)
 
 
 def regex(pattern: str) -> Format:

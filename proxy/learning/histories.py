@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from proxy.catalog.family import HISTORY_SHAPES, Family
@@ -22,6 +23,7 @@ from proxy.learning.probes import (
     Render,
     switched,
 )
+from proxy.learning.text import tokens_in
 from proxy.wire.jsonio import JsonObject
 
 _NOTE, _MORE, _REMINDER = "Keep to the path", "And then south", "Dusk comes early"
@@ -35,6 +37,7 @@ _SYSTEM: JsonObject = {"role": "system", "content": _NOTE}
 _AGAIN: JsonObject = {"role": "user", "content": _MORE}
 _ANSWERED: JsonObject = {"role": "assistant", "content": ANSWER}
 _REMINDED: JsonObject = {"role": "system", "content": _REMINDER}
+_IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 _THINKS = dict.fromkeys(("reasoning_content", "reasoning"), THOUGHT)
 _CALLS = [
     {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps({KEY: value})}}
@@ -64,6 +67,9 @@ def history_keys(render: Render, family: Family, shows_calls: bool, source: str)
         keys["mishandles"] = [shape for shape in HISTORY_SHAPES if shape in found]
     if not family.names_tool_results and histories.reads_result_names():
         keys["names-tool-results"] = True
+    # An engine would have to process an image, and may run a model that takes none.
+    if isinstance(render, LocalRender) and histories.prints_result_images() != family.prints_result_images:
+        keys["prints-result-images"] = not family.prints_result_images
     if (kwarg := histories.keep_kwarg(source)) and kwarg != family.keep_reasoning:
         keys["keep-reasoning"] = kwarg
     return keys
@@ -79,6 +85,19 @@ class _Histories:
 
     def reads_result_names(self) -> bool:
         return self._text(ASKED, _CALLED, _NAMELESS) != self._text(ASKED, _CALLED, _RETURNED)
+
+    def prints_result_images(self) -> bool:
+        """Whether an image in a result adds the tokens that one in a question adds."""
+
+        def added(*earlier: JsonObject, last: JsonObject) -> Counter[str]:
+            plain = [{"type": "text", "text": last["content"]}]
+            without, shown = (
+                self._text(*earlier, last | {"content": each}) for each in (plain, [*plain, _IMAGE])
+            )
+            return Counter(tokens_in(shown)) - Counter(tokens_in(without))
+
+        placeholder = added(last=ASKED)
+        return bool(placeholder) and added(ASKED, _CALLED, last=_RETURNED) == placeholder
 
     def continues_reasoning(self) -> bool:
         """Whether a last message has its reasoning before its text, which is where a second try goes on."""
@@ -178,6 +197,8 @@ class _Histories:
         prints_together, prints_apart = (ANSWER in text and VALUE in text for text in (together, apart))
         if prints_together != prints_apart:
             yield "plain-reply" if prints_together else "text-beside-calls"
+        elif not prints_together and VALUE in self._text(ASKED, _CALLED, *rest):
+            yield "loop-text"
 
     def _takes_reminder(self, *messages: JsonObject) -> bool:
         """Whether a system message behind these comes out once and last, and changes nothing before it."""

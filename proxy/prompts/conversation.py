@@ -4,7 +4,6 @@ import binascii
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -147,31 +146,6 @@ def sorted_keys(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: sorted_keys(value[key]) for key in sorted(value)}
     return [sorted_keys(item) for item in value] if isinstance(value, list) else value
-
-
-def with_results_matched(messages: list[JsonObject]) -> Iterator[JsonObject]:
-    """For formats without call ids: each run of results in the order of its calls, and under their names.
-
-    A run in which any id is unknown stays as it is.
-    """
-    calls: dict[str, tuple[int, str]] = {}
-    for is_result, group in groupby(messages, lambda message: message["role"] == "tool"):
-        run = list(group)
-        if not is_result:
-            for message in run:
-                if message["role"] == "assistant":
-                    calls = _calls_by_id(message)
-        elif all(result.get("tool_call_id") in calls for result in run):
-            run.sort(key=lambda result: calls[result["tool_call_id"]][0])
-            run = [result | {"tool": calls[result["tool_call_id"]][1]} for result in run]
-        yield from run
-
-
-def _calls_by_id(message: JsonObject) -> dict[str, tuple[int, str]]:
-    """Each call's position and name. Empty if an id is missing or shared, since then only order tells."""
-    calls = message.get("tool_calls", ())
-    found = {call["id"]: (at, call["function"]["name"]) for at, call in enumerate(calls) if call.get("id")}
-    return found if len(found) == len(calls) else {}
 
 
 def unknown_role() -> ApiError:

@@ -9,7 +9,6 @@ from proxy.prompts.conversation import (
     spaced_json,
     texts_of,
     unknown_role,
-    with_results_matched,
 )
 from proxy.wire.jsonio import JsonObject
 
@@ -63,7 +62,7 @@ def deepseek_prompt(codec: Codec, conversation: Conversation) -> Prompt:
 
 
 def _pieces(conversation: Conversation) -> Iterator[str]:
-    messages = _with_tools(list(with_results_matched(conversation.messages)), conversation.callable_tools)
+    messages = _with_tools(list(conversation.messages), conversation.callable_tools)
     roles = _roles(messages)
     last_question = max((at for at, role in enumerate(roles) if role in ("user", "developer")), default=-1)
     roles.append("assistant" if conversation.opens_reply else "")

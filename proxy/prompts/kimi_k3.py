@@ -12,7 +12,6 @@ from proxy.prompts.conversation import (
     response_schema,
     spaced_json,
     unknown_role,
-    with_results_matched,
 )
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
@@ -89,7 +88,7 @@ class _Writer:
 
     def prompt(self, effort: str | None) -> Iterator[str]:
         conversation = self._conversation
-        messages = list(with_results_matched(conversation.messages))
+        messages = list(conversation.messages)
         begun = messages.pop() if conversation.continues else None
         if conversation.tools:
             yield from _note("tool-declare", _TOOLS + _fenced(conversation.tools))
@@ -152,11 +151,14 @@ class _Writer:
                 )
 
     def _tool_name(self, result: JsonObject) -> str:
-        if name := result.get("tool") or result.get("name"):
+        """That of the call in its position, unless it has a name of its own and is not that call's."""
+        call = self._calls[self._results - 1] if self._results <= len(self._calls) else {}
+        is_its_call = call.get("id") and call["id"] == result.get("tool_call_id")
+        if not is_its_call and (name := result.get("tool") or result.get("name")):
             return str(name)
-        if self._results > len(self._calls):
+        if not call:
             raise bad_field("messages", "holds a tool message that answers no call and has no `name`")
-        return str(self._calls[self._results - 1]["function"]["name"])
+        return str(call["function"]["name"])
 
 
 def _calls(calls: list[JsonObject]) -> Iterator[str]:

@@ -17,6 +17,7 @@ REWRITES: dict[str, str] = {
     "null_content": "Null content beside calls becomes empty text, which templates can print.",
     "preambles": "Commentary that a client sends back to gpt-oss loses TensorRT-LLM's wrapper.",
     "image_urls": "A bare `image_url` string becomes the object that engines expect.",
+    "after_results": "On Messages and Responses, a summary or a result's images go where they are printed.",
     "text_parts": "The template misprints a list of text parts, so they become one string.",
     "system_messages": "Leading system and developer messages become one system message.",
     "split_results": "Results move up to their call, as the template needs.",

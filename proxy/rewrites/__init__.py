@@ -7,8 +7,8 @@ from proxy.catalog.target import Target
 from proxy.request.changes import NO_CHANGES, Changes
 from proxy.request.options import Options
 from proxy.request.turn import Turn
-from proxy.rewrites import order
-from proxy.rewrites.constraints import read_answer_schema, read_constraint
+from proxy.rewrites import order, tool_forms
+from proxy.rewrites.constraints import read_constraint
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.fields import check_id, new_engine_id, read_body_id, wanted_fields
 from proxy.rewrites.history import History, hash_message, read_history
@@ -17,7 +17,6 @@ from proxy.rewrites.prefill import read_continuation
 from proxy.rewrites.second_try import ask_again
 from proxy.rewrites.stored_reasoning import restore_reasoning
 from proxy.rewrites.thinking import read_switch
-from proxy.rewrites.tool_forms import has_other_forms, refuse_hosted_tools, to_function_tools
 from proxy.rewrites.tools import read_tool_choice, read_tools
 from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import optional, required
@@ -27,25 +26,31 @@ _NO_HISTORY = History()
 
 
 def prepare_chat(
-    body: JsonObject, target: Target, config: Options, header_id: str | None, changes: Changes = NO_CHANGES
+    body: JsonObject,
+    target: Target,
+    config: Options,
+    header_id: str | None,
+    changes: Changes = NO_CHANGES,
+    reports: list[JsonObject] | None = None,
 ) -> Draft:
     messages = required(body, "messages", list)
     history = read_history(messages)
     hashes = [hash_message(message) for message in messages] if config.enable_message_hash else None
-    if config.hosted_tools == "refuse":
-        refuse_hosted_tools(body)
     forms = None
-    if (history.other_forms or has_other_forms(body)) and "tool_forms" not in config.disable_rewrite:
-        forms = to_function_tools(body)
-        history = read_history(messages)
+    if history.other_forms or not tool_forms.FIELDS.isdisjoint(body):
+        if config.hosted_tools == "refuse":
+            tool_forms.refuse_hosted_tools(body)
+        has_other_forms = history.other_forms or tool_forms.has_other_forms(body)
+        if has_other_forms and "tool_forms" not in config.disable_rewrite:
+            forms = tool_forms.to_function_tools(body)
+            history = read_history(messages)
     draft = Draft(body, target, _read_turn(body, target, history), history, config, changes)
-    draft.message_hashes, draft.reply_forms = hashes, forms
+    draft.message_hashes, draft.reply_forms, draft.reports = hashes, forms, reports
     if forms:
         draft.turn.ruled_out, draft.turn.custom_tools = forms.ruled_out, forms.custom_tools
-    if changes.recall:
+    if changes.recall and (history.calls or draft.turn.allows_calls):
         restore_reasoning(draft, changes.recall)
     _read_request(draft, header_id)
-    _apply_changes(draft)
     return _rewrite(draft, order.for_chat(draft))
 
 
@@ -53,11 +58,9 @@ def prepare_completion(
     body: JsonObject, target: Target, config: Options, header_id: str | None, changes: Changes = NO_CHANGES
 ) -> Draft:
     turn = Turn(target.family)
-    turn.constraint, turn.regex = read_constraint(body)
-    turn.answer_schema = read_answer_schema(body) if turn.constraint == "json" else None
+    read_constraint(body, turn)
     draft = Draft(body, target, turn, _NO_HISTORY, config, changes)
     _read_request(draft, header_id)
-    _apply_changes(draft)
     prompt = body.get("prompt")
     if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):  # a batch, not token ids
         draft.choices *= len(prompt)
@@ -87,11 +90,7 @@ def _read_turn(body: JsonObject, target: Target, history: History) -> Turn:
         stops = stop if type(stop) is list else [stop]
         turn.stop_strings = tuple(s for s in stops if type(s) is str and s not in target.family.leaks)
     read_tool_choice(body, turn)
-    turn.constraint, turn.regex = read_constraint(body)
-    if turn.constraint == "json":
-        turn.answer_schema = read_answer_schema(body)
-        wrapper = (body.get("response_format") or {}).get("json_schema")
-        turn.answer_is_strict = type(wrapper) is dict and wrapper.get("strict") is True
+    read_constraint(body, turn)
     return turn
 
 
@@ -106,6 +105,7 @@ def _read_request(draft: Draft, header_id: str | None) -> None:
     draft.engine_id = new_engine_id(draft.request_id) if draft.request_id else None
     draft.given = field_names(body)
     draft.nvext_fields = wanted_fields(body)
+    _apply_changes(draft)
 
 
 def _apply_changes(draft: Draft) -> None:
@@ -121,11 +121,15 @@ def _apply_changes(draft: Draft) -> None:
         draft.rewrites.append("no_stream")
 
 
+def too_deep() -> ApiError:
+    return ApiError(400, "The request is nested too deeply.", code="invalid_value")
+
+
 def _rewrite(draft: Draft, steps: order.Steps) -> Draft:
     try:
         draft.rewrites += [name for name, rewrite in steps if rewrite(draft)]
     except RecursionError:
-        raise ApiError(400, "The request is nested too deeply.", code="invalid_value") from None
+        raise too_deep() from None
     if draft.dropped:
         draft.dropped = list(dict.fromkeys(draft.dropped))
     draft.history = _NO_HISTORY  # it would keep the parsed messages alive

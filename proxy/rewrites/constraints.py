@@ -1,11 +1,12 @@
 """The caller's constraint on the answer, in any engine's spelling, and its way to the engine's field."""
 
-import re
 from functools import reduce
 from operator import getitem
 from typing import Any, Literal, NamedTuple
 
 from proxy.guidance.fitting import ANY_OBJECT, fit_answer
+from proxy.guidance.tags import escape, tag
+from proxy.request.turn import Turn
 from proxy.rewrites.draft import Draft
 from proxy.schemas.keywords import without_null_keywords
 from proxy.wire import jsonio
@@ -16,7 +17,7 @@ from proxy.wire.jsonio import JsonObject
 ConstraintKind = Literal[
     "json_schema", "json_object", "regex", "choice", "grammar", "structural_tag", "unknown"
 ]
-AnswerForm = Literal["json", "regex", "grammar"]
+JSON_KINDS = ("json_schema", "json_object")
 
 
 class Constraint(NamedTuple):
@@ -28,8 +29,18 @@ class Constraint(NamedTuple):
     def pattern(self) -> str | None:
         """The regular expression for exactly the answers that a regex or a choice allows."""
         if self.kind == "choice":
-            return f"({'|'.join(_REGEX_SYNTAX.sub(_ESCAPED, choice) for choice in self.source)})"
+            return f"({'|'.join(map(escape, self.source))})"
         return self.source if self.kind == "regex" else None
+
+    @property
+    def schema(self) -> JsonObject | None:
+        """Or the tag. Some spellings hold it as JSON text. Of an unreadable one, the engine says why."""
+        source = ANY_OBJECT if self.kind == "json_object" else self.source
+        try:
+            source = jsonio.loads_text(source) if type(source) is str else source
+        except ValueError:
+            return None
+        return source if type(source) is dict else None
 
 
 # Each type of `response_format`: its kind, and the keys that may hold its source.
@@ -60,19 +71,7 @@ _TOP_LEVEL: dict[str, ConstraintKind] = {
     "guided_choice": "choice",
     "structural_tag": "structural_tag",
 }
-_ANSWERS: dict[ConstraintKind, AnswerForm | None] = {
-    "json_schema": "json",
-    "json_object": "json",
-    "regex": "regex",
-    "choice": "regex",
-    "grammar": "grammar",
-    "structural_tag": "grammar",
-    "unknown": "grammar",
-}
 FIELDS = frozenset({"response_format", "structured_outputs", *_TOP_LEVEL})
-
-_REGEX_SYNTAX = re.compile(r"[][\\.|(){}*+?^$]")
-_ESCAPED = r"\\\g<0>"
 
 
 def find_constraint(body: JsonObject) -> Constraint | None:
@@ -122,23 +121,17 @@ def _are_choices(source: Any) -> bool:
     return type(source) is list and bool(source) and all(type(choice) is str for choice in source)
 
 
-def read_constraint(body: JsonObject) -> tuple[AnswerForm | None, str | None]:
-    """What kind of answer is due, and its pattern if it has one."""
-    found = find_constraint(body)
-    return (_ANSWERS[found.kind], found.pattern) if found else (None, None)
-
-
-def read_answer_schema(body: JsonObject) -> JsonObject | None:
-    """None if the request has none that can be read. The engine then says what is wrong with it."""
-    found = find_constraint(body)
-    if found is None or found.kind not in ("json_schema", "json_object"):
-        return None
-    schema: Any = ANY_OBJECT if found.kind == "json_object" else found.source
-    try:
-        schema = jsonio.loads_text(schema) if type(schema) is str else schema
-    except ValueError:
-        return None
-    return schema if type(schema) is dict else None
+def read_constraint(body: JsonObject, turn: Turn) -> None:
+    """What kind of answer is due, with its pattern or its schema."""
+    if (found := find_constraint(body)) is None:
+        return
+    if found.kind in JSON_KINDS:
+        turn.constraint, turn.answer_schema = "json", found.schema
+        wrapper = (body.get("response_format") or {}).get("json_schema")
+        turn.answer_is_strict = type(wrapper) is dict and wrapper.get("strict") is True
+    else:
+        turn.regex = found.pattern
+        turn.constraint = "grammar" if turn.regex is None else "regex"
 
 
 def remove_constraint(body: JsonObject) -> None:
@@ -207,10 +200,10 @@ def _spell(found: Constraint, engine: str) -> JsonObject:
         wrapper = {"name": "answer", "schema": _as_object(found)}
         return {"response_format": {"type": "json_schema", "json_schema": wrapper}}
     if found.kind == "structural_tag":
-        tag = _as_object(found)
-        if engine == "trtllm" and "format" not in tag:
-            tag = {"format": _triggered_tags(tag, found.param)}
-        return {"response_format": tag | {"type": "structural_tag"}}
+        shape = _as_object(found)
+        if engine == "trtllm" and "format" not in shape:
+            shape = {"format": _triggered_tags(shape, found.param)}
+        return {"response_format": shape | {"type": "structural_tag"}}
     if engine == "vllm":
         return {"structured_outputs": {found.kind: found.source}}
     key, text = ("regex", found.pattern) if found.kind == "choice" else ("ebnf", found.source)
@@ -218,12 +211,7 @@ def _spell(found: Constraint, engine: str) -> JsonObject:
 
 
 def _as_object(found: Constraint) -> JsonObject:
-    """Some spellings hold the object as JSON text."""
-    try:
-        source: Any = jsonio.loads_text(found.source) if type(found.source) is str else found.source
-    except ValueError:
-        source = None
-    if type(source) is not dict:
+    if (source := found.schema) is None:
         raise bad_field(found.param, "must be an object, or the JSON text of one")
     return source
 
@@ -232,12 +220,7 @@ def _triggered_tags(legacy: JsonObject, param: str) -> JsonObject:
     """A structural tag's older form as the newer, which is the only one that TensorRT-LLM takes."""
     try:
         tags = [
-            {
-                "type": "tag",
-                "begin": each["begin"],
-                "content": {"type": "json_schema", "json_schema": each["schema"]},
-                "end": each["end"],
-            }
+            tag(each["begin"], {"type": "json_schema", "json_schema": each["schema"]}, each["end"])
             for each in legacy["structures"]
         ]
         return {"type": "triggered_tags", "triggers": legacy["triggers"], "tags": tags}
@@ -257,7 +240,7 @@ def answer_schema(draft: Draft) -> bool:
     # xgrammar refuses `required: null` and `properties: null`, whichever engine runs it.
     if not (given := turn.answer_schema):
         return False
-    turn.answer_schema = without_null_keywords(given) or given
+    turn.answer_schema = without_null_keywords(given)
     is_known = draft.target.dialect.takes_structural_tag
     sent = fit_answer(turn.answer_schema) if is_known else turn.answer_schema
     if sent is given or (found := find_constraint(draft.body)) is None:

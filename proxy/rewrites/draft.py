@@ -43,6 +43,8 @@ class Draft:
     nvext_fields: frozenset[str] = frozenset()  # those that the reply may show
     message_hashes: list[str] | None = None
     reply_forms: ReplyForms | None = None  # set if it had tools in other forms than functions
+    # Set if it came by another API: the user messages that hold words of neither the user nor the model.
+    reports: list[JsonObject] | None = None
 
     # What the rewrites made of it.
     engine_id: str | None = None  # unique, never a prefix of another, and it ends in request_id
@@ -63,6 +65,12 @@ class Draft:
     def sends_grammar(self) -> bool:
         """Whether the engine gets a grammar of the proxy's, which the request can do without."""
         return self.guidance in ("guided", "partial") or "reasoning_first" in self.rewrites
+
+    @property
+    def offered(self) -> list[JsonObject]:
+        """The entries of `tools`, and of those that messages declare."""
+        lists = (self.body.get("tools") or (), *(tools for _, tools in self.history.declared_tools))
+        return [tool for tools in lists for tool in tools]
 
     @property
     def fixers_read_calls(self) -> bool:

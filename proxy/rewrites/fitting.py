@@ -6,19 +6,20 @@ reasoning. A turn is fitted by what it holds itself, so each prompt extends the 
 
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from itertools import pairwise, takewhile, zip_longest
+from itertools import filterfalse, pairwise, takewhile, zip_longest
 from typing import Any
 
 from proxy.formats.writing import PastCall, write_calls
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.history import INSTRUCTION_ROLES, calls_of, is_text, text_of, turns
-from proxy.rewrites.messages import join_contents
+from proxy.rewrites.history import INSTRUCTION_ROLES, calls_of, is_text, reasoning_of, text_of, turns
+from proxy.rewrites.messages import as_parts, join_contents
 from proxy.wire import jsonio
 from proxy.wire.fields import assign
 from proxy.wire.jsonio import JsonObject
 
 # What stands before text that goes out under another role than its own.
 RESULT_LABEL, _SYSTEM_LABEL, _USER_LABEL = "[Tool result]", "[System message]", "[User message]"
+_REPLY_LABEL, _REPORT_LABEL = "[Assistant message]", "[Note]"
 
 _NO_ID = object()  # such a result takes the first call that has no other
 _REASONING = ("reasoning_content", "reasoning")
@@ -76,9 +77,8 @@ def result_order(draft: Draft) -> bool:
         return False
     fitted = []
     for replies, rest in turns(draft.body["messages"]):
-        is_plain = [each.get("tool_call_id") for each in rest] == [
-            call.get("id") for call in calls_of(replies)
-        ]
+        ids = [call.get("id") for call in calls_of(replies)]
+        is_plain = [each.get("tool_call_id") for each in rest] == ids
         is_due = not is_plain and _results(paired := _paired(draft, replies, rest)) != _results(rest)
         fitted += paired if is_due else replies + rest
     return _replace(draft, fitted)
@@ -136,8 +136,7 @@ def _one_reply(draft: Draft, replies: list[JsonObject]) -> JsonObject:
     reply = {key: value for key, value in replies[0].items() if key not in _REASONING}
     reply["content"] = _joined([each.get("content") for each in replies])
     reply["tool_calls"] = [call for each in replies for call in each.get("tool_calls") or ()]
-    thoughts = [each.get("reasoning_content") or each.get("reasoning") for each in replies]
-    if reasoning := "".join(each for each in thoughts if type(each) is str):
+    if reasoning := "".join(map(reasoning_of, replies)):
         reply["reasoning_content"] = reasoning
         draft.history.with_reasoning.append(reply)
     return reply
@@ -155,6 +154,40 @@ def _no_result(draft: Draft, call: JsonObject) -> JsonObject:
     draft.history.results.append((result, call))
     draft.history.has_stray_results = True  # it may have taken the last place behind the calls
     return result
+
+
+def after_results(draft: Draft) -> bool:
+    """What the other APIs have and Chat has no place for: images in a result, and reports such as a summary.
+
+    A user turn would cost the tool loop its reasoning. So a report joins the result before it, and images
+    stay in theirs if the template is known to print them there. If not, they follow the last result.
+    """
+    if draft.reports is None:
+        return False
+    dialect = draft.target.dialect
+    is_taken = dialect.takes_result_images or not dialect.renders_prompt
+    may_stay = is_taken and draft.target.family.prints_result_images
+    moved = bool(draft.history.part_lists) and not may_stay and _move_result_images(draft)
+    reports = set(map(id, draft.reports))
+    return (bool(reports) and _join_results(draft, lambda each: id(each) in reports, _REPORT_LABEL)) or moved
+
+
+def _move_result_images(draft: Draft) -> bool:
+    fitted: list[JsonObject] = []
+    images: list[JsonObject] = []  # of the latest run of results
+    changed = False
+    for message in draft.body["messages"]:
+        content = message["content"]
+        if message["role"] == "tool" and type(content) is list:
+            images += filterfalse(is_text, content)
+            message["content"], changed = "\n\n".join(part["text"] for part in filter(is_text, content)), True
+        elif images and message["role"] == "user":
+            message["content"], images = images + (as_parts(content) if content else []), []
+        elif images and message["role"] != "tool":
+            fitted.append({"role": "user", "content": images})
+            images = []
+        fitted.append(message)
+    return _replace(draft, [*fitted, {"role": "user", "content": images}] if images else fitted) or changed
 
 
 def text_parts(draft: Draft) -> bool:
@@ -269,12 +302,9 @@ def lone_results(draft: Draft) -> bool:
     _join_results(draft, lambda message: id(message) in lone, RESULT_LABEL)
     for message in messages:
         if id(message) in lone:
-            said = message.get("content") or ""
+            said = _labelled(RESULT_LABEL, message.get("content"))
             message.clear()
-            labelled = (
-                join_contents([RESULT_LABEL, said]) if type(said) is list else f"{RESULT_LABEL}\n{said}"
-            )
-            message.update(role="user", content=labelled)
+            message.update(role="user", content=said)
     draft.turn.after_results &= not lone or messages[-1]["role"] == "tool"
     return bool(lone)
 
@@ -333,9 +363,13 @@ def plain_replies(draft: Draft) -> bool:
 
 
 def split_calls(draft: Draft) -> bool:
-    """A reply's text, or each of its calls, gets a message of its own, where the template prints only one."""
+    """A reply's text, or each of its calls, gets a message of its own, where the template prints only one.
+
+    If it prints no text in a tool loop at all, the text goes before that of the first result.
+    """
     faults = draft.target.family.mishandles
-    text_apart, calls_apart = "text-beside-calls" in faults, "parallel-calls" in faults
+    text_in_result, calls_apart = "loop-text" in faults, "parallel-calls" in faults
+    text_apart = text_in_result or "text-beside-calls" in faults
     if not (text_apart or calls_apart):
         return False
     blocks: list[tuple[JsonObject, list[JsonObject]]] = []  # a message, and the results behind it
@@ -344,12 +378,18 @@ def split_calls(draft: Draft) -> bool:
             blocks[-1][1].append(message)
         else:
             blocks.append((message, []))
-    fitted = []
+    fitted, changed = [], False
     for message, results in blocks:
         calls = calls_of([message]) if message["role"] == "assistant" else []
         if calls and len(calls) == len(message["tool_calls"]):
             if text_apart and text_of(message).strip():
-                fitted.append({"role": "assistant", "content": message["content"]})
+                if text_in_result:
+                    results = results or [_no_result(draft, calls[0])]
+                    returned = _labelled(RESULT_LABEL, results[0].get("content"))
+                    results[0]["content"] = _joined([_labelled(_REPLY_LABEL, text_of(message)), returned])
+                else:
+                    fitted.append({"role": "assistant", "content": message["content"]})
+                changed = True
                 message["content"] = ""
             if calls_apart and len(calls) > 1:
                 for call, result in zip_longest(calls, results[: len(calls)]):
@@ -359,7 +399,7 @@ def split_calls(draft: Draft) -> bool:
                 fitted += results[len(calls) :]
                 continue
         fitted += [message, *results]
-    return _replace(draft, fitted)
+    return _replace(draft, fitted) or changed
 
 
 def _merge(draft: Draft, roles: tuple[str, ...]) -> bool:
@@ -377,6 +417,12 @@ def _merge(draft: Draft, roles: tuple[str, ...]) -> bool:
         if len(run) > 1:
             run[-1]["content"] = _joined([message.get("content") for message in run])
     return _replace(draft, [run[-1] for run in runs])
+
+
+def _labelled(label: str, content: Any) -> str | list[Any]:
+    if content and type(content) is list:
+        return join_contents([label, content])
+    return f"{label}\n{content or ''}"
 
 
 def _joined(contents: list[Any]) -> str | list[Any]:

@@ -1,7 +1,6 @@
 """The rewrite that asks the engine for valid calls, and says what became of a grammar that was due."""
 
 from collections.abc import Collection
-from typing import Any
 
 from proxy.guidance import grammar
 from proxy.guidance.fitting import ANY_OBJECT, fit, fit_answer
@@ -17,7 +16,6 @@ def guided_calls(draft: Draft) -> bool:
     turn = draft.turn
     if not _may_guide(draft):
         return False
-    offered = _offered(draft)
     names = [turn.named_tool] if turn.named_tool is not None else list(turn.tools)
     due = _due(draft, names)
     answer = _answer_beside_calls(draft)
@@ -28,7 +26,7 @@ def guided_calls(draft: Draft) -> bool:
         changed = mark_strict(draft, due or names)
         draft.guidance = "partial" if changed else "left_to_engine"
         return changed
-    draft.guidance = _obstacle(draft, offered, answer is not None)
+    draft.guidance = _obstacle(draft, answer is not None)
     if draft.guidance:
         return False
     fitted = {name: found for name in due if (found := fit(turn.tools[name]))}
@@ -64,9 +62,7 @@ def guided_calls(draft: Draft) -> bool:
 def mark_strict(draft: Draft, names: Collection[str]) -> bool:
     """vLLM's tool parser holds a call to its tool's schema only if the tool is strict."""
     changed = False
-    for tool in (
-        _offered(draft) if draft.target.dialect.tools_need_parser and draft.target.parses_calls else ()
-    ):
+    for tool in draft.offered if draft.target.dialect.tools_need_parser and draft.target.parses_calls else ():
         if (function := tool.get("function")) and function["name"] in names:
             changed |= assign(function, "strict", True)
     return changed
@@ -97,12 +93,7 @@ def _answer_beside_calls(draft: Draft) -> JsonObject | None:
     return turn.answer_schema if draft.target.parses_calls or draft.fixers_read_calls else None
 
 
-def _offered(draft: Draft) -> list[Any]:
-    lists = (draft.body.get("tools") or (), *(tools for _, tools in draft.history.declared_tools))
-    return [tool for tools in lists for tool in tools]
-
-
-def _obstacle(draft: Draft, offered: list[Any], has_answer: bool) -> Guidance | None:
+def _obstacle(draft: Draft, has_answer: bool) -> Guidance | None:
     body, turn, target = draft.body, draft.turn, draft.target
     # A prefill may end inside a call.
     if (turn.constraint and not has_answer) or (body.get("continue_final_message") and not turn.resumes):
@@ -117,4 +108,4 @@ def _obstacle(draft: Draft, offered: list[Any], has_answer: bool) -> Guidance | 
     if is_other_choice or (turn.forces_call and (target.parses_calls or not draft.fixers_read_calls)):
         return "left_to_engine"
     # The grammar would make a hosted tool impossible to call.
-    return None if all(tool.get("function") for tool in offered) else "unsupported_schema"
+    return None if all(tool.get("function") for tool in draft.offered) else "unsupported_schema"

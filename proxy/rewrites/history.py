@@ -5,7 +5,6 @@ Agents resend hundreds of messages on every turn, so checks are inline and only 
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.wire.errors import bad_field
@@ -19,27 +18,29 @@ INSTRUCTION_ROLES = ("system", "developer")
 _Awaited = dict[str | None, list[JsonObject]]
 
 
-@dataclass(slots=True)
 class History:
     """Its lists hold the body's own objects, so a change to one is a change to the request."""
 
-    calls: list[JsonObject] = field(default_factory=list)  # function calls, in order
-    results: list[tuple[JsonObject, JsonObject]] = field(default_factory=list)  # a tool message, its call
-    without_content: list[JsonObject] = field(default_factory=list)  # assistant messages with calls only
-    with_reasoning: list[JsonObject] = field(default_factory=list)
-    part_lists: list[list[Any]] = field(default_factory=list)  # each content that is an array
-    declared_tools: list[tuple[str, list[Any]]] = field(default_factory=list)  # a message's own, by path
-    other_forms: bool = False  # it has legacy function messages or custom calls
-    with_empty_calls: list[JsonObject] = field(default_factory=list)
-    has_late_system: bool = False  # a system or developer message that is not the first
-    has_unnamed_results: bool = False  # without a call's id
-    has_unordered_results: bool = False  # one is not that of the next call without a result
-    has_stray_results: bool = False  # not in the run of results behind a call, or one too many there
-    has_replies: bool = False  # an assistant's message or a result
+    other_forms = False  # it has legacy function messages or custom calls
+    has_late_system = False  # a system or developer message that is not the first
+    has_unnamed_results = False  # without a call's id
+    has_unordered_results = False  # one is not that of the next call without a result
+    has_stray_results = False  # not in the run of results behind a call, or one too many there
+    has_replies = False  # an assistant's message or a result
+
+    def __init__(self) -> None:
+        self.calls: list[JsonObject] = []  # function calls, in order
+        self.results: list[tuple[JsonObject, JsonObject]] = []  # a tool message, and its call
+        self.without_content: list[JsonObject] = []  # assistant messages with calls only
+        self.with_reasoning: list[JsonObject] = []
+        self.with_empty_calls: list[JsonObject] = []
+        self.part_lists: list[list[Any]] = []  # each content that is an array
+        self.declared_tools: list[tuple[str, list[Any]]] = []  # a message's own, by path
 
 
 def read_history(messages: list[Any]) -> History:
     history = History()
+    made = history.calls
     awaited: _Awaited = {}
     room = 0  # for results, behind the latest calls
     prompts = answered = 0
@@ -59,7 +60,7 @@ def read_history(messages: list[Any]) -> History:
             if calls := awaited.get(call_id):
                 call = calls.pop() if len(calls) > 1 else calls[0]
                 history.results.append((message, call))
-                if answered < len(history.calls) and history.calls[answered] is call:
+                if answered < len(made) and made[answered] is call:
                     answered += 1
                 else:
                     history.has_unordered_results = True
@@ -75,19 +76,21 @@ def read_history(messages: list[Any]) -> History:
         if role == "assistant":
             if "reasoning_content" in message or "reasoning" in message:
                 history.with_reasoning.append(message)
-            if (calls := message.get("tool_calls")) is not None:
-                if type(calls) is list and len(calls) == 1 and _is_plain_call(call := calls[0]):  # most turns
-                    history.calls.append(call)
-                    awaited[call["id"]] = [call]
-                else:
-                    _read_calls(calls, index, history, awaited)
-                room = len(calls)
-                if not room:
-                    history.with_empty_calls.append(message)
-                elif content is None:
-                    history.without_content.append(message)
-            elif message.get("function_call"):
-                history.other_forms = True
+            if (calls := message.get("tool_calls")) is None:
+                history.other_forms |= bool(message.get("function_call"))
+                continue
+            if type(calls) is not list:
+                raise wrong_type(f"messages[{index}].tool_calls", list)
+            room = len(calls)
+            if room == 1 and _is_plain_call(call := calls[0]):  # most turns
+                made.append(call)
+                awaited[call["id"]] = [call]
+            else:
+                _read_calls(calls, index, history, awaited)
+            if not room:
+                history.with_empty_calls.append(message)
+            elif content is None:
+                history.without_content.append(message)
         elif role == "function":
             history.other_forms = True
         elif type(role) is not str:
@@ -102,9 +105,7 @@ def read_history(messages: list[Any]) -> History:
     return history
 
 
-def _read_calls(calls: Any, index: int, history: History, awaited: _Awaited) -> None:
-    if type(calls) is not list:
-        raise wrong_type(f"messages[{index}].tool_calls", list)
+def _read_calls(calls: list[Any], index: int, history: History, awaited: _Awaited) -> None:
     made = [
         call
         for position, call in enumerate(calls)
@@ -158,6 +159,12 @@ def calls_of(replies: list[JsonObject]) -> list[JsonObject]:
 
 def is_text(part: Any) -> bool:
     return type(part) is dict and part.get("type") == "text" and type(part.get("text")) is str
+
+
+def reasoning_of(message: JsonObject) -> str:
+    """Under either of its names."""
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    return reasoning if type(reasoning) is str else ""
 
 
 def hash_message(message: JsonObject) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.history import INSTRUCTION_ROLES, calls_of, is_text, turns
+from proxy.rewrites.history import INSTRUCTION_ROLES, calls_of, is_text, reasoning_of, turns
 from proxy.wire import jsonio
 from proxy.wire.fields import assign, optional, put
 from proxy.wire.jsonio import JsonObject
@@ -71,9 +71,7 @@ def reasoning_parts(draft: Draft) -> bool:
         if not (thoughts := list(filter(_is_reasoning, parts))):
             continue
         message["content"], changed = [part for part in parts if not _is_reasoning(part)] or "", True
-        text = "".join(map(_reasoning_text, thoughts))
-        own = message.get("reasoning_content") or message.get("reasoning")
-        own = own if type(own) is str else ""
+        text, own = "".join(map(_reasoning_text, thoughts)), reasoning_of(message)
         if text not in own:  # a client may send it both ways
             message.pop("reasoning", None)
             message["reasoning_content"] = text if own in text else f"{own}\n\n{text}"
@@ -188,8 +186,12 @@ def join_contents(contents: list[Any]) -> str | list[Any]:
     for content in contents:
         if parts:
             parts.append({"type": "text", "text": "\n\n"})
-        parts += [{"type": "text", "text": content}] if isinstance(content, str) else content
+        parts += as_parts(content)
     return parts
+
+
+def as_parts(content: str | list[Any]) -> list[Any]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def image_urls(draft: Draft) -> bool:
@@ -197,13 +199,8 @@ def image_urls(draft: Draft) -> bool:
     changed = False
     for parts in draft.history.part_lists:
         for part in parts:
-            if (
-                type(part) is dict
-                and type(url := part.get("image_url")) is str
-                and part.get("type") == "image_url"
-            ):
-                part["image_url"] = {"url": url}
-                changed = True
+            if type(part) is dict and part.get("type") == "image_url" and type(part.get("image_url")) is str:
+                part["image_url"], changed = {"url": part["image_url"]}, True
     return changed
 
 
@@ -212,9 +209,6 @@ def history_reasoning(draft: Draft) -> bool:
     name = draft.target.dialect.history_reasoning_field
     changed = False
     for message in draft.history.with_reasoning:
-        if not message.get(name):
-            text = message.get("reasoning_content") or message.get("reasoning")
-            if text and isinstance(text, str):
-                message[name] = text
-                changed = True
+        if not message.get(name) and (text := reasoning_of(message)):
+            message[name], changed = text, True
     return changed

@@ -3,14 +3,13 @@
 from functools import lru_cache
 from itertools import compress
 
+from proxy.catalog.request_fields import names
 from proxy.rewrites import constraints, fields, fitting, messages, prefill, strict, thinking, tools
-from proxy.rewrites.constraints import answer_schema
 from proxy.rewrites.draft import Draft, Rewrite
 from proxy.rewrites.guided_calls import guided_calls
 from proxy.rewrites.media import media
 from proxy.rewrites.optional_fields import refused_fields
 from proxy.rewrites.stop_strings import stop_strings
-from proxy.rewrites.tools import null_required
 
 # What the model and its template need, whichever engine runs them.
 _FOR_THE_MODEL: dict[str, Rewrite] = {
@@ -29,6 +28,7 @@ _FOR_THE_MODEL: dict[str, Rewrite] = {
     "null_content": messages.null_content,
     "preambles": messages.preambles,
     "image_urls": messages.image_urls,
+    "after_results": fitting.after_results,
     "text_parts": fitting.text_parts,
     "system_messages": messages.system_messages,
     "split_results": fitting.split_results,
@@ -42,7 +42,7 @@ _FOR_THE_MODEL: dict[str, Rewrite] = {
     "split_calls": fitting.split_calls,
     "keep_reasoning": messages.keep_reasoning,
     "thinking": thinking.thinking,
-    "answer_schema": answer_schema,
+    "answer_schema": constraints.answer_schema,
     "eos_ids": fields.eos_ids,
     "token_limit": fields.token_limit,
 }
@@ -59,7 +59,7 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "special_tokens": fields.special_tokens,
     "regex": constraints.regex,
     "constraints": constraints.constraints,
-    "null_required": null_required,
+    "null_required": tools.null_required,
     "tool_choice": tools.tool_choice,
     "guided_calls": guided_calls,
     "reasoning_first": thinking.reasoning_first,
@@ -71,62 +71,66 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
 
 CHAT = _FOR_THE_MODEL | _FOR_THE_ENGINE
 
-COMPLETION = {
-    name: CHAT[name]
-    for name in (
-        "answer_schema",
-        "eos_ids",
-        "token_limit",
-        "request_id",
-        "regex",
-        "constraints",
-        "nvext_fields",
-    )
-} | {
+_FOR_COMPLETIONS = names("answer_schema eos_ids token_limit request_id regex constraints nvext_fields")
+COMPLETION = {name: rewrite for name, rewrite in CHAT.items() if name in _FOR_COMPLETIONS} | {
     "strict_fields": strict.strict_completion,
     "refused_fields": refused_fields,
 }
 
-# Each set works only on a part that a request may lack, and is then skipped. A rewrite need not be in one.
-_ON_REPLIES = frozenset(
-    {"empty_calls", "empty_reply", "result_ids", "call_ids", "tool_names", "call_arguments", "null_content"}
-    | {"preambles", "split_results", "past_calls", "lone_results", "user_after_result", "history_reasoning"}
-    | {"result_order", "plain_replies", "split_calls", "prefill"}
-)
-_ON_PARTS = frozenset({"reasoning_parts", "media", "image_urls", "text_parts"})
-_ON_TOOLS = frozenset({"tool_descriptions", "null_required", "tool_choice", "guided_calls"})
-_ON_CONSTRAINTS = frozenset({"answer_schema", "regex", "constraints"})
+# A rewrite in this table is skipped unless the request has one of the things on the left of a row with it:
+# a field, a shape that its template mishandles, or one of _PARTS. Skipping only saves time.
+_PARTS = ("REPLIES", "PART_LISTS", "LATE_SYSTEM", "TOOLS")
+_WORKS_ON = {
+    names("REPLIES"): names("""
+        empty_calls empty_reply result_ids result_order call_ids tool_names call_arguments null_content
+        preambles after_results split_results past_calls lone_results user_after_result plain_replies
+        split_calls history_reasoning prefill
+    """),
+    names("PART_LISTS"): names("reasoning_parts media image_urls text_parts"),
+    names("LATE_SYSTEM system"): names("late_system"),
+    names("assistant-first no-user"): names("first_user"),
+    names("repeated-role"): names("repeated_roles"),
+    names("TOOLS"): names("tool_descriptions null_required tool_choice guided_calls reasoning_first"),
+    names("tools tool_choice"): names("empty_tools"),
+    constraints.FIELDS: names("answer_schema regex constraints reasoning_first"),
+    names("thinking enable_thinking reasoning_effort chat_template_kwargs"): names("""
+        thinking thinking_budget template_kwargs reasoning_effort
+    """),
+    names("thinking"): names("keep_reasoning"),
+    names("include_reasoning"): names("include_reasoning"),
+    names("stop"): names("stop_strings"),
+    names("nvext"): names("nvext_fields"),
+}
+_WATCHED = frozenset[str]().union(*_WORKS_ON)
 
-Steps = tuple[tuple[str, Rewrite], ...]
+Steps = list[tuple[str, Rewrite]]
 
 
 def for_chat(draft: Draft) -> Steps:
-    history, turn = draft.history, draft.turn
-    lacks = (not history.has_replies, not history.part_lists, not turn.tools, not turn.constraint)
-    return _for_chat(_disabled(draft), lacks)
+    history, faults = draft.history, draft.target.family.mishandles
+    parts = history.has_replies, bool(history.part_lists), history.has_late_system, bool(draft.turn.tools)
+    return _for_chat(_disabled(draft), _WATCHED.intersection(draft.body), faults, parts)
 
 
 def for_completion(draft: Draft) -> Steps:
-    return _for_completion(_disabled(draft))
+    disabled = _disabled(draft)
+    return [step for step in COMPLETION.items() if step[0] not in disabled]
 
 
 def _disabled(draft: Draft) -> tuple[str, ...]:
     """The off switches hold for what is done unasked, and not for what the engine has just refused."""
-    disabled, changes = tuple(draft.options.disable_rewrite), draft.changes
-    if disabled and changes.refused_fields:
-        disabled = tuple(name for name in disabled if name != "refused_fields")
-    if disabled and changes.token_limit is not None:
-        disabled = tuple(name for name in disabled if name != "token_limit")
-    return disabled
+    if not (disabled := draft.options.disable_rewrite):
+        return ()
+    changes = draft.changes
+    demanded = {"refused_fields": changes.refused_fields, "token_limit": changes.token_limit is not None}
+    return tuple(name for name in disabled if not demanded.get(name))
 
 
 @lru_cache(maxsize=256)
-def _for_chat(disabled: tuple[str, ...], lacks: tuple[bool, ...]) -> Steps:
-    sets = compress((_ON_REPLIES, _ON_PARTS, _ON_TOOLS, _ON_CONSTRAINTS), lacks)
-    skipped = set(disabled).union(*sets)
-    return tuple(step for step in CHAT.items() if step[0] not in skipped)
-
-
-@lru_cache(maxsize=64)
-def _for_completion(disabled: tuple[str, ...]) -> Steps:
-    return tuple(step for step in COMPLETION.items() if step[0] not in disabled)
+def _for_chat(
+    disabled: tuple[str, ...], fields: frozenset[str], faults: tuple[str, ...], parts: tuple[bool, ...]
+) -> Steps:
+    has = {*fields, *faults, *compress(_PARTS, parts)}
+    due = {name for things, rewrites in _WORKS_ON.items() if things & has for name in rewrites}
+    skipped = set[str]().union(*_WORKS_ON.values()) - due
+    return [step for step in CHAT.items() if step[0] not in skipped and step[0] not in disabled]

@@ -5,7 +5,7 @@ from typing import Literal
 from proxy.catalog.family import Span
 from proxy.catalog.target import Target
 from proxy.rewrites.draft import Draft
-from proxy.rewrites.history import text_of
+from proxy.rewrites.history import reasoning_of, text_of
 from proxy.wire.errors import bad_field
 from proxy.wire.fields import assign, put
 from proxy.wire.jsonio import JsonObject
@@ -57,21 +57,16 @@ def prefill(draft: Draft) -> bool:
         return False
     if turn.resumes:  # the proxy wrote that message for this engine
         return False
-    message = draft.body["messages"][-1]
-    text = text_of(message)
-    if turn.family.starts_in_reasoning(turn.thinking, _follows_result(draft.body["messages"])):
+    *earlier, message = draft.body["messages"]
+    text, follows_result = text_of(message), bool(earlier) and earlier[-1]["role"] == "tool"
+    if turn.family.starts_in_reasoning(turn.thinking, follows_result):
         if _opens(text, tags):
             text = text.lstrip().removeprefix(tags.open)
         else:
-            reasoning = message.get("reasoning_content") or message.get("reasoning")
-            text = (reasoning if type(reasoning) is str else "") + tags.close + text
+            text = reasoning_of(message) + tags.close + text
     # It continues only a string, and takes a list of parts for a finished turn.
     return assign(message, "content", text)
 
 
 def _opens(text: str, tags: Span) -> bool:
     return text.lstrip().startswith(tags.open)
-
-
-def _follows_result(messages: list[JsonObject]) -> bool:
-    return len(messages) > 1 and messages[-2]["role"] == "tool"

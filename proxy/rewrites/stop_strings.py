@@ -4,7 +4,6 @@ from proxy.request.stops import read_stops
 from proxy.request.turn import AnswerStops, Turn
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.strict import KEEPS_STOP
-from proxy.wire.errors import ApiError
 from proxy.wire.fields import optional, put
 
 
@@ -16,11 +15,7 @@ def stop_strings(draft: Draft) -> bool:
     would_show_start = draft.stream and draft.target.dialect.streams_stop_starts
     if not (would_show_start or _may_reason(turn) or turn.allows_calls or draft.changes.second_try):
         return False
-    try:
-        stops = read_stops(body)
-    except ApiError:
-        return False  # the engine has its own rules for these
-    framing = _framing(turn)
+    stops, framing = read_stops(body), _framing(turn)
     engines = [stop for stop in stops if any(marker in stop for marker in framing)]
     ours = tuple(stop for stop in stops if stop not in engines)
     if not ours:

@@ -1,8 +1,8 @@
 """Gives a tool loop back the reasoning that its client dropped.
 
-A turn's reasoning is stored under the model, every message before the turn, and the turn's first call. The
-digest is of the messages as the client sent them, and ignores what clients move from one step to the next,
-such as `cache_control`. It need not be cryptographic: to aim at one, a caller must know the conversation.
+A turn's reasoning is stored under the model or adapter, every message before the turn, and its first call.
+The digest is of the messages as the client sent them, and ignores what clients move from step to step, such
+as `cache_control`. It need not be cryptographic: to aim at one, a caller must know the conversation.
 """
 
 from typing import Any
@@ -12,11 +12,13 @@ from xxhash import xxh3_128
 
 from proxy.request.recall import MOST_KEYS, REASONING, Recall
 from proxy.rewrites.draft import Draft
+from proxy.rewrites.history import reasoning_of
 from proxy.rewrites.optional_fields import RESTORED
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
-_END_USER = ("user", "safety_identifier", "prompt_cache_key", "cache_salt")
+# Who asks, and who answers: an adapter is named in `model`, or in a field of the engine's own.
+_PARTIES = ("user", "safety_identifier", "prompt_cache_key", "cache_salt", "lora_path", "lora_request")
 _RANDOM_CHARS = 9  # Mistral's ids are the shortest
 
 
@@ -25,21 +27,21 @@ class _OwnReasoningError(Exception):
 
 
 def restore_reasoning(draft: Draft, recall: Recall) -> None:
-    """Before any rewrite. A client that sends reasoning has chosen what to send, and needs none kept."""
+    """For a tool loop, before any rewrite. A client that sends reasoning has chosen what to send."""
     target, history, body = draft.target, draft.history, draft.body
     family = target.family
     may_reason = family.reasoning or family.channels or target.splits_reasoning or not family.calls
-    if not (may_reason and (history.calls or draft.turn.allows_calls)):
+    if not may_reason:
         return
     if draft.turn.thinking is False and not family.reasons(False):
         return
     if RESTORED in draft.changes.refused_fields or RESTORED in target.unknown_fields:
         return
-    for message in history.with_reasoning:
-        if message.get("reasoning_content") or message.get("reasoning"):
-            return
+    if any(map(reasoning_of, history.with_reasoning)):
+        return
     try:
-        digest = xxh3_128(jsonio.dumps([target.model, *map(body.get, _END_USER)]))
+        model = body.get("model") or target.model
+        digest = xxh3_128(jsonio.dumps([target.model, model, *map(body.get, _PARTIES)]))
         turns = _read(body["messages"], digest, REASONING + recall.caller)
     except (_OwnReasoningError, RecursionError):  # the latter gets its 400 when the body is written
         return
@@ -59,13 +61,13 @@ def restore_reasoning(draft: Draft, recall: Recall) -> None:
 
 
 def keep_reasoning(recall: Recall) -> None:
-    """At the end of the reply."""
-    attempts = recall.attempts
+    """Once the reply has its finish reason."""
+    attempts, digest, recall.conversation = recall.attempts, recall.conversation, None
     calls = [call for attempt in attempts for call in attempt.calls if not call.is_text]
-    if not (recall.conversation and calls and all(attempt.is_whole for attempt in attempts)):
+    if not (digest and calls and all(attempt.is_whole for attempt in attempts)):
         return
     if reasoning := "".join(attempt.reasoning for attempt in attempts):
-        call, digest = calls[0], recall.conversation.copy()
+        call = calls[0]
         mark = _random_id(recall.call_ids.get(call.start.id, call.start.id)) if recall.shows_ids else None
         digest.update(mark or _spelled({"name": call.name, "arguments": call.arguments}))
         recall.keep(REASONING + recall.caller + digest.digest(), reasoning.encode(errors="replace"))

@@ -27,7 +27,7 @@ def read_switch(body: JsonObject, family: Family) -> Thinking:
     asked = _read_top_level_switch(body, switch)
     if kwargs := optional(body, KWARGS, dict):
         if (own := kwargs.get(switch.name)) is not None and type(own) is not bool:
-            return _read_value(own, switch)
+            return _effort_is_on(own, switch) if switch.name == EFFORT else switch.read(own)
         if (meant := switch.read(own)) is not None:
             return meant
         for key in (switch.name, *COMMON_SWITCHES):
@@ -36,10 +36,6 @@ def read_switch(body: JsonObject, family: Family) -> Thinking:
         if asked is None and kwargs.get(EFFORT) in _NO_EFFORT:
             return False
     return True if asked == "adaptive" and switch.value(asked) is None else asked
-
-
-def _read_value(value: Any, switch: Switch) -> Thinking:
-    return _effort_is_on(value, switch) if switch.name == EFFORT else switch.read(value)
 
 
 def _read_top_level_switch(body: JsonObject, switch: Switch) -> Thinking:
@@ -223,11 +219,7 @@ def reasoning_first(draft: Draft) -> bool:
     """A constraint binds from the first token, so it becomes a grammar that lets the model reason first."""
     body, turn = draft.body, draft.turn
     found = constraints.find_constraint(body)
-    if (
-        found is None
-        or not must_leave_room(draft)
-        or (answer := _answer_format(body, found, turn.family)) is None
-    ):
+    if not (found and must_leave_room(draft) and (answer := _answer_format(found, turn.family))):
         return False
     if turn.constraint == "json":
         turn.answer_format = body.get("response_format")
@@ -261,11 +253,10 @@ def must_leave_room(draft: Draft) -> bool:
     return is_due and grammar.can_reason_first(turn.family)
 
 
-def _answer_format(body: JsonObject, found: constraints.Constraint, family: Family) -> tags.Format | None:
+def _answer_format(found: constraints.Constraint, family: Family) -> tags.Format | None:
     """None for a constraint that the engine must judge, or that describes the reasoning too."""
-    if found.kind in ("json_schema", "json_object"):
-        schema = constraints.read_answer_schema(body)
-        return None if schema is None else tags.json_value(schema)
+    if found.kind in constraints.JSON_KINDS:
+        return None if (schema := found.schema) is None else tags.json_value(schema)
     source = found.source if found.kind == "grammar" else found.pattern
     if type(source) is not str:
         return None

@@ -8,6 +8,7 @@ from proxy.wire.fields import objects, optional, required
 from proxy.wire.jsonio import JsonObject
 
 INPUT_KEY = "input"  # a custom tool is a function with this one string parameter
+FIELDS = frozenset({"tools", "tool_choice", "functions", "function_call", "web_search_options"})
 
 _CALLABLE = ("function", "custom")
 
@@ -27,11 +28,7 @@ def has_other_forms(body: JsonObject) -> bool:
     choice, tools = body.get("tool_choice"), body.get("tools")
     if type(choice) is dict and choice.get("type") in ("allowed_tools", "custom"):
         return True
-    if type(tools) is list:
-        for tool in tools:
-            if type(tool) is dict and "custom" in tool:
-                return True
-    return False
+    return type(tools) is list and any(type(tool) is dict and "custom" in tool for tool in tools)
 
 
 def to_function_tools(body: JsonObject) -> ReplyForms:
@@ -63,7 +60,7 @@ def only_hosted_tools() -> ApiError:
 def refuse_hosted_tools(body: JsonObject) -> None:
     tools = optional(body, "tools", list) or []
     asks_for_tools = tools or body.get("web_search_options") is not None
-    hosted = [type(tool) is dict and tool.get("type") not in (None, *_CALLABLE) for tool in tools]
+    hosted = (type(tool) is dict and tool.get("type") not in (None, *_CALLABLE) for tool in tools)
     if asks_for_tools and all(hosted) and not body.get("functions"):
         raise only_hosted_tools()
 

@@ -8,11 +8,7 @@ from proxy.guidance.fitting import fit
 from proxy.request.turn import Turn
 from proxy.rewrites.draft import Draft
 from proxy.rewrites.thinking import must_leave_room
-from proxy.schemas.keywords import (
-    may_hold_null_keywords,
-    rebased,
-    without_null_keywords,
-)
+from proxy.schemas.keywords import may_hold_null_keywords, rebased, without_null_keywords
 from proxy.wire.errors import ApiError, bad_field
 from proxy.wire.fields import assign, optional, remove, required, wrong_type
 from proxy.wire.jsonio import JsonObject
@@ -165,14 +161,13 @@ def null_required(draft: Draft) -> bool:
     is_checked |= target.dialect.tools_need_parser and target.parses_calls  # vLLM makes grammars of them
     if not (is_checked or "null-required" in target.family.mishandles):
         return False
-    lists = [draft.body.get("tools") or [], *(tools for _, tools in draft.history.declared_tools)]
-    functions = [function for tools in lists for tool in tools if (function := tool.get("function"))]
+    functions = [function for tool in draft.offered if (function := tool.get("function"))]
     if not may_hold_null_keywords([function.get("parameters") for function in functions]):
         return False
     changed, schemas = False, dict(draft.turn.tools)
     for function in functions:
         schema = function.get("parameters")
-        if type(schema) is dict and (cleaned := without_null_keywords(schema)) is not None:
+        if type(schema) is dict and (cleaned := without_null_keywords(schema)) is not schema:
             function["parameters"], changed = cleaned, True
             if schemas.get(function["name"]) is schema:  # of two tools with one name, the last counts
                 schemas[function["name"]] = cleaned

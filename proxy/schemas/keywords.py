@@ -122,20 +122,15 @@ def may_hold_null_keywords(value: Any) -> bool:
     return b'"required":null' in source or b'"properties":null' in source
 
 
-def without_null_keywords(schema: JsonObject) -> JsonObject | None:
-    """A copy with no null `required` or `properties` at any depth. None if the schema has none."""
+def without_null_keywords(schema: JsonObject) -> JsonObject:
+    """A copy with no null `required` or `properties` at any depth, or itself if it has none."""
     if not may_hold_null_keywords(schema):
-        return None
+        return schema
     try:
         copy: JsonObject = jsonio.loads(jsonio.dumps(schema))
     except ValueError:  # nested too deeply
-        return None
-    return copy if _remove_null_keywords([copy]) else None
-
-
-def _remove_null_keywords(waiting: list[JsonObject]) -> bool:
-    """Edits the schemas in place, empties the list, and says whether it changed one."""
-    changed = False
+        return schema
+    changed, waiting = False, [copy]
     while waiting:
         node = waiting.pop()
         for key in ("required", "properties"):
@@ -143,7 +138,7 @@ def _remove_null_keywords(waiting: list[JsonObject]) -> bool:
                 del node[key]
                 changed = True
         waiting += subschemas(node)
-    return changed
+    return copy if changed else schema
 
 
 def assertions(schema: Any) -> JsonObject:

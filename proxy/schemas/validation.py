@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn
 import orjson
 from cachetools import cached
 
-from proxy.schemas.keywords import UnusableSchema
+from proxy.schemas.keywords import ON_THE_VALUE, UnusableSchema, without_null_keywords
 from proxy.schemas.survey import MOST_BYTES, Cost, by_memory, source_key, survey
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
@@ -28,6 +28,7 @@ _SOURCE_COPIES = 21
 # A schema within both of these is always compiled.
 _SMALL_PARTS = 1000
 _SMALL_BYTES_OF_PATTERNS = 1 << 20
+_MAY_APPLY_PATTERN = ON_THE_VALUE | {"$ref", "pattern", "patternProperties", "prefixItems", "contains"}
 
 _Compiled = tuple[Callable[[Any], bool], Cost]
 _CACHE = by_memory(96 << 20)
@@ -87,9 +88,23 @@ def _judge(text: str, schema: JsonObject, must_be_object: bool, only_small: bool
         return "unchecked"
     accepts, cost = compiled
     values = _count_values(value) if type(value) in (dict, list) else 1
-    if values is None or cost.per_value * values + cost.per_character * len(text) > _MOST_STEPS:
+    if values is None or (steps := cost.per_value * values) > _MOST_STEPS:
+        return "unchecked"
+    matched = len(text) - _unmatched_chars(value, schema) if cost.per_character else 0
+    if steps + cost.per_character * matched > _MOST_STEPS:
         return "unchecked"
     return "valid" if accepts(value) else "invalid"
+
+
+def _unmatched_chars(value: Any, schema: Any) -> int:
+    """Those that no pattern can be run on, such as a file's content beside its path."""
+    if type(schema) is not dict or not _MAY_APPLY_PATTERN.isdisjoint(schema):
+        return 0
+    if type(value) is dict and type(members := schema.get("properties")) is dict:
+        return sum(_unmatched_chars(item, members.get(key)) for key, item in value.items())
+    if type(value) is list:
+        return sum(_unmatched_chars(item, schema.get("items")) for item in value)
+    return len(value) if type(value) is str else 0
 
 
 def is_json(text: str) -> bool:
@@ -113,7 +128,7 @@ def _compiled(source: bytes, only_small: bool) -> tuple[_Compiled | None, int]:
 
     began = time.thread_time()
     try:
-        schema = orjson.loads(source)
+        schema = without_null_keywords(orjson.loads(source))
         cost = survey(schema)
         if only_small and cost.parts > _SMALL_PARTS:
             raise _NotNow

@@ -176,6 +176,8 @@ class RepairedSink(_ReadingSink):
             own, length = (_STREAM_HEADERS, None) if record.stream else (_JSON_HEADERS, len(out))
             ids = [(name, record.request_id) for name in self._reply.api.id_headers]
             self.writer.open(200, [*self.headers, *own, *ids], length)
+        if self.record.finish_reasons and not last and self.writer.before_end:
+            self.writer.before_end()  # a client may go on, or hang up, as soon as it has the finish reason
         self.writer.send(out, last)
 
 

@@ -52,7 +52,8 @@ class StoreUse:
 
     def _save_reply(self) -> asyncio.Future[object] | None:
         """The reply's last bytes wait for this, since the next step may go straight to another replica."""
-        keep_reasoning(self.recall)
+        if self.recall.conversation:
+            keep_reasoning(self.recall)
         self.save()
         return self.saving
 

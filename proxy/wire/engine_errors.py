@@ -25,6 +25,10 @@ _UNMET = {
     "strict_tool": "The model's arguments do not fit the schema of a strict tool.",
     "answer_schema": "The model's answer does not fit the strict schema.",
 }
+_UNCHECKED = (
+    "The model's output cannot be checked against its strict schema, which is invalid, too large or too"
+    " costly, or has a lookaround or a backreference in a pattern. Simplify it, or do not make it strict."
+)
 _GRAMMAR_OPTIONS = {
     "sglang": "its `--grammar-backend`",
     "vllm": "its `--structured-outputs-config`",
@@ -52,6 +56,8 @@ def broken_reply(problem: str = "ended before it was complete") -> ApiError:
 
 
 def unmet(guarantee: str, engine: str) -> ApiError:
+    if guarantee == "checked_schema":  # another try would most likely end the same way
+        return ApiError(400, _UNCHECKED, code="strict_schema_unchecked")
     if guarantee not in _UNMET:
         return broken_call()
     advice = _GRAMMAR_OPTIONS.get(engine, "that it enforces `response_format`")

@@ -1,14 +1,15 @@
 """Items that only a vendor's service writes, its own fields, and state that the proxy does not keep."""
 
 import json
+import random
 
 import pytest
 from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
-from proxy.apis.messages import request as messages_request
+from proxy.apis.messages import OWN_FIELDS as MESSAGES_FIELDS
+from proxy.apis.responses import OWN_FIELDS as RESPONSES_FIELDS
 from proxy.apis.responses import history as responses_history
-from proxy.apis.responses import request as responses_request
 from proxy.wire.errors import ApiError
 from tests.apis.asking import prepare, text, user
 from tests.apis.reading import GO, messages, responses
@@ -55,14 +56,14 @@ def test_messages_blocks_are_read_or_skipped():
 
 
 def test_only_fields_that_engines_know_pass():
-    assert MessageCreateParamsBase.__annotations__.keys() - messages_request.OWN_FIELDS <= {
+    assert MessageCreateParamsBase.__annotations__.keys() - MESSAGES_FIELDS <= {
         "model",
         "messages",
         "temperature",
         "top_k",
         "top_p",
     }
-    assert ResponseCreateParamsBase.__annotations__.keys() - responses_request.OWN_FIELDS <= {
+    assert ResponseCreateParamsBase.__annotations__.keys() - RESPONSES_FIELDS <= {
         "model",
         "stream_options",
         "temperature",
@@ -143,3 +144,42 @@ def test_adding_tools_in_the_history_takes_linear_work(api):
         return lines_run(prepare, api, api.ask | {"input": [update, *GO]})
 
     assert work(400) < 2.2 * work(200)
+
+
+def tools_update(**change):
+    return {"type": "configuration_update", "tools": change}
+
+
+def in_namespace(namespace, *names):
+    return {"type": "namespace", "name": namespace, "tools": [{"type": "function", "name": n} for n in names]}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"replace": []}, {"remove": [in_namespace("sea")]}, {"add": [{"reference": in_namespace("sea")}]}],
+)
+def test_changing_every_tool_again_and_again_takes_linear_work(change):
+    def work(count):
+        tools = [in_namespace("sea", *(f"tool{number}" for number in range(count)))]
+        choice = {"type": "allowed_tools", "tools": [in_namespace("sea")] * count}
+        items = [*[tools_update(**change)] * count, *GO]
+        return lines_run(prepare, responses, {"input": items, "tools": tools, "tool_choice": choice})
+
+    assert work(200) < 2.2 * work(100)
+
+
+def test_the_latest_change_to_a_tool_decides():
+    declared = {"sea__a": "sea", "sea__b": "sea", "sky__a": "sky"}
+    scopes = [in_namespace("sea"), in_namespace("sky"), in_namespace("sea", "a"), in_namespace("sky", "a")]
+    chance = random.Random(0)
+    for _ in range(200):
+        offered, items = set(declared), []
+        for _ in range(chance.randrange(6)):
+            key, scope = chance.choice(["add", "remove", "replace"]), chance.choice(scopes)
+            names = {name for name, namespace in declared.items() if namespace == scope["name"]}
+            names = {name for name in names if not scope["tools"] or name.endswith("__a")}
+            offered = {"add": offered | names, "remove": offered - names, "replace": names}[key]
+            items.append(tools_update(**{key: [scope if key == "remove" else {"reference": scope}]}))
+        tools = [in_namespace("sea", "a", "b"), in_namespace("sky", "a")]
+        turn = prepare(responses, {"input": [*items, *GO], "tools": tools}).turn
+        assert (set(turn.tools), turn.ruled_out) == (offered, declared.keys() - offered)

@@ -107,7 +107,7 @@ class Model:
             read_tools(body.get("tools", []), "tools", set()),
             thinking=read_switch(body, self.family),
         )
-        turn.constraint, turn.regex = read_constraint(body)
+        read_constraint(body, turn)
         read_tool_choice(body, turn)
         files = [read_data_url(url, 1 << 30) for url in self.prompter.image_urls(body)]
         return self.prompter.render(body, turn, files, form)

@@ -30,7 +30,7 @@ def test_thinking_is_off_by_default_and_there_is_one_bos(model):
 
 def test_reasoning_is_kept_only_after_the_last_question(model):
     history = [user("q"), assistant("a", reasoning_content="old"), user("z")]
-    history += [assistant("b", *CALLS, reasoning_content="new"), result("2", "noon"), result("1", "high")]
+    history += [assistant("b", *CALLS, reasoning_content="new"), result("1", "high"), result("2", "noon")]
     assert model.text(*history, thinking=True) == (
         f"{BEGIN}{USER}q{ASSISTANT}</think>a{END}{USER}z{ASSISTANT}<think>new</think>b{CALLED}{END}{RESULTS}<think>"
     )

@@ -19,6 +19,7 @@ from tests.prompts.models import (
     user,
     write_json,
 )
+from tests.rewrites.builders import history
 
 ASKED = '{message role="user"}q{/message}$'
 ANSWERING = '{message role="assistant"}{response}'
@@ -131,12 +132,13 @@ def test_calls_are_typed_elements(shown):
     ("results", "expected"),
     [
         ([result("2", "G", name="stale"), result("1", "F")], [("f", "1", "F"), ("g", "2", "G")]),
-        ([result("2", "G"), result("?", "F", name="own")], [("f", "1", "G"), ("own", "2", "F")]),
+        ([result("1", "F"), result("?", "G", name="own")], [("f", "1", "F"), ("own", "2", "G")]),
     ],
     ids=["matched by id", "one id unknown"],
 )
 def test_results_take_the_order_and_names_of_their_calls(shown, results, expected):
-    text = shown(assistant("", call("1", "f", "{}"), call("2", "g", "{}")), *results)
+    asked = [assistant("", call("1", "f", "{}"), call("2", "g", "{}")), *results]
+    text = shown(*history(asked, family="kimi-k3"))
     assert re.findall(r'{message role="tool" tool="(\w+)" index="(\d)"}(\w)', text) == expected
 
 

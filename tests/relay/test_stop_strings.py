@@ -12,6 +12,7 @@ from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.events import Finish, Text
 from proxy.rewrites import prepare_chat
+from proxy.wire.errors import ApiError
 from tests.fixers.harness import cut, play
 from tests.support import wire
 from tests.support.offline import new_reply
@@ -61,12 +62,18 @@ def never_ends(engine, *choices):
         ({"profile": "qwen3-instruct"}, ["END"]),
         ({"chat_template_kwargs": {"thinking": False}}, ["END"]),
         ({"off": ("reasoning",)}, ["END"]),
-        ({"stop": [7]}, [7]),
         ({"profile": "qwen3-instruct", "tools": [wire.tool("tides")]}, None),
     ],
 )
 def test_what_the_engine_is_left_with(options, left):
     assert prepared(**options).body.get("stop") == left
+
+
+@pytest.mark.parametrize("stop", [[7], ["END"] * 65, ["END" * 400]])
+def test_what_the_proxy_cannot_match_is_not_left_to_stop_the_reasoning(stop):
+    with pytest.raises(ApiError) as raised:
+        prepared(stop=stop)
+    assert (raised.value.status, raised.value.param) == (400, "stop")
 
 
 def test_a_whole_reply_is_streamed_only_where_nothing_is_lost_by_it():

@@ -15,7 +15,7 @@ import pytest
 from proxy.apis.chat import CHAT
 from proxy.apis.messages import MESSAGES
 from proxy.apis.responses import RESPONSES
-from proxy.catalog.dialects import SGLANG
+from proxy.catalog.dialects import DIALECTS, SGLANG
 from proxy.catalog.profiles import load_profiles
 from proxy.catalog.target import Target
 from proxy.learning.choice import learn
@@ -24,7 +24,7 @@ from proxy.learning.local import LocalRender
 from proxy.request.changes import NO_CHANGES
 from proxy.request.options import Options
 from tests.apis import reading
-from tests.apis.asking import prepare, text, user
+from tests.apis.asking import PICTURE, prepare, text, user
 from tests.rewrites.builders import call, tool
 
 TEMPLATES = int(os.environ.get("INVENTED_TEMPLATES", "8")) * 3
@@ -216,6 +216,27 @@ def test_images_follow_in_the_order_of_their_results():
     ]
     assert [first["content"], second["content"]] == ["a", "b"]
     assert [part["image_url"]["url"][-1] for part in shown["content"]] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("profile", "engine", "stays"),
+    [
+        ("kimi-k2.5", "sglang", True),
+        ("qwen3.5", "vllm", True),
+        ("kimi-k2.5", "generic", False),
+        ("gemma4", "sglang", False),
+    ],
+)
+def test_an_image_starts_no_user_turn_where_its_result_can_hold_it(profile, engine, stays):
+    image = {"type": "input_image", "image_url": PICTURE["image_url"]["url"]}
+    items = [
+        user("Go."),
+        {"type": "function_call", "call_id": "a", "name": "read"},
+        {"type": "function_call_output", "call_id": "a", "output": [text("Drawn."), image]},
+    ]
+    messages = prepare(reading.responses, {"input": items}, profile, DIALECTS[engine]).body["messages"]
+    expected = [("tool", [text("Drawn."), PICTURE])] if stays else [("tool", "Drawn."), ("user", [PICTURE])]
+    assert [(each["role"], each["content"]) for each in messages[2:]] == expected
 
 
 def test_what_no_call_asked_for_is_labelled_and_an_unreadable_summary_leaves_a_note():

@@ -24,6 +24,7 @@ OUT_OF_TURN = (
     f"(m.role == 'user' and {BEFORE}.role in ['user', 'tool'])"
     f" or (m.role == 'assistant' and {BEFORE}.role not in ['user', 'tool', 'assistant'])"
 )
+CALLS_BEHIND_REPLY = f"m.tool_calls and {BEFORE}.role == 'assistant'"
 
 
 def template(refuses="false", skips="false", calls=CALLS):
@@ -41,6 +42,9 @@ TEMPLATES = {
     "needs a user": template(refuses="'user' not in messages | map(attribute='role')"),
     "strict results": template(refuses=STRAY),
     "alternates": template(refuses=f"({LATE}) or ({STRAY}) or {OUT_OF_TURN}"),
+    "drops text in a loop": template(refuses=CALLS_BEHIND_REPLY).replace(
+        "m.content", "'' if m.tool_calls else m.content"
+    ),
     "drops calls": template(calls=""),
     "drops calls and results": template(refuses=OUT_OF_TURN, skips="m.role == 'tool'", calls=""),
 }
@@ -106,6 +110,25 @@ def test_a_plain_history_is_not_fitted(family):
 def test_a_template_that_takes_every_order_changes_none():
     messages = [result("gone"), assistant(call("a")), USER, USER, {"role": "system", "content": "Hm."}]
     assert history(messages, family=learned(template())[1]) == messages
+
+
+def test_text_that_no_reply_can_hold_goes_before_its_calls_result():
+    messages = [USER, assistant(call("a"), content="On it."), result("a")]
+    assert contents(history(messages, family=learned(TEMPLATES["drops text in a loop"])[1])[1:]) == [
+        ("assistant", ""),
+        ("tool", "[Assistant message]\nOn it.\n\n[Tool result]\nok"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("roles", "prints"), [("['user', 'tool']", True), ("['user']", False), ("['tool']", False), ("[]", False)]
+)
+def test_images_in_results_are_learned(roles, prints):
+    parts = (
+        "{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}"
+        "{{ '<|image|>' if p.image_url and m.role in " + roles + " else p.text }}{% endfor %}{% endif %}"
+    )
+    assert learned(template().replace("{{ m.content }}", parts))[1].prints_result_images == prints
 
 
 def test_refused_efforts_are_learned():

@@ -132,6 +132,7 @@ _MESSAGES = [
     result(None),
     {"role": "assistant", "content": "<|channel|>commentary<|message|>A<|end|>"},
     {"role": "function", "name": "read", "content": "ok"},
+    {"role": "system", "tools": [tool("late")]},
 ]
 _FIELDS = [
     {"tools": [tool(required=None)]},
@@ -141,6 +142,15 @@ _FIELDS = [
     {"guided_choice": ["a"]},
     {"continue_final_message": True},
     {"thinking": True},
+    {"thinking": {"budget_tokens": 9, "keep": "all", "effort": "max"}},
+    {"enable_thinking": False},
+    {"reasoning_effort": "minimal"},
+    {"chat_template_kwargs": {"thinking": True, "budget_tokens": 9}},
+    {"tools": []},
+    {"tool_choice": "auto"},
+    {"include_reasoning": False},
+    {"stop": "END"},
+    {"nvext": {"extra_fields": ["routed_experts"]}},
 ]
 
 
@@ -165,4 +175,4 @@ def test_the_skipped_rewrites_would_have_changed_nothing(monkeypatch):
     monkeypatch.setattr(order, "for_chat", lambda *_: order.CHAT.items())
     assert [outcome(*case) for case in cases] == with_skips
     applied = {name for each in with_skips for name in getattr(each, "rewrites", ())}
-    assert applied >= order._ON_REPLIES | order._ON_PARTS | order._ON_TOOLS | order._ON_CONSTRAINTS
+    assert applied >= set().union(*order._WORKS_ON.values()) - {"after_results"}  # not for Chat

@@ -4,7 +4,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from proxy.rewrites import prepare_chat
-from proxy.rewrites.constraints import find_constraint, read_answer_schema
+from proxy.rewrites.constraints import find_constraint
 from proxy.wire.errors import ApiError
 from tests.rewrites.builders import USER, prepare, sent, tool, work_to_prepare
 
@@ -111,7 +111,7 @@ def test_a_schema_with_null_keywords_is_replaced_and_not_edited():
 @pytest.mark.parametrize("spell", [dict, json.dumps])
 @pytest.mark.parametrize("engine", ["sglang", "vllm", "trtllm"])
 def test_null_keywords_go_from_the_answers_schema(engine, spell):
-    assert read_answer_schema(sent({"guided_json": spell(nested(**NULLS))}, engine)) == nested()
+    assert find_constraint(sent({"guided_json": spell(nested(**NULLS))}, engine)).schema == nested()
 
 
 def test_schemas_without_null_keywords_are_not_walked():

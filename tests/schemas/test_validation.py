@@ -10,6 +10,8 @@ from tests.guidance.schemas import pattern, record
 from tests.support import wire
 from tests.support.offline import new_reply
 
+PATH_AND_TEXT = record(a=pattern("^.{1,200}$"), b={"items": record(c={"type": "string"})})
+
 
 @pytest.mark.parametrize(
     ("arguments", "schema", "verdict"),
@@ -25,6 +27,8 @@ from tests.support.offline import new_reply
         ('{"id": 1}', record(id={"$ref": "#/$defs/a"}) | {"$defs": {"a": {"type": "string"}}}, "invalid"),
         ('{"a": 1}', {"$schema": "http://json-schema.org/draft-07/schema#", **record(a=False)}, "invalid"),
         (json.dumps({"a": "a" * 5000 + "!"}), record(a=pattern("^(a+)+$")), "invalid"),
+        ("{}", {"required": None}, "valid"),
+        (json.dumps({"a": "x", "b": [{"c": "x" * 100_000}]}), PATH_AND_TEXT, "valid"),
         ('{"port": "\\ud800"}', PORT, "unchecked"),
         ("{}", {"type": "dict"}, "unchecked"),
         ("{}", {"description": "\ud800"}, "unchecked"),
@@ -115,6 +119,29 @@ def test_a_violation_is_no_repair_and_changes_no_byte():
     pieces = [{"index": 0, "function": {"arguments": text}} for text in ('{"moon": "', *"waxing", '"}')]
     out, sent, record = relay([{"tool_calls": [each]} for each in (start, *pieces)], "tool_calls")
     assert (out, record.repairs, record.call_checks) == (sent, {}, {"invalid": 1})
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("form", ["call", "long call", "answer"])
+async def test_what_cannot_be_checked_is_no_success_if_it_is_strict(
+    engine, start_proxy, form, strict, stream
+):
+    schema = {"name": "note", "strict": strict}
+    lookahead, value = record(a=pattern("^(?!b)")), {"a": "b" * (3000 if form == "long call" else 1)}
+    if form == "answer":
+        engine.says(json.dumps(value))
+        fields = {"response_format": {"type": "json_schema", "json_schema": schema | {"schema": lookahead}}}
+    else:
+        engine.says(*written("kimi-k2", ("note", value)).partition('"}'))
+        fields = {"tools": [{"type": "function", "function": schema | {"parameters": lookahead}}]}
+    response = await (await start_proxy(profile="kimi-k2")).chat(**fields, stream=stream)
+    assert (b"strict_schema_unchecked" in response.data, len(engine.generations)) == (strict, 1)
+    if not stream:
+        assert response.status == (400 if strict else 200)
+    elif form != "answer":
+        ((_, arguments),) = wire.fold(response.data).calls
+        assert arguments.endswith("}") != strict
 
 
 def test_arguments_too_long_to_keep_go_unchecked():

@@ -97,6 +97,18 @@ async def test_another_key_gets_none(start, model, step):
     assert (await scrape(proxy)).total("store_lookups_total", kind="reasoning", outcome="miss") == 1
 
 
+@pytest.mark.parametrize("adapter", [{"model": "m:tuned"}, {"extra_body": {"lora_path": "tuned"}}])
+async def test_an_adapter_has_reasoning_of_its_own(start, model, adapter):
+    proxy = await start()
+    history = await chat_step(proxy, [GO])
+    await chat_step(proxy, history, **adapter)
+    assert thoughts(model) == [None]
+    assert await chat_step(proxy, [GO], **adapter) == history
+    for fields, thought in ((adapter, "Thought 3."), ({}, "Thought 1.")):
+        await chat_step(proxy, history, **fields)
+        assert thoughts(model) == [thought]
+
+
 def with_image(url):
     return [{"type": "text", "text": "Go."}, {"type": "image_url", "image_url": {"url": url}}]
 
@@ -202,6 +214,30 @@ async def test_every_attempt_has_the_same_history(start, model, store):
     refused, served = (asked.json["messages"] for asked in model.generations[1:])
     assert refused == served
     assert thoughts(model) == ["Thought 1."]
+
+
+async def test_a_client_that_hangs_up_at_the_finish_reason_gets_it(start, model, store):
+    proxy, usual = await start(**store), model.routes[CHAT]
+    history = await chat_step(proxy, [GO], key="bob")
+
+    @model.on_chat
+    async def never_done(asked):
+        model.on_chat(usual)
+        calls = wire.kimi_call("read", '{"path": "a", "n": 1}')
+        asked.begin()
+        await asked.send(*wire.stream("Mine.", "</think>", calls)[:-1])
+        await asked.hung_up()
+
+    async with (
+        asyncio.timeout(20),
+        sdk(openai, proxy.url + "/v1", "ann") as client,
+        await client.chat.completions.create(model="m", messages=[GO], tools=[TOOL], stream=True) as chunks,
+    ):
+        async for chunk in chunks:
+            if chunk.choices[0].finish_reason:
+                break
+    await chat_step(proxy, history)
+    assert thoughts(model) == ["Mine."]
 
 
 async def test_it_expires(start, model, store):

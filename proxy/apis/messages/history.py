@@ -8,16 +8,7 @@ from typing import Any
 
 from proxy.apis.blocks import unseal
 from proxy.apis.client_tools import anthropic_tool
-from proxy.apis.translation import (
-    Content,
-    Translation,
-    as_blocks,
-    blocks_of,
-    image_part,
-    text_part,
-    unknown,
-    unreadable,
-)
+from proxy.apis.translation import Content, Translation, as_blocks, image_part, text_part, unknown, unreadable
 from proxy.rewrites.media import SEALED_SUMMARY, document_text, media_type, note
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
@@ -56,7 +47,7 @@ def _read_tool(tool: JsonObject, path: str, out: Translation) -> None:
         description = optional(tool, "description", str, path)
         schema = optional(tool, "input_schema", dict, path)
     elif known := anthropic_tool(kind):
-        description, schema = known.description, known.schema()
+        description, schema = known.description, known.schema
     else:
         out.leave_out_hosted(f"tools.{kind}")
         return
@@ -70,7 +61,7 @@ _SAYS_ERROR = re.compile(r"\W*(tool_use_)?error\b", re.IGNORECASE)
 
 def read_system(system: Any, param: str, out: Translation) -> None:
     content: Content = []
-    for block, path in blocks_of(system, param):
+    for block, path in objects(as_blocks(system, param), param):
         if block.get("type") in CHANGES:
             read_change(block, path, out)
         else:
@@ -85,23 +76,18 @@ def read_messages(messages: list[Any], out: Translation) -> None:
         if type(message) is not dict:
             raise wrong_type(f"messages[{index}]", dict)
         role, content, param = message.get("role"), message.get("content"), f"messages[{index}].content"
-        if role == "user":
-            _read_user(content, param, out)
-        elif role == "assistant":
-            _read_assistant(content, param, out)
-        elif role == "system":
-            read_system(content, param, out)
-        else:
+        if role not in ("user", "assistant", "system"):
             raise bad_field(f"messages[{index}].role", 'must be "user", "assistant" or "system"')
+        _BY_ROLE[role](content if type(content) is list else as_blocks(content, param), param, out)
     if not messages or not out.messages:
         raise bad_field("messages", "must hold at least one message")
 
 
-def _read_user(blocks: Any, param: str, out: Translation) -> None:
+def _read_user(blocks: list[Any], param: str, out: Translation) -> None:
     """Results come first, wherever they stand: nothing may separate them from their calls."""
     said: Content = []
     has_other_blocks = False
-    for index, block in enumerate(as_blocks(blocks, param)):
+    for index, block in enumerate(blocks):
         if type(block) is not dict:
             raise wrong_type(f"{param}[{index}]", dict)
         kind = block.get("type")
@@ -133,8 +119,8 @@ def _result(block: JsonObject, path: str) -> Content:
     return content if _SAYS_ERROR.match(text) else [text_part(f"Error: {text}"), *content[1:]]
 
 
-def _read_assistant(blocks: Any, param: str, out: Translation) -> None:
-    for index, block in enumerate(as_blocks(blocks, param)):
+def _read_assistant(blocks: list[Any], param: str, out: Translation) -> None:
+    for index, block in enumerate(blocks):
         if type(block) is not dict:
             raise wrong_type(f"{param}[{index}]", dict)
         kind = block.get("type")
@@ -148,6 +134,9 @@ def _read_assistant(blocks: Any, param: str, out: Translation) -> None:
             out.assistant_calls(block["id"], block["name"], arguments)
         else:
             _read_rare_assistant_block(block, f"{param}[{index}].", out)
+
+
+_BY_ROLE = {"user": _read_user, "assistant": _read_assistant, "system": read_system}
 
 
 def _read_rare_assistant_block(block: JsonObject, path: str, out: Translation) -> None:
@@ -179,7 +168,7 @@ def _read_other(block: JsonObject, path: str, out: Translation) -> None:
 
 
 def _content(blocks: Any, param: str) -> Content:
-    return [part for block, path in blocks_of(blocks, param) for part in _parts(block, path)]
+    return [part for block, path in objects(as_blocks(blocks, param), param) for part in _parts(block, path)]
 
 
 def _parts(block: JsonObject, path: str) -> Content:

@@ -62,16 +62,11 @@ class ResponsesEncoder(BlockEncoder):
         # The whole id opens the stored conversation, so logs and spans get only its start.
         record.response_id = response_id[:_SHOWN_OF_ID] if stored.keeps_response else response_id
         self._stored = stored
-        self._header = {
-            "id": response_id,
-            "object": "response",
-            "created_at": int(record.received_at),
-        }
+        self._header = {"id": response_id, "object": "response", "created_at": int(record.received_at)}
         reasoning, text = request.get("reasoning"), request.get("text") or {}
         self._settings = {
-            **{
-                key: default if request.get(key) is None else request[key] for key, default in _ECHOED.items()
-            },
+            **_ECHOED,
+            **{key: request[key] for key in _ECHOED if request.get(key) is not None},
             **_FIXED,
             "previous_response_id": stored.previous_id,
             "store": stored.keeps_response,
@@ -133,10 +128,9 @@ class ResponsesEncoder(BlockEncoder):
         response |= {"status": "failed", "error": cause, "incomplete_details": None, "completed_at": None}
         # OpenAI's schema has the fields at the top. Its SDK raises only if they are under `error` too.
         kind = "invalid_request_error" if error.status < 500 else "server_error"
-        fields = cause | {"param": error.param}
-        event = named_event(
-            "error", sequence_number=next(self._numbers), **fields, error={"type": kind, **fields}
-        )
+        fields: JsonObject = cause | {"param": error.param}
+        fields["error"] = {"type": kind, **fields}
+        event = named_event("error", sequence_number=next(self._numbers), **fields)
         return event + self._last_event(response)
 
     def _last_event(self, response: JsonObject) -> bytes:
@@ -173,16 +167,12 @@ class ResponsesEncoder(BlockEncoder):
         if record.usage_is_partial or None in map(record.tokens, ("prompt_tokens", "completion_tokens")):
             return None
         # Left out as a whole if it is not known, since Codex takes no null inside it.
-        details = (
-            {}
-            if usage.reasoning is None
-            else {"output_tokens_details": {"reasoning_tokens": usage.reasoning}}
-        )
+        details = {"output_tokens_details": {"reasoning_tokens": usage.reasoning}}
         return {
             "input_tokens": usage.prompt,
             "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
             "output_tokens": usage.completion,
-            **details,
+            **({} if usage.reasoning is None else details),
             "total_tokens": usage.prompt + usage.completion,
         }
 

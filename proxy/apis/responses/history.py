@@ -10,7 +10,7 @@ from proxy.apis.blocks import unseal
 from proxy.apis.responses import tools
 from proxy.apis.responses.stored import Stored, as_items, is_reference
 from proxy.apis.responses.tools import Toolbox, function_name
-from proxy.apis.translation import Content, Translation, blocks_of, image_part, text_part, unknown, unreadable
+from proxy.apis.translation import Content, Translation, as_blocks, image_part, text_part, unknown, unreadable
 from proxy.rewrites.fitting import RESULT_LABEL
 from proxy.rewrites.media import SEALED_SUMMARY, document_text, media_type, note
 from proxy.rewrites.tool_forms import INPUT_KEY
@@ -28,34 +28,28 @@ def read_input(
     """Gives the configuration_update items, each with its path."""
     updates = []
     call_ids: dict[str, str] = {}  # of built-in calls, by item id
-    if (earlier := stored.earlier_items()) and type(items) in (str, list, NoneType):
-        items = earlier + as_items(items)
-    if type(items) is str:
-        out.user_says([text_part(items)])
-    elif type(items) is list:
-        for index, item in enumerate(items, -len(earlier)):  # a path counts from the caller's own items
-            if type(item) is not dict:
-                raise wrong_type(f"input[{index}]", dict)
-            if _read_if_plain(item, out):
-                continue
-            path = f"input[{index}]."
-            if is_reference(item):
-                item = stored.item(item, path, items)
-            kind = item.get("type")
-            if not kind or type(kind) is not str:
-                optional(item, "type", str, path)
-                kind = "message"
-            if read := _USUAL_ITEMS.get(kind):
-                read(item, path, out)
-                continue
-            if kind == "configuration_update":
-                updates.append((item, path))
-            elif kind == "compaction_trigger" and item is items[-1]:
-                advice = "ask the model for a summary, and send that as a message"
-                raise bad_field(path[:-1], f"asks for compaction, which this server does not do: {advice}")
-            _read_other_item(kind, item, path, out, toolbox, call_ids)
-    elif items is not None:
+    if items is not None and type(items) not in (str, list):
         raise bad_field("input", "must be a string or an array")
+    earlier = stored.earlier_items()
+    items = earlier + as_items(items)
+    for index, item in enumerate(items, -len(earlier)):  # a path counts from the caller's own items
+        if type(item) is not dict:
+            raise wrong_type(f"input[{index}]", dict)
+        if _read_if_plain(item, out):
+            continue
+        path = f"input[{index}]."
+        if is_reference(item):
+            item = stored.item(item, path, items)
+        kind = optional(item, "type", str, path) or "message"
+        if read := _USUAL_ITEMS.get(kind):
+            read(item, path, out)
+            continue
+        if kind == "configuration_update":
+            updates.append((item, path))
+        elif kind == "compaction_trigger" and item is items[-1]:
+            advice = "ask the model for a summary, and send that as a message"
+            raise bad_field(path[:-1], f"asks for compaction, which this server does not do: {advice}")
+        _read_other_item(kind, item, path, out, toolbox, call_ids)
     if not out.messages:
         raise bad_field("input", "must hold at least one message")
     return updates
@@ -94,10 +88,9 @@ def _read_other_item(
         out.assistant_calls(call_id, tool, tools.arguments_of(tool, item, path))
     elif tool := tools.OUTPUTS.get(kind):
         # A local_shell result may name its call in `id`, by either of the call's ids.
-        named = required(
-            item, "id" if tool == "local_shell" and not item.get("call_id") else "call_id", str, path
-        )
-        out.tool_returns(call_ids.get(named, named), [text_part(tools.output_text(tool, item, path))])
+        key = "id" if tool == "local_shell" and not item.get("call_id") else "call_id"
+        named = required(item, key, str, path)
+        out.tool_returns(call_ids.get(named, named), tools.output_text(tool, item, path))
     elif kind in ("additional_tools", "tool_search_output"):
         toolbox.add(required(item, "tools", list, path), f"{path}tools")
     elif kind.endswith(("_call", "_call_output")) or kind.startswith("mcp_"):
@@ -135,20 +128,19 @@ def _read_message(item: JsonObject, path: str, out: Translation) -> None:
     role = item.get("role")
     if role not in ("user", "assistant", "system", "developer"):
         raise bad_field(f"{path}role", 'must be "user", "assistant", "system" or "developer"')
-    parts = item.get("content")
+    content = _content(item.get("content"), f"{path}content")
     if role == "assistant":
-        out.assistant_says(out.text_of(_content(parts, f"{path}content")))
+        out.assistant_says(out.text_of(content))
     elif role == "user":
-        out.user_says(_content(parts, f"{path}content"))
+        out.user_says(content)
     else:
-        out.instruct(_content(parts, f"{path}content"))
+        out.instruct(content)
 
 
 def _read_reasoning(item: JsonObject, path: str, out: Translation) -> None:
     sealed = optional(item, "encrypted_content", str, path) or ""
-    out.assistant_reasons(
-        "".join(_texts(item, "content", path)) or unseal(sealed) or "\n\n".join(_texts(item, "summary", path))
-    )
+    text = "".join(_texts(item, "content", path)) or unseal(sealed)
+    out.assistant_reasons(text or "\n\n".join(_texts(item, "summary", path)))
 
 
 def _read_function_call(item: JsonObject, path: str, out: Translation) -> None:
@@ -162,14 +154,11 @@ def _read_custom_call(item: JsonObject, path: str, out: Translation) -> None:
 
 
 def _read_output(item: JsonObject, path: str, out: Translation) -> None:
-    output = item.get("output")
-    content = output if type(output) is str else _content(output, f"{path}output")
+    content = _content(item.get("output"), f"{path}output")
     if (call_id := optional(item, "call_id", str, path)) is not None:
         out.tool_returns(call_id, content)
     else:
-        out.reports(
-            [text_part(RESULT_LABEL), *([text_part(content)] if isinstance(content, str) else content)]
-        )
+        out.reports([text_part(RESULT_LABEL), *content])
 
 
 _USUAL_ITEMS = {
@@ -188,7 +177,7 @@ def _texts(item: JsonObject, key: str, path: str) -> list[str]:
 
 
 def _content(parts: Any, param: str) -> Content:
-    return [_part(part, path) for part, path in blocks_of(parts, param)]
+    return [_part(part, path) for part, path in objects(as_blocks(parts, param), param)]
 
 
 def _part(part: JsonObject, path: str) -> JsonObject:

@@ -1,5 +1,6 @@
 """Responses' tools as plain functions, which is all that a model's template knows."""
 
+from itertools import count
 from typing import Any, NamedTuple
 
 from proxy.apis import client_tools
@@ -22,6 +23,10 @@ OUTPUTS = {f"{tool}_call_output": tool for tool in DEFINITIONS}
 _TYPES = {"string": str, "integer": int, "array": list, "object": dict}
 
 _CALLABLE = ("function", "custom")
+
+# What a change applies to: one function by its name, a namespace in a tuple, or every tool.
+_Scope = str | tuple[str | None] | None
+_EVERY_TOOL = None
 
 
 def arguments_of(tool: str, item: JsonObject, path: str) -> str:
@@ -112,6 +117,10 @@ class Toolbox:
     def __init__(self, out: Translation) -> None:
         self._out = out
         self._tools: dict[str, Tool] = {}
+        # When each scope last changed, and whether it was then withdrawn. They are applied only at the end,
+        # since any number of items may each change every tool.
+        self._changes: dict[_Scope, tuple[int, bool]] = {}
+        self._clock = count()
         self.declared: list[JsonObject] = []  # without the hosted ones, which may hold keys
 
     def find(self, called: str) -> Tool:
@@ -122,7 +131,7 @@ class Toolbox:
 
     def close(self) -> None:
         """Frees the request, which a stream would otherwise keep. Only `find` works after it."""
-        del self._out, self.declared
+        del self._out, self._changes, self.declared
 
     def add(self, tools: list[Any], param: str) -> None:
         for tool, path in objects(tools, param):
@@ -142,19 +151,33 @@ class Toolbox:
     def update(self, change: JsonObject, path: str) -> None:
         """The `tools` of a configuration_update item."""
         if change.get("replace") is not None:
-            self._out.withdrawn.update(self._tools)
+            self._change([_EVERY_TOOL], withdraws=True)
         for reference, at in objects(optional(change, "remove", list, path) or [], f"{path}remove"):
-            self._out.withdrawn.update(self._names(reference, at))
+            self._change(_scopes(reference, at), withdraws=True)
         for key in ("replace", "add"):
             for entry, at in objects(optional(change, key, list, path) or [], path + key):
-                definition = optional(entry, "definition", dict, at)
-                names = self._names(definition or optional(entry, "reference", dict, at) or {}, at)
-                self._out.withdrawn.difference_update(names)
-                if definition:  # it takes the place of an earlier one
-                    for name in names:
-                        self._out.tools.pop(name, None)
-                        self._tools.pop(name, None)
-                    self.add([definition], f"{at}definition")
+                if not (definition := optional(entry, "definition", dict, at)):
+                    self._change(_scopes(optional(entry, "reference", dict, at) or {}, at), withdraws=False)
+                    continue
+                for scope in _scopes(definition, at):  # it takes the place of an earlier one
+                    if type(scope) is str:
+                        self._out.tools.pop(scope, None)
+                        self._tools.pop(scope, None)
+                    else:
+                        self._change([scope], withdraws=True)
+                self.add([definition], f"{at}definition")
+
+    def _change(self, scopes: list[_Scope], withdraws: bool) -> None:
+        self._changes |= dict.fromkeys(scopes, (next(self._clock), withdraws))
+
+    def drop_withdrawn(self) -> None:
+        """The latest change that applies to a tool decides."""
+        for name in (scope for scope in self._changes if type(scope) is str):
+            scopes = (name, (self.find(name).namespace,), _EVERY_TOOL)
+            _, is_withdrawn = max(filter(None, map(self._changes.get, scopes)))
+            if is_withdrawn:
+                self._out.withdrawn.add(name)
+        self._out.drop_withdrawn_tools()
 
     def choose(self, choice: Any) -> None:
         if choice is None:
@@ -174,34 +197,20 @@ class Toolbox:
 
     def _allow(self, choice: JsonObject) -> None:
         allowed = objects(required(choice, "tools", list, "tool_choice."), "tool_choice.tools")
-        names = {name for tool, path in allowed for name in self._names(tool, path)}
-        self._out.withdrawn |= self._out.tools.keys() - names
+        scopes = {scope for tool, path in allowed for scope in _scopes(tool, path)}
+        others = (name for name, tool in self._tools.items() if scopes.isdisjoint((name, (tool.namespace,))))
+        self._out.withdrawn.update(others)
         self._out.drop_withdrawn_tools()
         self._out.choose("required" if choice.get("mode") == "required" else "auto")
-
-    def _names(self, tool: JsonObject, path: str) -> list[str]:
-        """The functions that a declaration or a reference stands for."""
-        kind = optional(tool, "type", str, path)
-        if kind in _CALLABLE:
-            return [function_name(tool, path)]
-        if kind != "namespace":
-            return [kind] if kind in DEFINITIONS else []
-        namespace = required(tool, "name", str, path)
-        if members := optional(tool, "tools", list, path):
-            return [function_name(member, at, namespace) for member, at in objects(members, f"{path}tools")]
-        return [name for name, known in self._tools.items() if known.namespace == namespace]
 
     def _offer(self, tool: JsonObject, path: str, namespace: str | None) -> None:
         name = function_name(tool, path, namespace)
         known = Tool(tool["name"], namespace, tool.get("type") == "custom")
         if not self._is_new(name, known, path):
             return
+        schema = optional(tool, "format" if known.custom else "parameters", dict, path)
         if known.custom:
-            schema: JsonObject | None = input_schema(
-                optional(tool, "format", dict, path) or {}, f"{path}format."
-            )
-        else:
-            schema = optional(tool, "parameters", dict, path)
+            schema = input_schema(schema or {}, f"{path}format.")
         description, strict = optional(tool, "description", str, path), optional(tool, "strict", bool, path)
         self._out.offer(name, description, schema, strict)
 
@@ -209,13 +218,27 @@ class Toolbox:
         name = tool["type"]
         if self._is_new(name, Tool(name, built_in=True), path):
             definition = DEFINITIONS[name]
-            self._out.offer(name, definition.description + _skills(tool, path), definition.schema(), None)
+            self._out.offer(name, definition.description + _skills(tool, path), definition.schema, None)
 
     def _is_new(self, name: str, tool: Tool, path: str) -> bool:
         known = self._tools.setdefault(name, tool)
         if known != tool:
             raise bad_field(f"{path}name", "is also the name of another tool")
+        if known is tool:
+            self._changes[name] = next(self._clock), False
         return known is tool
+
+
+def _scopes(tool: JsonObject, path: str) -> list[_Scope]:
+    """What a declaration or a reference stands for."""
+    kind = optional(tool, "type", str, path)
+    if kind in _CALLABLE:
+        return [function_name(tool, path)]
+    if kind != "namespace":
+        return [kind] if kind in DEFINITIONS else []
+    namespace = required(tool, "name", str, path)
+    members = objects(optional(tool, "tools", list, path) or [], f"{path}tools")
+    return [function_name(member, at, namespace) for member, at in members] or [(namespace,)]
 
 
 def _runs_locally(tool: JsonObject, path: str) -> bool:
@@ -229,6 +252,5 @@ def _skills(tool: JsonObject, path: str) -> str:
         "\n- {}: {} ({})".format(*(required(skill, key, str, at) for key in ("name", "description", "path")))
         for skill, at in objects(skills, f"{path}environment.skills")
     ]
-    return (
-        " These skills are on it, each explained by SKILL.md in its folder:" + "".join(lines) if lines else ""
-    )
+    lead = " These skills are on it, each explained by SKILL.md in its folder:"
+    return lead + "".join(lines) if lines else ""
