@@ -58,7 +58,7 @@ class _ForcedJson:
             if (yield from tape.peek()) != "[":
                 yield from self._read_object(listed=False)
             else:
-                while (yield from self._take("[" if not tape.calls else ",]")) != "]":
+                while (yield from tape.expect("[" if not tape.calls else ",]")) != "]":
                     yield from self._read_object(listed=True)
             while tape.held.size or (yield from tape.span(_FENCED_CLOSERS if fence else _CLOSERS)):
                 tape.drop()
@@ -75,10 +75,10 @@ class _ForcedJson:
         """A call object, or the bare arguments."""
         tape, start, calls = self._tape, self._tape.position, self._tape.calls
         members: dict[str, str] = {}  # as JSON
-        mark = yield from self._take("{")
+        mark = yield from tape.expect("{")
         while mark != "}":
             if (yield from tape.after_space()) != '"':
-                mark = yield from self._take("}" if mark == "{" else "")
+                mark = yield from tape.expect("}" if mark == "{" else "")
                 continue
             key = read_string((yield from tape.json())) or ""
             if tape.calls > calls:
@@ -86,13 +86,13 @@ class _ForcedJson:
                     raise Mismatch
             elif key != "name" and (key not in _IDLE_KEYS + _ARGUMENT_KEYS or self._declares(key, listed)):
                 return (yield from self._read_bare(start, listed))
-            yield from self._take(":")
+            yield from tape.expect(":")
             opens_arguments = (yield from tape.after_space()) == "{" and key in _ARGUMENT_KEYS
             if opens_arguments and (name := self._named_tool(members, listed, has_arguments=True)):
                 yield from self._copy_call(name)
             else:
                 members[key] = yield from tape.json()
-            mark = yield from self._take(",}")
+            mark = yield from tape.expect(",}")
         if tape.calls == calls:
             arguments = next((members[key] for key in _ARGUMENT_KEYS if key in members), "")
             if not (name := self._named_tool(members, listed, has_arguments=bool(arguments))):
@@ -111,14 +111,6 @@ class _ForcedJson:
         if not (yield from self._tape.copy_json(self._tape.write)):
             raise Mismatch
         self._tape.end_call()
-
-    def _take(self, marks: str) -> Reading[str]:
-        """One of these characters must come next."""
-        mark = yield from self._tape.after_space()
-        self._tape.check_room()
-        if not mark or mark not in marks:
-            raise Mismatch
-        return self._tape.take(mark)
 
     def _named_tool(self, members: dict[str, str], listed: bool, has_arguments: bool) -> str | None:
         """The call object's tool. An unoffered one counts only in an array, and with arguments."""

@@ -6,8 +6,8 @@ from operator import itemgetter
 
 from proxy.fixers.whole_arguments import WRAPPER_KEYS
 from proxy.formats.almost_json import backslashes_in, with_backslashes_escaped, with_controls_escaped
-from proxy.formats.json_scanner import Token, TokenKind, always_matching
-from proxy.formats.markers import Held
+from proxy.formats.json_scanner import Token, TokenKind
+from proxy.formats.markers import Held, always_matching
 
 _WRAPPER_LITERALS = tuple(f'"{key}"' for key in WRAPPER_KEYS)
 _text_of = itemgetter(1)

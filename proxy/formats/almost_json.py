@@ -25,7 +25,7 @@ _UP_TO_STRAY = re.compile(rf"(?:[^\\]++|\\(?:{_VALID}|[\x00-\x1f]))*+\\.")
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _ESCAPE_OR_CONTROL = re.compile(r"\\[^\x00-\x1f]|(\\?[\x00-\x1f])")
 _ONLY_CLOSERS = re.compile(r"[}\] \t\r\n]*")
-_SURPLUS = re.compile(r"[}\], \t\r\n]*")
+_SURPLUS = re.compile(r"[}\], \t\r\n]+")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 
 FENCE = re.compile(r"\s*`{3,}+[ \t]*+(?i:json[5c]?+)?+\s*+")
@@ -79,8 +79,7 @@ class AlmostJsonReader:
         """The JSON for a value that only surplus closers and copies of itself follow."""
         value = self._value()
         while value and (rest := self._text[self._end :].strip()):
-            surplus = _SURPLUS.match(rest)
-            if surplus and surplus[0]:
+            if surplus := _SURPLUS.match(rest):
                 self.faults.add("surplus_closer")
                 self._text, self._end = rest, surplus.end()
                 continue

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from proxy.events import CallArgs, Lane, Reasoning, Text
-from proxy.formats.markers import Markers
+from proxy.formats.markers import Markers, markers_of
 from proxy.formats.names import read_name
 from proxy.formats.shape import ChannelReader, Opening
 from proxy.formats.tape import Reading, Tape
@@ -64,14 +64,6 @@ class Harmony:
     def header_starts(self) -> Markers:
         after_role = (f"{self.role}{self.channel}", f"{self.role} to=", "to=")
         return Markers((self.start, self.channel, self.constrain, self.message, *after_role))
-
-    @cached_property
-    def header_ends(self) -> Markers:
-        return Markers((self.message, self.start, *self.closers))
-
-    @cached_property
-    def text_ends(self) -> Markers:
-        return Markers((self.start, self.channel, *self.closers))
 
     @cached_property
     def body_ends(self) -> Markers:
@@ -127,7 +119,9 @@ class Harmony:
 
 class _HarmonyReader(ChannelReader):
     def __init__(self, marks: Harmony, tape: Tape, opening: Opening) -> None:
-        super().__init__(tape, opening, marks.text_ends.stops)
+        self._header_ends = markers_of(marks.message, marks.start, *marks.closers)
+        self._text_ends = markers_of(marks.start, marks.channel, *marks.closers)
+        super().__init__(tape, opening, self._text_ends.stops)
         self._marks = marks
 
     def read(self) -> Reading[None]:
@@ -137,8 +131,7 @@ class _HarmonyReader(ChannelReader):
             marker = yield from tape.ahead(marks.header_starts)
             if marker and (marker.startswith("<") or not trusts_text):
                 yield from self._read_message()
-            elif self._framed and (marker := (yield from tape.ahead(marks.text_ends))):
-                tape.take(marker)
+            elif self._framed and tape.take((yield from tape.ahead(self._text_ends))):
                 tape.drop()
             else:
                 yield from self._read_unframed()
@@ -153,20 +146,19 @@ class _HarmonyReader(ChannelReader):
         if not (parsed or self._opening.constrained):
             tape.context.count("unparsed_text")
         tape.release(self._write)
-        yield from tape.copy_json_answer(marks.text_ends, self._write, self._lane)
-        ends = marks.body_ends if parsed else marks.text_ends
+        yield from tape.copy_json_answer(self._text_ends, self._write, self._lane)
+        ends = marks.body_ends if parsed else self._text_ends
         while (marker := (yield from tape.copy(ends, self._write, self._lane))) in marks.closers:
             tape.take(marker)
-            if not (parsed and (yield from tape.after_space())) or (yield from tape.ahead(marks.text_ends)):
+            if not (parsed and (yield from tape.after_space())) or (yield from tape.ahead(self._text_ends)):
                 self._drop_framing()
                 return
             tape.release(self._write)
 
     def _read_message(self) -> Reading[None]:
         tape, marks = self._tape, self._marks
-        if (yield from tape.ahead(marks.header_ends)) == marks.start:
-            tape.take(marks.start)
-        text, marker = yield from tape.header(marks.header_ends)
+        yield from tape.accept(marks.start)
+        text, marker = yield from tape.header(self._header_ends)
         header = marks.read_header(text, tape.context.tools, is_whole=marker == marks.message)
         body = ""
         if marker == marks.message:

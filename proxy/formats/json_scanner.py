@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Container
-from typing import Final, Literal, cast
+from collections.abc import Container
+from typing import Final, Literal
+
+from proxy.formats.markers import always_matching
 
 # The texts of the tokens, joined, are the text that was read. A key's pieces include its quotes; a string's
 # quotes are "string_start" and "string_end". An atom is a number, true, false or null; "atom_end" is empty.
@@ -22,12 +24,6 @@ _DIGIT_RUN = re.compile(r"([0-9]{2})[0-9]+")
 _LONGEST_ATOM = 32  # once its runs of digits are shortened
 _DEEPEST = 1000
 _DECODER = json.JSONDecoder(strict=False)
-
-
-def always_matching(pattern: str) -> Callable[[str, int], re.Match[str]]:
-    """The `match` of a pattern that also matches the empty text."""
-    return cast(Callable[[str, int], re.Match[str]], re.compile(pattern, re.DOTALL).match)
-
 
 _GAP, _IN_STRING = r"[ \t\r\n]*+", r'(?:[^"\\]++|\\.)*+'
 _gap, _string_body, _atom_body = map(always_matching, (_GAP, _IN_STRING, r"[-+.0-9a-zE]*"))

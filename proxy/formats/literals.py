@@ -89,9 +89,7 @@ class LiteralReader:
             yield from self.value()
             tape.check_room()
             separator = ", "
-            if (following := (yield from tape.after_space())) == ",":
-                tape.take(",")
-            elif following != closer:
+            if not (yield from tape.take_mark(",")) and (yield from tape.peek()) != closer:
                 raise Mismatch
         tape.take(closer)
         self._write("}" if assigns else "]")
@@ -101,10 +99,8 @@ class LiteralReader:
         tape = self._tape
         is_string = assigns == ":" and (yield from self._string())
         key = "" if is_string else (yield from tape.span(_KEY)).strip()
-        following = yield from tape.after_space()
-        if not ((is_string or key) and following and following in assigns):
+        if not ((is_string or key) and (yield from tape.take_mark(assigns))):
             raise Mismatch
-        tape.take(following)
         self._write(": " if is_string else f"{quoted(key)}: ")
 
     def _string(self, raw: bool = False) -> Reading[bool]:

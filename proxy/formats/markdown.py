@@ -7,12 +7,14 @@ import re
 from copy import copy
 from typing import Literal, NamedTuple
 
+from proxy.formats.markers import always_matching
+
 # "text" starts a paragraph and "more" continues one. "other" is a line that holds no text.
 LineKind = Literal["text", "more", "heading", "fence", "code", "other"]
 
 _QUOTE = 0
 _CODE_INDENT = 4
-_SPACES = re.compile(" *")
+_spaces = always_matching(" *")
 _FENCE = re.compile(r"`{3,}(?=[^`]*$)|~{3,}")
 _HEADING = re.compile(r"#{1,6}(?: |$)")
 _UNDERLINE = re.compile(r"(?:=+|-+) *$")
@@ -94,8 +96,7 @@ class Blocks(NamedTuple):
 
 
 def _indent(line: str, at: int) -> int:
-    spaces = _SPACES.match(line, at)
-    return spaces.end() - at if spaces else 0
+    return _spaces(line, at).end() - at
 
 
 def _after_quote(line: str, at: int) -> int:

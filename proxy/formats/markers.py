@@ -1,8 +1,9 @@
 """Finding markers in text that arrives in pieces, and the buffer for text that waits for a decision."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
+from typing import cast
 
 _FIRST_LETTERS = re.compile(r"\W+\w{1,4}")
 _LAST_WORD = re.compile(r"\w+[^\w\s]+$")
@@ -42,8 +43,7 @@ class Markers:
         """The marker that starts at `at`: empty if none does, and None if that takes more text to tell."""
         if whole := self._whole.match(text, at):
             return whole[0]
-        rest = text[at : at + self.longest]
-        return None if not rest or rest in self._prefixes else ""
+        return None if at == len(text) or text[at : at + self.longest] in self._prefixes else ""
 
     def removed_from(self, text: str, gap: str = "") -> str:
         return self._whole.sub(gap, text)
@@ -58,6 +58,11 @@ def markers_of(*markers: str) -> Markers:
 def any_of(texts: Iterable[str]) -> str:
     """A pattern for one of them, the longest first."""
     return "|".join(map(re.escape, sorted(set(filter(None, texts)), key=len, reverse=True))) or "(?!)"
+
+
+def always_matching(pattern: str) -> Callable[[str, int], re.Match[str]]:
+    """The `match` of a pattern that also matches the empty text."""
+    return cast(Callable[[str, int], re.Match[str]], re.compile(pattern, re.DOTALL).match)
 
 
 def pieces_of(markers: Iterable[str]) -> re.Pattern[str]:

@@ -12,7 +12,6 @@ the name of an offered tool and a JSON object, or before the name for everyone.
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 
 from proxy.events import Lane, Reasoning, Text
 from proxy.formats.markers import Markers, markers_of
@@ -40,29 +39,18 @@ class Messages:
     def closers(self) -> tuple[str, ...]:
         return self.end
 
-    @cached_property
-    def openers(self) -> Markers:
-        return Markers((*self.text_open, *self.reasoning_open, *self.call_open))
-
-    @cached_property
-    def header_ends(self) -> Markers:
-        return Markers((*self.text_open, *self.reasoning_open, *self.call_open, self.start, *self.end))
-
-    @cached_property
-    def body_ends(self) -> Markers:
-        return Markers((self.start, *self.end))
-
-    @cached_property
-    def call_ends(self) -> Markers:
-        return Markers((self.start, *self.end, *self.call_close))
-
     def read(self, tape: Tape, opening: Opening) -> Reading[None]:
         return _MessageReader(self, tape, opening).read()
 
 
 class _MessageReader(ChannelReader):
     def __init__(self, marks: Messages, tape: Tape, opening: Opening) -> None:
-        super().__init__(tape, opening, marks.call_ends.stops)
+        openers = (*marks.text_open, *marks.reasoning_open, *marks.call_open)
+        self._openers = markers_of(*openers)
+        self._header_ends = markers_of(*openers, marks.start, *marks.end)
+        self._body_ends = markers_of(marks.start, *marks.end)
+        self._call_ends = markers_of(marks.start, *marks.end, *marks.call_close)
+        super().__init__(tape, opening, self._call_ends.stops)
         self._marks = marks
         self._in_message = False
         self._in_call = False  # before the call's closer
@@ -84,23 +72,23 @@ class _MessageReader(ChannelReader):
                 tape.release(self._write)
 
     def _ends(self) -> Markers:
-        return self._marks.call_ends if self._in_call else self._marks.body_ends
+        return self._call_ends if self._in_call else self._body_ends
 
     def _ends_message(self) -> Reading[bool]:
         """In a call, or in text with no header, an END is data unless framing or nothing follows it."""
         if self._in_message and not self._in_call:
             return True
         tape = self._tape
-        return not (yield from tape.after_space()) or bool((yield from tape.ahead(self._marks.header_ends)))
+        return not (yield from tape.after_space()) or bool((yield from tape.ahead(self._header_ends)))
 
     def _between_messages(self) -> Reading[None]:
         """Here a header may come without its START."""
         tape, marks = self._tape, self._marks
         following = yield from tape.after_space()
-        if (yield from tape.ahead(marks.body_ends)) or (self._framed and not following):
+        if (yield from tape.ahead(self._body_ends)) or (self._framed and not following):
             return
         word = yield from tape.span(_WORD)
-        opener = yield from tape.ahead(marks.openers)
+        opener = yield from tape.ahead(self._openers)
         is_addressed = bool(marks.recipient_prefix) and word.startswith(marks.recipient_prefix)
         if opener and (not word or is_addressed or opener in marks.call_open):
             yield from self._open_message(word, opener)
@@ -109,12 +97,12 @@ class _MessageReader(ChannelReader):
         else:
             tape.give_back(len(word))
             tape.release(self._write)
-            yield from tape.copy_json_answer(marks.body_ends, self._write, self._lane)
+            yield from tape.copy_json_answer(self._body_ends, self._write, self._lane)
 
     def _read_header(self) -> Reading[None]:
         """Behind a START. With no opener it is only a mention."""
         tape, marks = self._tape, self._marks
-        header, marker = yield from tape.header(marks.header_ends)
+        header, marker = yield from tape.header(self._header_ends)
         word, _, rest = header.strip().partition(" ")
         if marker and marker != marks.start and marker not in marks.end and "\n" not in header.strip():
             if rest or not (_WORD.fullmatch(word) or word in tape.context.tools):
@@ -128,7 +116,7 @@ class _MessageReader(ChannelReader):
     def _is_cut(self, header: str) -> bool:
         """Whether the output was cut inside a header that began with this text."""
         tape = self._tape
-        is_last = tape.cut and tape.ends_within(self._marks.openers)
+        is_last = tape.cut and tape.ends_within(self._openers)
         return is_last and _WORD.fullmatch(header.partition("<")[0]) is not None
 
     def _drop_cut_header(self) -> None:
@@ -149,7 +137,7 @@ class _MessageReader(ChannelReader):
         if opener in marks.call_open:
             self._write(opener)
         if not thinks:
-            yield from tape.copy_json_answer(marks.body_ends, self._write, self._lane)
+            yield from tape.copy_json_answer(self._body_ends, self._write, self._lane)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,9 +164,8 @@ class Recipients:
         """Reads the recipient, if one comes next, and a call to its end. Other text stays held."""
         is_first = not tape.held.size
         name = yield from tape.span(_NAME)
-        if (yield from tape.peek()) != "\n":
+        if not (yield from tape.accept("\n")):
             return
-        tape.take("\n")
         if name == self.everyone and not (is_first and opening.engine_parsed):
             tape.context.count("framing")
             tape.drop()

@@ -124,9 +124,8 @@ def take_closing_tags(tape: Tape, own: Markers, closers: Collection[str]) -> Rea
         if whole - start > _MOST_CLOSING_CHARS or not (yield from tape.accept("</")):
             break
         yield from tape.span(_TAG_NAME)
-        if (yield from tape.peek()) != ">":
+        if not (yield from tape.accept(">")):
             break
-        tape.take(">")
         yield from tape.span()
         whole = tape.position
     if start < whole == tape.position and (

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from proxy.events import CallArgs, CallEnd, CallEnding, CallStart, Event, Lane, Text
-from proxy.formats.json_scanner import STRING_STOPS, JsonScanner, always_matching
-from proxy.formats.markers import Held, Markers, markers_of
+from proxy.formats.json_scanner import STRING_STOPS, JsonScanner
+from proxy.formats.markers import Held, Markers, always_matching, markers_of
 from proxy.wire.jsonio import JsonObject
 
 _T = TypeVar("_T")
@@ -167,6 +167,19 @@ class Tape:
             return following
         yield from self.span()
         return (yield from self.peek())
+
+    def take_mark(self, marks: str) -> Reading[str]:
+        """Takes whitespace, and one of these characters if it comes next."""
+        mark = yield from self.after_space()
+        return self.take(mark) if mark in marks else ""
+
+    def expect(self, marks: str) -> Reading[str]:
+        """As `take_mark`, for one that must come."""
+        mark = yield from self.take_mark(marks)
+        self.check_room()
+        if not mark:
+            raise Mismatch
+        return mark
 
     def header(self, ends: Markers) -> Reading[tuple[str, str]]:
         """Takes a short text, and sees the marker behind it. A long text has none, nor has the last."""

@@ -7,10 +7,9 @@ A tag spans several tokens, and may have spaces around its name. Those that are 
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 
 from proxy.events import Reasoning, Text
-from proxy.formats.markers import Markers
+from proxy.formats.markers import markers_of
 from proxy.formats.quoting import QuotedTags, closes_span
 from proxy.formats.shape import ChannelReader, Opening
 from proxy.formats.tape import Reading, Tape
@@ -27,21 +26,15 @@ class Xtml:
     sep: str = "<|sep|>"
     closers: tuple[str, ...] = ()
 
-    @cached_property
-    def starts(self) -> Markers:
-        return Markers((self.open, self.close))
-
-    @cached_property
-    def ends(self) -> Markers:
-        return Markers((self.open, self.close, self.sep))
-
     def read(self, tape: Tape, opening: Opening) -> Reading[None]:
         return _XtmlReader(self, tape, opening).read()
 
 
 class _XtmlReader(ChannelReader):
     def __init__(self, tags: Xtml, tape: Tape, opening: Opening) -> None:
-        super().__init__(tape, opening, tags.starts.stops)
+        self._starts = markers_of(tags.open, tags.close)
+        self._ends = markers_of(tags.open, tags.close, tags.sep)
+        super().__init__(tape, opening, self._starts.stops)
         self._tags = tags
         self._in_value = False
         self._examples = 0  # calls that are open inside the value
@@ -50,9 +43,9 @@ class _XtmlReader(ChannelReader):
     def read(self) -> Reading[None]:
         tape, tags = self._tape, self._tags
         yield from self._between_elements()
-        while marker := (yield from tape.copy(tags.starts, self._write, self._lane)):
+        while marker := (yield from tape.copy(self._starts, self._write, self._lane)):
             tape.take(marker)
-            inside, end = yield from tape.header(tags.ends)
+            inside, end = yield from tape.header(self._ends)
             if end == tags.sep:
                 tape.take(end)
                 yield from self._read_tag(marker, inside.strip())
@@ -112,15 +105,15 @@ class _XtmlReader(ChannelReader):
         """The marker and the name of the tag that comes next, if one does. It is not taken."""
         tape, start, inside = self._tape, self._tape.position, ""
         yield from tape.span()
-        if marker := tape.take((yield from tape.ahead(self._tags.starts))):
-            inside, _ = yield from tape.header(self._tags.ends)
+        if marker := tape.take((yield from tape.ahead(self._starts))):
+            inside, _ = yield from tape.header(self._ends)
         tape.back_to(start)
         return marker, "".join(inside.split()[:1])
 
     def _between_elements(self) -> Reading[None]:
         tape = self._tape
         if (yield from tape.span()) and (
-            (yield from tape.ahead(self._tags.starts)) or (self._framed and (yield from tape.at_last()))
+            (yield from tape.ahead(self._starts)) or (self._framed and (yield from tape.at_last()))
         ):
             self._drop_framing()
         tape.release(self._write)
@@ -128,7 +121,7 @@ class _XtmlReader(ChannelReader):
 
     def _copy_json(self) -> Reading[None]:
         if self._opening.constrained or self._output is Text:
-            yield from self._tape.copy_json_answer(self._tags.starts, self._write, self._lane)
+            yield from self._tape.copy_json_answer(self._starts, self._write, self._lane)
 
     def _write(self, text: str) -> None:
         if self._output is Reasoning:

@@ -118,3 +118,10 @@ def test_a_repair_is_counted_once_however_many_tokens_it_spans():
 def test_a_pattern_that_is_costly_to_compile_is_not_compiled():
     turn = replace(KIMI, constraint="regex", regex="(?:a{999}){999}")
     assert play(turn, [Text("b"), STOP]).content == "b"
+
+
+def test_the_text_behind_a_call_streams_in_a_family_with_no_leaks():
+    chain, _ = chain_for(Turn(replace(FAMILIES["qwen3-coder"], leaks=()), {"f": {}}))
+    call = "<tool_call>\n<function=f>\n</function>\n</tool_call>\n"
+    events = chain.feed([Text(call + "And so on. " * 30)])
+    assert "".join(event.text for event in events if type(event) is Text).strip().count("so on") == 30

@@ -43,19 +43,14 @@ class JsonCalls(CallShape):
         return ("{", "[") if self.listed else ("{",)
 
     def read(self, tape: Tape, place: Place) -> Reading[None]:
-        listed = bool(place.opener) and (yield from tape.peek()) == "["
-        if listed:
-            tape.take("[")
+        listed = place.opener and (yield from tape.accept("["))
         while True:
             yield from self._read_call_object(tape, place.wraps(self), bool(place.opener))
             if tape.call is not None:
                 return
             between = yield from tape.span(_BETWEEN if listed else _BETWEEN_UNLISTED)
             following = yield from tape.peek()
-            if listed and following == "]":
-                tape.take("]")
-                tape.drop()
-            elif not between.isspace():
+            if (listed and (yield from tape.accept("]"))) or not between.isspace():
                 tape.drop()
             if following != "{":
                 return
@@ -68,8 +63,7 @@ class JsonCalls(CallShape):
             call = yield from self._read_members(tape, framed=False, marked=False, streams=False)
             assert call
             calls.append(call)
-            if (yield from tape.after_space()) == ",":
-                tape.take(",")
+            yield from tape.take_mark(",")
         if closer and not (yield from tape.accept(closer)):
             raise Mismatch
         yield from tape.span()
@@ -99,15 +93,16 @@ class JsonCalls(CallShape):
         delimiter = "{"
         if marked and (name := (yield from self._take_mangled_name(tape))):
             delimiter = ","
-        while (yield from tape.after_space()) == delimiter:
-            tape.take(delimiter)
+        while (yield from tape.take_mark(delimiter)):
             if delimiter == "," and (yield from tape.after_space()) == "}":
                 break
             delimiter = ","
-            key = yield from self._read_key(tape)
+            key = yield from self._read_text(tape)
+            yield from tape.expect(":")
+            following = yield from tape.after_space()
             if self.name_as_key and name is None and key != self.name_key:
                 name, well_formed = read_name(key, tape.context.tools, framed)
-                if name is None or (yield from tape.peek()) != "{":
+                if name is None or following != "{":
                     raise Mismatch
                 key = self.arguments_key
             if key == self.name_key and name is None:
@@ -118,7 +113,7 @@ class JsonCalls(CallShape):
                 yield from tape.json()
             elif key not in (*_ARGUMENT_KEYS, self.arguments_key) or started or arguments:
                 raise Mismatch
-            elif name and streams and (yield from tape.peek()) == "{":
+            elif name and streams and following == "{":
                 started = True
                 tape.start_call(name, well_formed or not marked)
                 yield from self._copy_enclosed(tape, name)
@@ -126,7 +121,7 @@ class JsonCalls(CallShape):
                 arguments = yield from take_value(tape, self.markers)
                 if not AlmostJsonReader(arguments).exact() and not is_one_value(arguments):
                     raise Mismatch
-        is_closed = (yield from tape.peek()) == "}" and tape.take("}")
+        is_closed = yield from tape.accept("}")
         if started:
             tape.drop()
             return None
@@ -199,14 +194,6 @@ class JsonCalls(CallShape):
         tape.back_to(start)
         return ""
 
-    def _read_key(self, tape: Tape) -> Reading[str]:
-        key = yield from self._read_text(tape)
-        if (yield from tape.after_space()) != ":":
-            raise Mismatch
-        tape.take(":")
-        yield from tape.after_space()
-        return key
-
     def _read_text(self, tape: Tape) -> Reading[str]:
         quote = yield from tape.after_space()
         if quote == '"':
@@ -273,8 +260,7 @@ class NamedJsonCalls(CallShape):
             tape.release()
             yield from tape.copy_json_answer(self.markers, tape.say)
             yield from tape.span()
-            if (closer := (yield from tape.ahead(self.markers))) in self.call_close:
-                tape.take(closer)
+            yield from tape.accept(*self.call_close)
             raise Mismatch
         tape.start_call(name, well_formed)
         yield from self._copy_arguments(tape, closer=self.arguments_close)

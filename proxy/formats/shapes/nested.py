@@ -88,10 +88,9 @@ class _Elements:
             if not (yield from tape.peek()):
                 tape.release(tape.write)
                 return False
-            if (yield from tape.peek()) != ">" or key.startswith("/"):
+            if key.startswith("/") or not (yield from tape.accept(">")):
                 tape.release(tape.say_inside_call)
                 continue
-            tape.skip(">")
             tape.drop()
             tag = key
             if sibling := _KEY_AS_ATTRIBUTE.fullmatch(key):

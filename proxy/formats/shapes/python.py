@@ -39,8 +39,7 @@ class PythonCalls(CallShape):
     def read(self, tape: Tape, place: Place) -> Reading[None]:
         if self.takes_json and place.in_section and (yield from tape.peek()) == "{":
             yield from self._json_calls.read(tape, place)
-            if (yield from tape.peek()) == "]":
-                tape.skip("]")
+            if (yield from tape.accept("]")):
                 tape.drop()
             return
         calls = _Calls(tape, "")
@@ -53,12 +52,9 @@ class PythonCalls(CallShape):
             if not (name and (all_offered or place.in_section or place.at_start)):
                 raise Mismatch
             yield from calls.read(name, "(", "=", name == written, sure=all_offered or place.in_section)
-            if (following := (yield from tape.after_space())) == ",":
-                tape.take(",")
-                following = "]" if (yield from tape.after_space()) == "]" else ","
-        if following == "]":
-            tape.take("]")
-        elif not ((yield from tape.at_last()) or (yield from tape.ahead(self.markers))):
+            following = yield from tape.take_mark(",")
+            following = (yield from tape.take_mark("]")) or following
+        if not (following or (yield from tape.at_last()) or (yield from tape.ahead(self.markers))):
             raise Mismatch
         space = ""
         if not (calls.sent or place.in_section or (place.at_start and all_offered)):
@@ -115,9 +111,7 @@ class BracedCalls(CallShape):
             yield from calls.read(name, "{", ":", well_formed, sure=True)
         elif (yield from _takes_parenthesis_before_object(tape)):
             yield from calls.read(name, "{", ":", well_formed=False, sure=True)
-            if (yield from tape.after_space()) == ")":
-                tape.take(")")
-            elif not tape.ended:
+            if not ((yield from tape.take_mark(")")) or tape.ended):
                 raise Mismatch
         else:
             yield from calls.read(name, "(", "=:", well_formed=False, sure=True)
