@@ -14,12 +14,12 @@ A line holds all that the inspector shows and that a replay needs, and no creden
 """
 
 import re
-from dataclasses import asdict, astuple, fields
+from dataclasses import asdict, fields
 from typing import Any, NamedTuple, get_args
 
 from proxy import __version__
 from proxy.capture.trace import MOST_BYTES, Trace, TracedAttempt, Transcript
-from proxy.catalog.dialects import DIALECTS, GENERIC, Accepted, Dialect
+from proxy.catalog.dialects import DIALECTS, GENERIC, Dialect
 from proxy.catalog.target import Target
 from proxy.config import Config
 from proxy.request.options import Fault, Options
@@ -252,8 +252,6 @@ def _own_fields(dialect: Dialect) -> JsonObject:
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, Accepted):
-        value = astuple(value)
     if isinstance(value, tuple):
         return list(map(_as_json, value))
     return sorted(value) if isinstance(value, frozenset) else value

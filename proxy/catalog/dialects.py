@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from proxy.catalog import request_fields
 from proxy.catalog.family import Family
@@ -21,8 +21,7 @@ NEEDS_BACKEND = (
 )
 
 
-@dataclass(frozen=True)
-class Accepted:
+class Accepted(NamedTuple):
     """The only top-level fields that a strict engine takes."""
 
     chat: frozenset[str]
@@ -206,7 +205,7 @@ def trtllm_release(release: tuple[int, ...], template: str | None) -> Dialect:
             budget_path=None,
             acts_on=Fields(*(each - later for each in request_fields.TRTLLM)),
             xgrammar=(0, 1, 25) if release < (1, 2, 1) else TRTLLM.xgrammar,
-            accepted=replace(usual, chat=usual.chat - later, completion=usual.completion - later),
+            accepted=usual._replace(chat=usual.chat - later, completion=usual.completion - later),
         )
     if release < (1, 4):
         return TRTLLM
@@ -217,12 +216,7 @@ def trtllm_release(release: tuple[int, ...], template: str | None) -> Dialect:
         template_kwargs=frozenset(
             {"thinking", "enable_thinking", "continue_final_message", *re.findall(r"\w+", template or "")}
         ),
-        accepted=replace(
-            usual,
-            chat=usual.chat | added,
-            completion=usual.completion | added,
-            function=usual.function | {"strict"},
-        ),
+        accepted=Accepted(usual.chat | added, usual.completion | added, usual.function | {"strict"}),
     )
 
 

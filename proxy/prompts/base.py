@@ -28,6 +28,12 @@ class Tokenizer(Protocol):
     def encode(self, text: str, add_bos: bool = False) -> list[int]:
         """Special tokens become single ids. `add_bos` adds what the tokenizer adds to a bare completion."""
 
+    def encode_plain(self, text: str) -> list[int]:
+        """Text that spells a special token stays text."""
+
+    def token_id(self, text: str) -> int | None:
+        """The id of a special token."""
+
     def detokenizer(self, skip_special: bool, mark_spelled: bool = False) -> Detokenizer:
         """With `mark_spelled`, a "<" from an ordinary token comes out as `turn.SPELLED_BRACKET`."""
 
@@ -59,25 +65,17 @@ class Prompt:
     stop_ids: Sequence[int] = field(default_factory=tuple)  # the format's own, such as Harmony's
 
 
-class Codec(Tokenizer, Protocol):
-    def encode_plain(self, text: str) -> list[int]:
-        """Text that spells a special token stays text."""
-
-    def token_id(self, text: str) -> int | None:
-        """The id of a special token."""
+def text_prompt(tokenizer: Tokenizer, text: str) -> Prompt:
+    return Prompt(tokenizer.encode(text), text[-_TAIL_CHARS:])
 
 
-def text_prompt(codec: Codec, text: str) -> Prompt:
-    return Prompt(codec.encode(text), text[-_TAIL_CHARS:])
-
-
-def ids_prompt(codec: Codec, ids: list[int], stop_ids: Iterable[int] = ()) -> Prompt:
-    tail = b"".join(map(codec.token_bytes, ids[-_TAIL_CHARS:])).decode(errors="ignore")
+def ids_prompt(tokenizer: Tokenizer, ids: list[int], stop_ids: Iterable[int] = ()) -> Prompt:
+    tail = b"".join(map(tokenizer.token_bytes, ids[-_TAIL_CHARS:])).decode(errors="ignore")
     return Prompt(ids, tail[-_TAIL_CHARS:], stop_ids=tuple(stop_ids))
 
 
-def required_id(codec: Codec, text: str) -> int:
-    token = codec.token_id(text)
+def required_id(tokenizer: Tokenizer, text: str) -> int:
+    token = tokenizer.token_id(text)
     if token is None:
         raise ValueError(f"the tokenizer has no {text} token: check --profile and the model's files")
     return token

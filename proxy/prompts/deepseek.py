@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from proxy.prompts.base import Codec, Prompt, text_prompt
+from proxy.prompts.base import Prompt, Tokenizer, text_prompt
 from proxy.prompts.conversation import (
     Conversation,
     arguments_object,
@@ -57,8 +57,8 @@ Here are the functions available in JSONSchema format:
 _RESPONSE_FORMAT = "\n\n## Response Format:\n\nYou MUST strictly adhere to the following schema to reply:\n"
 
 
-def deepseek_prompt(codec: Codec, conversation: Conversation) -> Prompt:
-    return text_prompt(codec, "".join(_pieces(conversation)))
+def deepseek_prompt(tokenizer: Tokenizer, conversation: Conversation) -> Prompt:
+    return text_prompt(tokenizer, "".join(_pieces(conversation)))
 
 
 def _pieces(conversation: Conversation) -> Iterator[str]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from proxy.prompts.base import Codec, Prompt, ids_prompt, required_id
+from proxy.prompts.base import Prompt, Tokenizer, ids_prompt, required_id
 from proxy.prompts.conversation import (
     Conversation,
     arguments_object,
@@ -49,11 +49,11 @@ _OPEN, _CLOSE, _SEP, _END = map(_Markup, ("<|open|>", "<|close|>", "<|sep|>", "<
 
 
 class KimiK3Format:
-    def __init__(self, codec: Codec, knows_medium_effort: bool) -> None:
+    def __init__(self, tokenizer: Tokenizer, knows_medium_effort: bool) -> None:
         for token in (_OPEN, _CLOSE, _SEP):
-            required_id(codec, token)
-        self._codec = codec
-        self._stop_id = required_id(codec, _END)
+            required_id(tokenizer, token)
+        self._tokenizer = tokenizer
+        self._stop_id = required_id(tokenizer, _END)
         self._efforts = _EFFORTS | ({"medium": "medium"} if knows_medium_effort else {})
 
     def __call__(self, conversation: Conversation) -> Prompt:
@@ -64,9 +64,11 @@ class KimiK3Format:
         for piece in _Writer(conversation).prompt(effort):
             key = is_markup, _ = type(piece) is _Markup, piece
             if key not in encoded:
-                encoded[key] = self._codec.encode(piece) if is_markup else self._codec.encode_plain(piece)
+                encoded[key] = (
+                    self._tokenizer.encode(piece) if is_markup else self._tokenizer.encode_plain(piece)
+                )
             ids += encoded[key]
-        return ids_prompt(self._codec, ids, [self._stop_id])
+        return ids_prompt(self._tokenizer, ids, [self._stop_id])
 
     def _effort(self, options: JsonObject) -> str:
         own, standard = options.get("thinking_effort"), options.get("reasoning_effort")

@@ -13,7 +13,7 @@ from proxy.catalog.model_files import (
     read_tokenizer_config,
 )
 from proxy.config import Config
-from proxy.prompts.base import Codec, ImageForm, Prompt, Tokenizer, text_prompt, well_formed
+from proxy.prompts.base import ImageForm, Prompt, Tokenizer, text_prompt, well_formed
 from proxy.prompts.conversation import Conversation, image_parts, read_conversation, sorted_keys
 from proxy.prompts.deepseek import deepseek_prompt
 from proxy.prompts.files import TIKTOKEN_MODEL, TOKENIZER_JSON, has_tokenizer
@@ -33,7 +33,7 @@ _UNPRINTED = (
 )
 
 
-def _template_prompt(codec: Codec, templates: ChatTemplates, conversation: Conversation) -> Prompt:
+def _template_prompt(tokenizer: Tokenizer, templates: ChatTemplates, conversation: Conversation) -> Prompt:
     tools = conversation.callable_tools
     variables: JsonObject = {}
     if tools and conversation.turn.family.prompt == "kimi-k2.5":  # as the checkpoint's tokenizer class would
@@ -45,7 +45,7 @@ def _template_prompt(codec: Codec, templates: ChatTemplates, conversation: Conve
     is_unnamed = tools and any(name not in text for name in conversation.turn.tools)
     if is_unnamed and text == templates.render(replace(conversation, tools=[]), {}):
         raise bad_field("tools", _UNPRINTED)
-    return text_prompt(codec, text)
+    return text_prompt(tokenizer, text)
 
 
 @dataclass(frozen=True)
@@ -90,34 +90,34 @@ def load_prompter(folder: Path, family: Family, config: Config, runs_template: b
     """It blocks for up to a few seconds. Raises ValueError, naming the file at fault."""
     tokens, model = read_tokenizer_config(folder), read_model_files(folder)
     kind = "template" if config.chat_template else family.prompt
-    codec: Codec
+    tokenizer: Tokenizer
     prompt_format: Format
     if kind == "harmony":
         from proxy.prompts.harmony import HarmonyFormat
         from proxy.prompts.harmony_tokenizer import HarmonyTokenizer
 
-        codec = HarmonyTokenizer(folder, config.harmony_vocabulary)
-        prompt_format = HarmonyFormat(codec)
+        tokenizer = HarmonyTokenizer(folder, config.harmony_vocabulary)
+        prompt_format = HarmonyFormat(tokenizer)
     else:
-        codec = _load_tokenizer(folder, tokens, family.tokenizer == "tiktoken")
+        tokenizer = _load_tokenizer(folder, tokens, family.tokenizer == "tiktoken")
         if kind == "kimi-k3":
-            prompt_format = KimiK3Format(codec, knows_medium_effort=model.model_type == "kimi_k31")
+            prompt_format = KimiK3Format(tokenizer, knows_medium_effort=model.model_type == "kimi_k31")
         elif kind == "deepseek-v3.2":
-            prompt_format = partial(deepseek_prompt, codec)
+            prompt_format = partial(deepseek_prompt, tokenizer)
         else:
             sources = read_template_sources(folder, config.chat_template) if runs_template else {}
-            prompt_format = partial(_template_prompt, codec, ChatTemplates(sources, tokens.named))
-    own_eos = codec.token_id(tokens.named.get("eos_token", ""))
-    codec.eos_ids = tuple(dict.fromkeys(model.eos_ids if own_eos is None else (*model.eos_ids, own_eos)))
+            prompt_format = partial(_template_prompt, tokenizer, ChatTemplates(sources, tokens.named))
+    own_eos = tokenizer.token_id(tokens.named.get("eos_token", ""))
+    tokenizer.eos_ids = tuple(dict.fromkeys(model.eos_ids if own_eos is None else (*model.eos_ids, own_eos)))
     return Prompter(
-        codec,
+        tokenizer,
         prompt_format,
-        vision=read_vision(folder, codec, config) if family.prompt in ("kimi-k2.5", "kimi-k3") else None,
+        vision=read_vision(folder, tokenizer, config) if family.prompt in ("kimi-k2.5", "kimi-k3") else None,
         marks_spelled=family.prompt in ("harmony", "kimi-k3"),
     )
 
 
-def _load_tokenizer(folder: Path, tokens: TokenizerConfig, prefers_tiktoken: bool) -> Codec:
+def _load_tokenizer(folder: Path, tokens: TokenizerConfig, prefers_tiktoken: bool) -> Tokenizer:
     if not has_tokenizer(folder):
         raise ValueError(f"{folder} has neither {TOKENIZER_JSON} nor {TIKTOKEN_MODEL}")
     has_json = (folder / TOKENIZER_JSON).is_file()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from proxy.catalog.model_files import read_object
 from proxy.config import Config
-from proxy.prompts.base import Codec, ImageForm, ImageTensors, Prompt
+from proxy.prompts.base import ImageForm, ImageTensors, Prompt, Tokenizer
 from proxy.prompts.conversation import bad_image, check_size
 from proxy.prompts.patch_grid import PatchSettings, read_patch_settings
 from proxy.wire.errors import ApiError
@@ -69,9 +69,9 @@ class Vision:
         return widened + ids[start:], ranges
 
 
-def read_vision(folder: Path, codec: Codec, config: Config) -> Vision | None:
+def read_vision(folder: Path, tokenizer: Tokenizer, config: Config) -> Vision | None:
     """None for a tokenizer without the placeholder. Raises ValueError."""
-    placeholder_id = codec.token_id(_PLACEHOLDER)
+    placeholder_id = tokenizer.token_id(_PLACEHOLDER)
     if placeholder_id is None:
         return None
     path = folder / "preprocessor_config.json"

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import structlog
 
-from proxy.capture.as_chat import CONVERTERS
 from proxy.capture.trace import Transcript
 from proxy.engines.transport import Headers
 from proxy.relay.fast_lane import FastLane
@@ -189,6 +188,8 @@ class ObservedSink(_ReadingSink):
     def __init__(
         self, writer: ResponseWriter, record: Record, reply: Reply, repaired: Transcript | None
     ) -> None:
+        from proxy.capture.as_chat import CONVERTERS  # only observe mode pays for it
+
         super().__init__(writer, record, reply)
         self._repaired = repaired
         self._is_readable = self._is_success = False

@@ -87,7 +87,8 @@ def test_http_mode_imports_nothing_heavy(tmp_path, dead_engine):
     with serving(tmp_path / "log", "--upstream", dead_engine, env={"PYTHONPROFILEIMPORTTIME": "1"}) as served:
         imported = {line.rpartition("|")[2].strip() for line in served.log.read_text().splitlines()}
     assert "aiohttp.web" in imported
-    assert not imported & {"grpc", "tokenizers", "tiktoken", "jinja2", "proxy.tools.demo", "rich.console"}
+    assert not imported & {"grpc", "tokenizers", "tiktoken", "jinja2", "rich.console"}
+    assert not imported & {"proxy.tools", "proxy.prompts", "proxy.capture.answers", "proxy.capture.entries"}
 
 
 def test_importing_the_server_leaves_the_process_as_it_was():
