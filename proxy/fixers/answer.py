@@ -6,6 +6,8 @@ from proxy.events import CallDoubt, Event, Finish, Lane, Reasoning, Text, narrow
 from proxy.fixers.constrained_answer import breaks_pattern
 from proxy.fixers.fixer import Context, Fixer
 from proxy.fixers.leaks import Edges
+from proxy.formats.markers import Held
+from proxy.formats.tape import ignore
 from proxy.request.stops import StopMatcher
 from proxy.request.turn import Turn
 from proxy.schemas.validation import Verdict, is_json, judge_value
@@ -25,7 +27,7 @@ class StopStrings(Fixer):
         super().__init__(context)
         stops = context.turn.stops
         assert stops
-        self._ends = Edges(context.turn.family.leak_markers, context.buffer(), lambda kind: None, False)
+        self._ends = Edges(context.turn.family.leak_markers, context.buffer(), ignore, trim_start=False)
         self._starts = self._ends.tokens.stops.union(stop[:2] for stop in stops.strings)
         self._matcher = StopMatcher(stops.strings, stops.keep)
 
@@ -108,19 +110,17 @@ class ConstraintCheck(AnswerCheck):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._pieces: list[str] = []
-        self._size = 0
+        self._answer = Held(_MOST_KEPT_CHARS)
 
     def feed(self, event: Event, out: list[Event]) -> None:
-        if type(event) is Text and self._size <= _MOST_KEPT_CHARS:
-            self._pieces.append(event.text)
-            self._size += len(event.text)
+        if type(event) is Text:
+            self._answer.remember(event.text)
         super().feed(event, out)
 
     def _fault(self) -> str | None:
         if not self._has_text:
             return super()._fault()
-        verdict = self._verdict("".join(self._pieces)) if self._size <= _MOST_KEPT_CHARS else "unchecked"
+        verdict = "unchecked" if self._answer.is_full else self._verdict(self._answer.peek())
         return {"valid": None, "invalid": "constraint", "unchecked": "unchecked"}[verdict]
 
     def _verdict(self, answer: str) -> Verdict:

@@ -103,7 +103,9 @@ class Arguments(Fixer):
         if text := call.settle(behind):
             out.append(CallArgs(index, text))
         if call.by:
-            out.append(CallEnd(index, doubt=self._calls.pop(index).doubt))
+            del self._calls[index]
+            is_cut = call.is_cut and call.by == "cut" and not call.doubt and index == self._latest
+            out.append(CallEnd(index, "cut" if is_cut else "markup", call.doubt))
 
     def _truthful(self, finish: Finish) -> Finish:
         if not self._on.call_shape or finish.why == "broken":  # which the client must see as an error
@@ -140,6 +142,7 @@ class _CallText:
     by: CallEnding | None = None
     doubt: str | None = None
     is_cut = False
+    _has_rest = False  # text has come that is neither JSON nor framing
     _whole: str | None = None  # all the arguments once they have ended, unless they were too long
     _waiting: HeldTokens | None = None
     _framing: Edges | None = None  # for the text behind the JSON, which few calls have
@@ -218,7 +221,7 @@ class _CallText:
         if self._coercer.has_double_key:
             return "double_key"
         if arguments is None:
-            return None
+            return "no_object" if self._has_rest else None
         if arguments.lstrip().startswith('"'):  # a string that spells the object
             arguments = coerced(arguments, self._coerced_to, self._context.buffer(), ignore)
         return doubt_about(self._context.turn, self._tool, self._schema, arguments, behind)
@@ -255,6 +258,7 @@ class _CallText:
     def _rest(self, text: str) -> list[Token]:
         """For text that the scanner did not take. Whitespace behind whole JSON need not wait."""
         rest = text.lstrip() if self.scanner.complete else text
+        self._has_rest |= bool(rest)
         tokens: list[Token] = [("gap", text[: len(text) - len(rest)]), ("prose", rest)]
         return [token for token in tokens if token[1]]
 

@@ -10,7 +10,6 @@ from proxy.request.written import Call
 from proxy.schemas.validation import Verdict, is_json, judge, judge_for_metrics
 
 LONGEST_WAITING = 2000  # characters; a longer call streams
-_UNREADABLE = "unreadable"  # in place of a doubt, for a call that is unusable though the model made no slip
 _MOST_KEPT_CHARS = 1 << 20  # of the arguments that have gone out, and are kept only to be judged
 
 
@@ -91,7 +90,7 @@ class CallGate(Fixer):
             call.pieces, call.is_kept = [], False
 
     def _end(self, call: Call, event: CallEnd, out: list[Event]) -> None:
-        call.ended, call.doubt = True, event.doubt
+        call.ended, call.is_cut, call.doubt = True, event.by == "cut", event.doubt
         if event.doubt:
             self._context.count_doubt(event.doubt)
         if call.sent:
@@ -125,15 +124,15 @@ class CallGate(Fixer):
             self._release_all(out)
 
     def _finish(self, finish: Finish, out: list[Event]) -> None:
-        turn, made, checks = self._context.turn, self._by_index, self._context.call_checks
+        turn, checks = self._context.turn, self._context.call_checks
         by_model = (turn.written.ending if turn.written else finish.why) == "model"
         if checks is not None:
-            last = made[-1] if made and not by_model else None
-            was_cut = last and last.doubt in (None, _UNREADABLE) and not is_json(last.arguments)
-            for call in made[:-1] if was_cut else made:
-                checks[self._verdict(call)] += 1
-        is_read = "calls" not in self._context.config.disable_fixer  # or a second try would be text too
-        if by_model and turn.forces_call and not self._calls and is_read and self._asks_again("strict_call"):
+            for call in self._by_index:
+                if not call.is_cut:
+                    checks[self._verdict(call)] += 1
+        # Where nothing reads calls, a second try would be text too.
+        is_missing = turn.forces_call and not self._calls and turn.fixers_read_calls(self._context.config)
+        if by_model and is_missing and self._asks_again("strict_call"):
             self._add_missing(turn.named_tool, "strict_call")
         if not (by_model and any(call.fault for call in self._calls[self._next :])):
             self._release_all(out)
@@ -192,10 +191,9 @@ def release(call: Call, index: int, turn: Turn) -> list[Event]:
     if call.ended and not call.is_text:
         if _breaks_strict(call, turn, call.verdict):
             call.pieces, call.doubt = [call.arguments.rstrip().removesuffix("}")], call.doubt or "strict_tool"
-        if call.verdict != "valid" and not (
-            _is_object(call.arguments) or turn.family.has_built_in(call.name)
-        ):
-            call.doubt = call.doubt or _UNREADABLE
+        is_usable = call.verdict == "valid" or turn.family.has_built_in(call.name)
+        if not (is_usable or (call.arguments.lstrip().startswith("{") and is_json(call.arguments))):
+            call.doubt = call.doubt or "unreadable"  # though the model made no slip
         if not call.arguments.strip() and turn.holds_calls:
             call.pieces = ["{"]  # clients read no arguments as `{}`, and run the tool on its defaults
     return call.events(index)
@@ -209,10 +207,6 @@ def unmet_guarantee(calls: list[Call], turn: Turn) -> Guarantee | None:
         if call.doubt and call.name in turn.custom_tools and call.arguments.lstrip().startswith("{"):
             return "custom_input"
     return "tool_choice" if turn.forces_call and all(call.is_text for call in calls) else None
-
-
-def _is_object(text: str) -> bool:
-    return text.lstrip().startswith("{") and is_json(text)
 
 
 def _breaks_strict(call: Call, turn: Turn, verdict: Verdict | None) -> bool:

@@ -75,11 +75,11 @@ class _ForcedJson:
         """A call object, or the bare arguments."""
         tape, start, calls = self._tape, self._tape.position, self._tape.calls
         members: dict[str, str] = {}  # as JSON
-        mark = yield from tape.expect("{")
+        yield from tape.expect("{")
+        mark = yield from tape.take_mark("}")
         while mark != "}":
             if (yield from tape.after_space()) != '"':
-                mark = yield from tape.expect("}" if mark == "{" else "")
-                continue
+                raise Mismatch
             key = read_string((yield from tape.json())) or ""
             if tape.calls > calls:
                 if key not in _IDLE_KEYS:

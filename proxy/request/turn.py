@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from proxy.catalog.family import Family, Thinking
+from proxy.request.options import Options
 from proxy.request.written import Written
 from proxy.wire.jsonio import JsonObject
 
@@ -69,6 +70,11 @@ class Turn:
     @property
     def forces_call(self) -> bool:
         return bool(self.tools) and self.tool_choice in ("required", "named")
+
+    def fixers_read_calls(self, options: Options) -> bool:
+        """Whether a call that arrives as text becomes a call."""
+        off = options.disable_fixer
+        return "calls" not in off and not (self.family.channels and "reasoning" in off)
 
     @property
     def reasoning_inline(self) -> bool:

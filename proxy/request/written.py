@@ -25,6 +25,7 @@ class Call:
     size: int = 0  # in characters, also of pieces that were too many to keep
     is_kept: bool = True  # `pieces` has all of it
     ended: bool = False
+    is_cut: bool = False  # by a limit or a failure, and so no fault of the model's
     sent: bool = False
     verdict: Verdict | None = None  # None: not judged since its last piece
     doubt: str | None = None

@@ -74,9 +74,7 @@ class Draft:
 
     @property
     def fixers_read_calls(self) -> bool:
-        """Whether a call that arrives as text becomes a call."""
-        off = self.options.disable_fixer
-        return "calls" not in off and not (self.target.family.channels and "reasoning" in off)
+        return self.turn.fixers_read_calls(self.options)
 
 
 # A rewrite depends on nothing but the draft, changes nothing else, and says whether it changed the body.

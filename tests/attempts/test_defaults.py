@@ -108,8 +108,9 @@ async def test_a_call_that_the_caller_demanded_is_asked_for_again(engine, proxy,
     assert (arguments_of(response), wire.fold(response.data).finish) == ([OBAN], "tool_calls")
 
 
-async def test_a_call_that_nothing_would_read_is_not_asked_for_again(engine, start_proxy):
-    proxy = await start_proxy(profile="qwen3-instruct", disable_fixer=("calls",))
+@pytest.mark.parametrize(("profile", "off"), [("qwen3-instruct", "calls"), ("gpt-oss", "reasoning")])
+async def test_a_call_that_nothing_would_read_is_not_asked_for_again(engine, start_proxy, profile, off):
+    proxy = await start_proxy(profile=profile, disable_fixer=(off,))
     in_turn(engine, says(calls(OBAN)), says(calls(OBAN)))
     assert "tool_choice" in await error_of(proxy, tools=TOOLS, tool_choice="required")
     assert len(engine.generations) == 1

@@ -50,6 +50,14 @@ def test_the_page_in_chromium(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.parametrize(("finish", "faulty"), [("length", []), ("stop", [1])])
+async def test_a_call_that_the_limit_cut_is_not_listed_as_faulty(inspected, engine, finish, faulty):
+    proxy = await inspected(recover=())
+    text = "Hm.</think>" + wire.kimi_call("tide_table", '{"port": "@"}').partition("@")[0]
+    await traffic.exchange(proxy, engine, "a", text, finish=finish, tools=traffic.TOOLS)
+    assert [call["number"] for call in (await latest(proxy))["invalid_calls"]] == faulty
+
+
 @pytest.mark.parametrize("observe", [False, True])
 async def test_each_repair_is_marked_and_named(inspected, engine, observe):
     proxy = await inspected(observe=observe)

@@ -19,11 +19,11 @@ HISTORY = [
 ]
 
 
-async def exchange(proxy, engine, request_id, text, pause=0, **fields):
+async def exchange(proxy, engine, request_id, text, pause=0, finish="stop", **fields):
     """The engine streams the text in small pieces. Returns the client's body."""
     pieces = [text[at : at + 4] for at in range(0, len(text), 4)]
     usage = {"prompt_tokens": 184, "completion_tokens": len(pieces)}
-    *events, done = wire.stream(*pieces)
+    *events, done = wire.stream(*pieces, finish=finish)
 
     @engine.on_chat
     async def answer(asked):

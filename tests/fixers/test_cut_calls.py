@@ -113,3 +113,7 @@ def test_an_invalid_strict_call_never_gets_its_last_brace(value, doubts, followi
 def test_a_coerced_number_does_not_take_in_what_follows_it(behind):
     reply = engine_calls(f'{{"n": "4"{behind}, "s": "a"}}')
     assert (reply.calls, reply.doubts) == ([["f", f'{{"n": 4 {behind}, "s": "a"}}']], ["no_object"])
+
+
+def test_words_behind_arguments_too_long_to_keep_put_the_call_in_doubt():
+    assert engine_calls(f'{{"s": "{"a" * 99}"}} and more', max_held_chars=40).doubts == ["no_object"]

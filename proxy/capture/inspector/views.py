@@ -15,7 +15,6 @@ from proxy.capture.inspector.prefix import has_history
 from proxy.capture.inspector.request_diff import pretty, rewrite_groups, shortened
 from proxy.capture.saved import UnreadableError
 from proxy.config import SETTINGS, Config
-from proxy.events import Finish
 from proxy.request.repairs import DOUBTS, meaning
 from proxy.request.turn import Turn
 from proxy.schemas.validation import is_json, judge
@@ -41,9 +40,11 @@ _FAULTS = {
 }
 
 
-def faulty_calls(result: replay.Result, turn: Turn, was_cut: bool) -> Iterator[JsonObject]:
+def faulty_calls(result: replay.Result, turn: Turn) -> Iterator[JsonObject]:
     """Each call that was invalid or in doubt, with why, and whether a second try mended it."""
     for choice, number, written, final in result.calls:
+        if written.is_cut:
+            continue
         arguments = written.arguments
         if written.doubt == "strict_tool" and not is_json(arguments):
             arguments += "}"  # the gate took it, so that no client runs the call
@@ -51,7 +52,7 @@ def faulty_calls(result: replay.Result, turn: Turn, was_cut: bool) -> Iterator[J
             reasons = [f"{written.doubt}: {DOUBTS.get(written.doubt, '')}"]
         elif written.is_text:
             reasons = ["`tool_choice` demands a call, and the model made none."]
-        elif not written.is_kept or (was_cut and not is_json(arguments)):
+        elif not written.is_kept:
             continue
         else:
             reasons = _reasons(written.name, arguments, turn)
@@ -180,8 +181,7 @@ def _output(entry: JsonObject, given: replay.Given) -> JsonObject:
         got, raws = delivered.answers, read_answers(replay.engine_reply(entry))
         rerun = replay.from_entry(entry, given)
         choices, unmarked = marks.marked_choices(rerun, got, delivered.cause), None
-        was_cut = any(Finish(reason).why != "model" for reason in entry["finish_reasons"] or [None])
-        invalid = list(faulty_calls(rerun.play(), rerun.draft.turn, was_cut))
+        invalid = list(faulty_calls(rerun.play(), rerun.draft.turn))
     except (UnreadableError, ApiError, ValueError, RecursionError) as error:
         choices = {
             index: (marks.plain(raw), marks.plain(got.get(index, Answer()))) for index, raw in raws.items()
