@@ -37,6 +37,8 @@ class Translation:
         self._unread: tuple[int, ApiError] | None = None  # the last user message, if it lost a part
         # Each message and key whose text came in several pieces. It is a list of them until `prepare`.
         self._unjoined: list[tuple[JsonObject, str]] = []
+        # The assistant's blocks and items in a row are one turn, since results must follow their calls.
+        self._turn: JsonObject | None = None
         self._assistant_spoke_last = False
         optional(body, "model", str)
 
@@ -50,14 +52,15 @@ class Translation:
 
     def instruct(self, content: Content) -> None:
         if content := self._readable(content):
-            self._add({"role": "system", "content": _joined(content)})
+            self._flush()
+            self._add("system", content)
 
     def user_says(self, content: Content) -> None:
         readable = self._readable(content)
         self._unread = None
         if readable is not content and (lost := next(filter(self._is_lost, content), None)):
             self._unread = len(self.messages), _refusal(lost)
-        self.messages.append({"role": "user", "content": _joined(self._waiting + readable)})
+        self._add("user", self._waiting + readable)
         self._waiting = []
 
     def reports(self, content: Content) -> None:
@@ -74,7 +77,7 @@ class Translation:
         return "".join([part["text"] for part in parts])
 
     def assistant_says(self, text: str) -> None:
-        turn = self._assistant()
+        turn = self._turn or self._begin_turn()
         if not text:
             return
         if turn["content"]:
@@ -86,7 +89,7 @@ class Translation:
     def assistant_reasons(self, text: str) -> None:
         if not text:
             return
-        turn = self._assistant()
+        turn = self._turn or self._begin_turn()
         if "reasoning_content" in turn:
             self._extend(turn, "reasoning_content", text)
         else:
@@ -95,12 +98,14 @@ class Translation:
 
     def assistant_calls(self, call_id: str, name: str, arguments: str) -> None:
         call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-        self._assistant().setdefault("tool_calls", []).append(call)
+        turn = self._turn or self._begin_turn()
+        turn.setdefault("tool_calls", []).append(call)
         self._assistant_spoke_last = False
 
     def tool_returns(self, call_id: str, content: Content | str) -> None:
         if not isinstance(content, str):
             content = _joined(self._readable(content))
+        self._turn = None
         self.messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
 
     def offer(
@@ -183,13 +188,11 @@ class Translation:
         draft.dropped = list(dict.fromkeys(self._left_out + draft.dropped))
         return draft
 
-    def _assistant(self) -> JsonObject:
-        """Blocks and items in a row are one turn: its results must follow the message that has the calls."""
-        if self.messages and (turn := self.messages[-1])["role"] == "assistant":
-            return turn
-        turn = {"role": "assistant", "content": ""}
-        self._add(turn)
-        return turn
+    def _begin_turn(self) -> JsonObject:
+        self._flush()
+        self._turn = {"role": "assistant", "content": ""}
+        self.messages.append(self._turn)
+        return self._turn
 
     def _extend(self, turn: JsonObject, key: str, text: str) -> None:
         """Adding to a string would take quadratic time."""
@@ -198,15 +201,14 @@ class Translation:
             self._unjoined.append((turn, key))
         turn[key].append(text)
 
-    def _add(self, message: JsonObject) -> None:
-        if self._waiting:
-            self._flush()
-        self.messages.append(message)
+    def _add(self, role: str, content: Content) -> JsonObject:
+        self._turn = None
+        self.messages.append({"role": role, "content": _joined(content)})
+        return self.messages[-1]
 
     def _flush(self) -> None:
         if self._waiting:
-            self._reports.append({"role": "user", "content": _joined(self._waiting)})
-            self.messages.append(self._reports[-1])
+            self._reports.append(self._add("user", self._waiting))
             self._waiting = []
 
     def _readable(self, content: Content) -> Content:

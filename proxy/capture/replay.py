@@ -187,7 +187,9 @@ class Rerun:
         if self.recalled is None:
             return None
         found = iter(self.recalled)
-        return Recall(b"", lambda keys: [*next(found, ()), *[None] * len(keys)][: len(keys)], 0, sys.maxsize)
+        return Recall(
+            bytes, lambda keys: [*next(found, ()), *[None] * len(keys)][: len(keys)], 0, sys.maxsize
+        )
 
 
 def _content_type(body: bytes) -> str:

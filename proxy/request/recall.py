@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from typing import Literal
 
 from xxhash import xxh3_128, xxh3_128_digest
@@ -34,44 +35,33 @@ class Recall:
     A thread may use it. `read` is None for a store that has to be awaited.
     """
 
-    __slots__ = (
-        "_most_found_bytes",
-        "_read",
-        "attempts",
-        "call_ids",
-        "caller",
-        "conversation",
-        "found",
-        "found_bytes",
-        "lookups",
-        "may_keep",
-        "most_entry_bytes",
-        "request",
-        "shows_ids",
-        "unsaved",
-    )
+    request = b""  # the client's bytes
+    found_bytes = 0
+    may_keep = True  # false after `store: false`
+    conversation: xxh3_128 | None = None  # its digest, if the reply's reasoning is to be kept
+    shows_ids = True  # a legacy `function_call` has none
 
     def __init__(
         self,
-        caller: bytes,
+        identify: Callable[[], bytes],
         read: Callable[[Keys], Values] | None,
         most_entry_bytes: int,
         most_found_bytes: int,
     ) -> None:
-        self.caller = caller
+        self._identify = identify
         self._read = read
         self._most_found_bytes = most_found_bytes
         self.most_entry_bytes = most_entry_bytes
-        self.request = b""  # the client's bytes
         self.found: dict[Keys, Values] = {}
-        self.found_bytes = 0
         self.lookups: dict[tuple[str, str], int] = defaultdict(int)  # by what was sought, and the outcome
-        self.may_keep = True  # false after `store: false`
         self.unsaved: dict[bytes, bytes] = {}
-        self.conversation: xxh3_128 | None = None  # its digest, if the reply's reasoning is to be kept
         self.attempts: list[Written] = []  # those whose text is the reply's
         self.call_ids: dict[str, str] = {}  # the client's, where its API had to replace the model's
-        self.shows_ids = True  # a legacy `function_call` has none
+
+    @cached_property
+    def caller(self) -> bytes:
+        """The digest of the client's key, which most requests never need."""
+        return self._identify()
 
     def key(self, kind: bytes, name: str) -> bytes:
         return kind + self.caller + xxh3_128_digest(name.encode(errors="surrogatepass"))

@@ -1,6 +1,6 @@
 """Every rewrite, by the name that --disable-rewrite takes, in the order in which they run."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 
 from proxy.catalog.request_fields import names
@@ -65,17 +65,17 @@ _FOR_THE_ENGINE: dict[str, Rewrite] = {
     "reasoning_first": thinking.reasoning_first,
     "stop_strings": stop_strings,
     "nvext_fields": fields.nvext_fields,
-    "strict_fields": strict.strict_chat,
+    "strict_fields": strict.strict_fields,
     "refused_fields": refused_fields,
 }
 
 CHAT = _FOR_THE_MODEL | _FOR_THE_ENGINE
 
-_FOR_COMPLETIONS = names("answer_schema eos_ids token_limit request_id regex constraints nvext_fields")
-COMPLETION = {name: rewrite for name, rewrite in CHAT.items() if name in _FOR_COMPLETIONS} | {
-    "strict_fields": strict.strict_completion,
-    "refused_fields": refused_fields,
-}
+_FOR_COMPLETIONS = names("""
+    answer_schema eos_ids token_limit request_id regex constraints nvext_fields strict_fields refused_fields
+""")
+COMPLETION = {name: rewrite for name, rewrite in CHAT.items() if name in _FOR_COMPLETIONS}
+COMPLETION["strict_fields"] = partial(strict.strict_fields, chat=False)
 
 # A rewrite in this table is skipped unless the request has one of the things on the left of a row with it:
 # a field, a shape that its template mishandles, or one of _PARTS. Skipping only saves time.

@@ -29,14 +29,9 @@ _TOOL = frozenset({"type", "function"})
 KEEPS_STOP = ("include_stop_str_in_output", "no_stop_trim")
 
 
-def strict_chat(draft: Draft) -> bool:
-    accepted = draft.target.dialect.accepted
-    return _check(draft, chat=True) | (accepted is not None and _fit(draft, accepted.chat, accepted))
-
-
-def strict_completion(draft: Draft) -> bool:
-    accepted = draft.target.dialect.accepted
-    return _check(draft, chat=False) | (accepted is not None and _fit(draft, accepted.completion, accepted))
+def strict_fields(draft: Draft, chat: bool = True) -> bool:
+    changed, accepted = _check(draft, chat), draft.target.dialect.accepted
+    return (accepted and _fit(draft, accepted.chat if chat else accepted.completion, accepted)) or changed
 
 
 def _check(draft: Draft, chat: bool) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from proxy.config import Config
@@ -35,7 +36,7 @@ class Store:
 
     def recall(self, headers: Mapping[str, str], most_found_bytes: int) -> Recall:
         read = self._backend.get if isinstance(self._backend, Memory) else None
-        return Recall(_caller(headers), read, self._most_entry_bytes, most_found_bytes)
+        return Recall(partial(_caller, headers), read, self._most_entry_bytes, most_found_bytes)
 
     async def get(self, keys: Keys) -> Values:
         backend = self._backend

@@ -105,7 +105,7 @@ def test_a_stream_does_not_keep_the_stored_items_that_it_referred_to():
     def read(keys):
         return [jsonio.dumps({"role": "assistant", "content": "word " * 200_000})]
 
-    recall, target = Recall(b"", read, 1 << 20, 1 << 30), Target(SGLANG, FAMILIES["qwen3"])
+    recall, target = Recall(bytes, read, 1 << 20, 1 << 30), Target(SGLANG, FAMILIES["qwen3"])
     request = jsonio.dumps({"input": [{"id": "msg_1"}, *MESSAGES]})
     arguments = (request, None, APIS["/v1/responses"], target, Options(), Record("responses", "/", "id"))
     tracemalloc.start()

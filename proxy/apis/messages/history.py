@@ -54,6 +54,7 @@ def _read_tool(tool: JsonObject, path: str, out: Translation) -> None:
     out.offer(required(tool, "name", str, path), description, schema, optional(tool, "strict", bool, path))
 
 
+_ROLES = ("user", "assistant", "system")
 _HISTORY_BLOCKS = ("compaction", *CHANGES)
 _STRING_FIELDS = {"text": ("text",), "thinking": ("thinking",), "tool_use": ("id", "name")}
 _SAYS_ERROR = re.compile(r"\W*(tool_use_)?error\b", re.IGNORECASE)
@@ -75,35 +76,42 @@ def read_messages(messages: list[Any], out: Translation) -> None:
     for index, message in enumerate(messages):
         if type(message) is not dict:
             raise wrong_type(f"messages[{index}]", dict)
-        role, content, param = message.get("role"), message.get("content"), f"messages[{index}].content"
-        if role not in ("user", "assistant", "system"):
+        role, content = message.get("role"), message.get("content")
+        if type(content) is not list and role in _ROLES:
+            content = as_blocks(content, f"messages[{index}].content")
+        if role == "user":
+            _read_user(content, index, out)
+        elif role == "assistant":
+            _read_assistant(content, index, out)
+        elif role == "system":
+            read_system(content, f"messages[{index}].content", out)
+        else:
             raise bad_field(f"messages[{index}].role", 'must be "user", "assistant" or "system"')
-        _BY_ROLE[role](content if type(content) is list else as_blocks(content, param), param, out)
     if not messages or not out.messages:
         raise bad_field("messages", "must hold at least one message")
 
 
-def _read_user(blocks: list[Any], param: str, out: Translation) -> None:
+def _read_user(blocks: Any, place: int, out: Translation) -> None:
     """Results come first, wherever they stand: nothing may separate them from their calls."""
     said: Content = []
     has_other_blocks = False
     for index, block in enumerate(blocks):
         if type(block) is not dict:
-            raise wrong_type(f"{param}[{index}]", dict)
+            raise wrong_type(f"messages[{place}].content[{index}]", dict)
         kind = block.get("type")
         if kind == "tool_result":
             call_id, result = block.get("tool_use_id"), block.get("content")
             if type(call_id) is not str:
-                raise wrong_type(f"{param}[{index}].tool_use_id", str)
+                raise wrong_type(f"messages[{place}].content[{index}].tool_use_id", str)
             if type(result) is not str or block.get("is_error", False) is not False:
-                result = _result(block, f"{param}[{index}].")
+                result = _result(block, f"messages[{place}].content[{index}].")
             out.tool_returns(call_id, result)
             has_other_blocks = True
         elif kind in _HISTORY_BLOCKS:
-            _read_other(block, f"{param}[{index}].", out)
+            _read_other(block, f"messages[{place}].content[{index}].", out)
             has_other_blocks = True
         else:
-            said += _parts(block, f"{param}[{index}].")
+            said += _parts(block, f"messages[{place}].content[{index}].")
     if said or not has_other_blocks:
         out.user_says(said)
 
@@ -119,10 +127,10 @@ def _result(block: JsonObject, path: str) -> Content:
     return content if _SAYS_ERROR.match(text) else [text_part(f"Error: {text}"), *content[1:]]
 
 
-def _read_assistant(blocks: list[Any], param: str, out: Translation) -> None:
+def _read_assistant(blocks: Any, place: int, out: Translation) -> None:
     for index, block in enumerate(blocks):
         if type(block) is not dict:
-            raise wrong_type(f"{param}[{index}]", dict)
+            raise wrong_type(f"messages[{place}].content[{index}]", dict)
         kind = block.get("type")
         if kind == "text" and type(text := block.get("text")) is str:
             out.assistant_says(text)
@@ -133,10 +141,7 @@ def _read_assistant(blocks: list[Any], param: str, out: Translation) -> None:
             arguments = given if type(given) is str else jsonio.dumps(given or {}).decode()
             out.assistant_calls(block["id"], block["name"], arguments)
         else:
-            _read_rare_assistant_block(block, f"{param}[{index}].", out)
-
-
-_BY_ROLE = {"user": _read_user, "assistant": _read_assistant, "system": read_system}
+            _read_rare_assistant_block(block, f"messages[{place}].content[{index}].", out)
 
 
 def _read_rare_assistant_block(block: JsonObject, path: str, out: Translation) -> None:

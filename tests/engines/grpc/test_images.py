@@ -58,6 +58,17 @@ async def test_trtllm_gets_files_and_one_placeholder_for_each(engine, kimi):
     assert asked.prompt.count(PLACEHOLDER) == 3
 
 
+@only(Trtllm)
+async def test_a_result_keeps_its_image(engine, kimi):
+    image = {"type": "input_image", "image_url": image_part(RED)["image_url"]["url"]}
+    made = {"type": "function_call", "call_id": "a", "name": "look"}
+    items = [user("Go."), made, {"type": "function_call_output", "call_id": "a", "output": [image]}]
+    async with kimi.post("/v1/responses", json={"input": items}) as response:
+        assert response.status == 200
+    (asked,) = engine.asked
+    assert (list(asked.raw.multimodal_input.image_data), asked.prompt.count(PLACEHOLDER)) == ([RED], 1)
+
+
 @only(Sglang, Vllm)
 async def test_the_others_get_tensors_and_ranges(engine, kimi):
     await ask(kimi, messages=[user([image_part(RED), image_part(BLUE)])])
