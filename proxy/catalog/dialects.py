@@ -46,7 +46,6 @@ class Dialect:
     id_field: str | None = None
     aborts_by_prefix: bool = False
     history_reasoning_field: str = "reasoning_content"
-    regex_path: FieldPath | None = None
     token_spacing_path: FieldPath | None = None
     budget_path: FieldPath | None = None
     budget_needs_parser: bool = False  # without a reasoning parser, the field is an error
@@ -80,7 +79,7 @@ class Dialect:
     thinks: Mapping[str, str] = field(default_factory=dict)
     xgrammar: tuple[int, ...] | None = None  # its oldest possible version; None tries every style
     cuts_failed_streams: bool = False  # so only a reply that is not streamed tells the error
-    # Whose fields it reads a constraint from, beside `regex_path`. None: they pass as they were written.
+    # Whose fields it reads a constraint from. None: they pass as they were written.
     constraint_spelling: Literal["sglang", "vllm", "trtllm"] | None = None
     template_kwargs: frozenset[str] | None = None  # the only ones that it takes, if it is strict about them
     budget_in_harmony: bool = True  # whether `budget_path` is taken for gpt-oss too
@@ -109,7 +108,6 @@ SGLANG = Dialect(
     serves_any_name=True,
     id_field="rid",
     aborts_by_prefix=True,
-    regex_path=("regex",),
     constraint_spelling="sglang",
     checks_tool_schemas=True,
     acts_on=request_fields.SGLANG,
@@ -134,7 +132,6 @@ VLLM = Dialect(
     thinks=dict.fromkeys(_DEEPSEEK_V4, "unless_off"),
     id_field="request_id",
     history_reasoning_field="reasoning",
-    regex_path=("structured_outputs", "regex"),
     constraint_spelling="vllm",
     token_spacing_path=("spaces_between_special_tokens",),
     budget_path=("thinking_token_budget",),
@@ -173,7 +170,6 @@ TRTLLM = Dialect(
     owned_by="tensorrt_llm",
     serves_any_name=True,
     metrics_path="/prometheus/metrics",  # its /metrics is JSON, and each read empties it
-    regex_path=("response_format", "regex"),
     constraint_spelling="trtllm",
     budget_in_harmony=False,
     token_spacing_path=("spaces_between_special_tokens",),

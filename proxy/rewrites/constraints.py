@@ -11,7 +11,7 @@ from proxy.rewrites.draft import Draft
 from proxy.schemas.keywords import without_null_keywords
 from proxy.wire import jsonio
 from proxy.wire.errors import bad_field
-from proxy.wire.fields import optional, put, remove
+from proxy.wire.fields import optional
 from proxy.wire.jsonio import JsonObject
 
 ConstraintKind = Literal[
@@ -140,40 +140,25 @@ def remove_constraint(body: JsonObject) -> None:
 
 
 def regex(draft: Draft) -> bool:
-    """A regex has three spellings, and an engine often ignores those of the others."""
-    body, pattern, path = draft.body, draft.turn.regex, draft.target.dialect.regex_path
-    if pattern is None or path is None:
-        return False
-    found = find_constraint(body)
-    if found is None or found.kind != "regex":
-        return False
-    before = _regex_fields(body)
-    for key in ("regex", "guided_regex", "response_format"):
-        remove(body, key)
-    if (structured := body.get("structured_outputs")) and remove(structured, "regex") and not structured:
-        del body["structured_outputs"]
-    if path[0] == "response_format":
-        body["response_format"] = {"type": "regex"}
-    put(body, path, pattern)
-    return _regex_fields(body) != before
+    """As `constraints`, under an off switch of its own."""
+    return constraints(draft, of_regex=True)
 
 
-def _regex_fields(body: JsonObject) -> list[object]:
-    in_structured = (body.get("structured_outputs") or {}).get("regex")
-    return [body.get("regex"), body.get("guided_regex"), body.get("response_format"), in_structured]
-
-
-def constraints(draft: Draft) -> bool:
-    """The same for every other kind of constraint."""
+def constraints(draft: Draft, of_regex: bool = False) -> bool:
+    """Each kind has several spellings, and an engine often ignores those of the others."""
     body, engine = draft.body, draft.target.dialect.constraint_spelling
-    if draft.turn.constraint is None or engine is None:
+    if draft.turn.constraint is None or engine is None or (found := find_constraint(body)) is None:
         return False
-    found = find_constraint(body)
-    if found is None or found.kind in ("regex", "unknown") or _is_read(found, body, engine):
+    if found.kind == "unknown" or (found.kind == "regex") != of_regex or _is_read(found, body, engine):
         return False
     spelled = _spell(found, engine)
-    # The first is the one that the fixers go by, so no other may stay to compete with it.
-    remove_constraint(body)
+    if "structured_outputs" in spelled:  # its options stay
+        given = body.get("structured_outputs") or {}
+        spelled["structured_outputs"] |= {key: given[key] for key in given if key not in _STRUCTURED_OUTPUTS}
+    if of_regex:  # beside another kind, the engine says that it cannot follow both
+        del body[found.param.partition(".")[0]]
+    else:  # the first is the one that the fixers go by, so no other may stay to compete with it
+        remove_constraint(body)
     body.update(spelled)
     return True
 
@@ -184,13 +169,14 @@ def _is_read(found: Constraint, body: JsonObject, engine: str) -> bool:
     if field == "structured_outputs":
         return engine == "vllm"
     if field != "response_format":
-        return engine == "sglang" and (field == "ebnf" or (field == "json_schema" and "messages" not in body))
+        own = ("regex", "ebnf") if "messages" in body else ("regex", "ebnf", "json_schema")
+        return engine == "sglang" and field in own
     shape = body[field]
     if shape["type"] == "json_schema":  # the engine says what is wrong with one that has no schema
         return engine == "trtllm" or found.source is None or "name" in shape["json_schema"]
     if shape["type"] == "structural_tag":
         return engine != "trtllm" or "format" in shape
-    return engine == "trtllm" or shape["type"] == "json_object"
+    return (engine == "trtllm" and "pattern" not in shape) or shape["type"] == "json_object"
 
 
 def _spell(found: Constraint, engine: str) -> JsonObject:
@@ -206,7 +192,7 @@ def _spell(found: Constraint, engine: str) -> JsonObject:
         return {"response_format": shape | {"type": "structural_tag"}}
     if engine == "vllm":
         return {"structured_outputs": {found.kind: found.source}}
-    key, text = ("regex", found.pattern) if found.kind == "choice" else ("ebnf", found.source)
+    key, text = ("ebnf", found.source) if found.kind == "grammar" else ("regex", found.pattern)
     return {key: text} if engine == "sglang" else {"response_format": {"type": key, key: text}}
 
 

@@ -53,11 +53,8 @@ def request_id(draft: Draft) -> bool:
 
 
 def wanted_fields(body: JsonObject) -> frozenset[str]:
-    nvext = body.get("nvext")
-    if nvext is None:
+    if not (nvext := optional(body, "nvext", dict)):
         return frozenset()
-    if not isinstance(nvext, dict):
-        raise bad_field("nvext", "must be an object")
     wanted = set(_strings(nvext, "extra_fields")) - {"token_ids"}
     if any(note.startswith(_QUERY_ANNOTATION) for note in _strings(nvext, "annotations")):
         wanted |= {"worker_id", "token_ids"}
@@ -66,8 +63,6 @@ def wanted_fields(body: JsonObject) -> frozenset[str]:
 
 def nvext_fields(draft: Draft) -> bool:
     """What only the engine knows is asked for in its own spelling."""
-    if not draft.nvext_fields:
-        return False
     changed = False
     for name, switch in draft.target.dialect.nvext_switches.items():
         changed |= name in draft.nvext_fields and assign(draft.body, switch, True)
