@@ -61,8 +61,10 @@ class FastLane:
         """With no shortcut, events go out as they came. `silent` is for one whose whole text is held."""
         self._prefix, self._suffix, self._like = envelope.prefix, envelope.suffix, envelope.like
         self._wrapping = len(envelope.prefix) + len(envelope.suffix)
-        self._is_plain, self._accepts = _text_tests(promise.stops, promise.passes_escapes, promise.holds)
-        self._tail = b""  # a held newline or half an escape, which is judged again with the next text
+        self._is_plain, self._accepts = _text_tests(
+            promise.stops, promise.passes_escapes, promise.holds, promise.withheld_chars > 0
+        )
+        self._tail = b""  # a held newline, or half an escape or stop, to be judged again with the next text
         self._varying = envelope.varying
         self._shortcut = None if shortcut == "as_it_came" else shortcut
         self._silent = silent
@@ -137,27 +139,31 @@ class BacklogLane(FastLane):
 
 
 @lru_cache(maxsize=256)
-def _text_tests(pairs: frozenset[str], passes_escapes: bool, holds: str) -> tuple[_Test, _Match]:
+def _text_tests(
+    pairs: frozenset[str], passes_escapes: bool, holds: str, withheld: bool
+) -> tuple[_Test, _Match]:
     """Both pass the inside of a JSON string whose value has none of a lane's stops.
 
     The quicker takes no escape. The other has two groups: the text before its tail, and the tail.
     """
     stops = "".join(pair[0] for pair in pairs)
-    choices = [_characters_but(stops)]
+    choices, tails = [_characters_but(stops)], []
     for first in set(stops) - pairs:
         if first in punctuation and first not in _SHORT_ESCAPES:
             seconds = "".join(pair[1] for pair in pairs if pair[0] == first)
             choices.append(f"{re.escape(first)}(?={_characters_but(seconds)})")
+            if withheld:  # nothing comes out, whether or not the chain holds it
+                tails.append(re.escape(first))
     # Surrogates are left out, because two halves in two events would fuse in the skipped text.
     refused = "|".join(["d[89a-f]", *(f"{ord(stop):04x}" for stop in stops + holds)])
     choices.append(rf"\\u(?i:(?!{refused})[0-9a-f]{{4}})")
-    tail = ""
     if passes_escapes:
         choices.append(r'\\\\(?:[/bfnrt]|\\["\\])')
-        tail = r"\\\\"
+        tails.append(r"\\\\")
     elif holds == "\n" and holds not in stops:
-        tail = r"\\n"
-    body = rf"(?:(?!{tail}\Z)(?:{'|'.join(choices)}))*+"
+        tails.append(r"\\n")
+    tail = "|".join(tails)
+    body = rf"(?:(?!(?:{tail})\Z)(?:{'|'.join(choices)}))*+"
     special = frozenset([*b'"\\', *range(32), *(stop.encode()[0] for stop in stops)])
     return special.isdisjoint, re.compile(f"({body})(|{tail})".encode()).fullmatch
 

@@ -251,3 +251,13 @@ def test_a_bracket_that_starts_no_marker_stays_on_the_lane(profile):
     for ending in (["[", "EOS]"], ["<", "/think>"], ["<｜end▁of▁sentence｜>"], ["x<|im", "_end|>"]):
         sent = events([{"content": piece} for piece in pieces + ending])
         assert off_lane(sent, REQUESTS["chat"], profile) < 0.1
+
+
+@pytest.mark.parametrize("profile", ["qwen3-coder", "glm-4.7", "deepseek-v4", "gemma4"])
+def test_a_bracket_at_a_tokens_end_stays_on_the_lane_while_the_call_waits(profile):
+    _, layout, write, stop = next(each for each in FORMATS if each[0] == profile)
+    head, tail = (layout.format("Hm.", "", write([("write", {"text": "@"})])) + stop).split("@")
+    for copies, share in ((50, 0.1), (250, 0.4)):  # the second passes the size at which a call streams
+        pieces = [head + "x" * 200, *[" a", " <", " b", "\n", "<", "=\n"] * copies, "x<", *tail]
+        sent = events([{"content": piece} for piece in pieces])
+        assert off_lane(sent, REQUESTS["chat"], profile) - len(tail) / len(sent) < share
