@@ -27,6 +27,7 @@ disable-fixer:
 - leaks
 - reasoning
 disable-rewrite:
+- after_results
 - answer_schema
 - call_arguments
 - call_ids
