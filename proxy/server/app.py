@@ -31,6 +31,8 @@ log = structlog.get_logger()
 
 _POLL_SECS = 0.02
 _LAST_WORDS_SECS = 1.0
+# A reply that began before the drain left its connection open, and the next request may follow at once.
+_NEXT_REQUEST_SECS = 0.5
 
 
 class App:
@@ -111,8 +113,12 @@ class App:
         """
         self._activity.draining = True
         log.info("draining", requests=self._activity.board.in_flight())
-        if not await _until(self._is_idle, self._config.drain_timeout_secs):
-            log.warning("drain_timed_out", requests=self._activity.board.in_flight())
+        deadline = time.monotonic() + self._config.drain_timeout_secs
+        while not self._is_idle():
+            if not await _until(self._is_idle, deadline - time.monotonic()):
+                log.warning("drain_timed_out", requests=self._activity.board.in_flight())
+                return
+            await asyncio.sleep(min(_NEXT_REQUEST_SECS, deadline - time.monotonic()))
 
     async def _accept(self, clients: Clients, listener: socket.socket) -> asyncio.Server:
         tls = self._loaded.tls if clients is self._clients else None

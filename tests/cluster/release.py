@@ -134,7 +134,15 @@ class Pod:
         """Returns the seconds until the sidecar ended, and the reason, once the pod serves again."""
         before, began = self.sidecar()["restartCount"], time.monotonic()
         self.in_cgroup(script)
-        until(lambda: (now := self.sidecar())["restartCount"] > before or "running" not in now["state"])
+
+        def ending():
+            now = self.sidecar()
+            return now["state"].get("terminated") or (
+                (now["restartCount"] > before or "waiting" in now["state"])
+                and now["lastState"].get("terminated")
+            )
+
+        reason = until(ending)["reason"]  # read at once, since the kubelet may collect the dead container
         secs = time.monotonic() - began
         until(lambda: (now := self.sidecar())["restartCount"] > before and now["ready"] and self.is_ready())
-        return secs, self.sidecar()["lastState"]["terminated"]["reason"]
+        return secs, reason

@@ -111,7 +111,7 @@ def test_a_model_swap_and_its_rollback_spoil_no_stream(serving, tmp_path):
         before = outcomes()["kimi"]
         until(lambda: outcomes()["kimi"] > before)
     print(dict(outcomes()))
-    assert set(outcomes()) == {"kimi", "qwen"}
+    assert set(outcomes()) == {"kimi", "qwen"}, run("kubectl", "events")
 
 
 def test_this_release_serves_and_passes_helm_test(serving):

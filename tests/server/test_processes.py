@@ -154,3 +154,18 @@ def test_workers_do_not_start_on_a_port_in_use(flag, status):
         argv = [*command.TOKENMEND, "serve", "--workers", "2", *sum(flags.items(), ())]
         ended = subprocess.run(argv, cwd=command.ROOT, capture_output=True, text=True, timeout=60)
     assert (ended.returncode, "in use" in ended.stderr) == (status, True)
+
+
+async def test_a_drain_serves_the_request_that_follows_its_last_on_a_kept_connection(serve, go):
+    served, _ = await serve()
+    async with aiohttp.ClientSession() as http:
+        proxy = Proxy(served.url, http)
+        async with proxy.post(json=STREAM) as running:
+            served.process.send_signal(signal.SIGTERM)
+            await sockets.until(lambda: logged(served, "draining"))
+            go.set()
+            await running.read()
+        await asyncio.sleep(0.1)
+        async with proxy.post(json=wire.ASK) as following:
+            assert (following.status, following.headers["connection"]) == (200, "close")
+    assert await asyncio.to_thread(served.process.wait, 30) == 0

@@ -31,9 +31,11 @@ def ask(connection, length):
     response = connection.getresponse()
     lines = response.read().decode().splitlines()
     if response.status != 200:
+        print(time.ctime(), *lines, file=sys.stderr)
         return f"HTTP {response.status}"
     events = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
     if errors := [event["error"].get("code") for event in events if "error" in event]:
+        print(time.ctime(), *lines[-4:], file=sys.stderr)
         return f"error event {errors[0]}"
     deltas = [choice["delta"] for event in events for choice in event["choices"]]
     reasoning = "".join(delta.get("reasoning_content") or "" for delta in deltas)
