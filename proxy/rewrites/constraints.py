@@ -1,5 +1,6 @@
 """The caller's constraint on the answer, in any engine's spelling, and its way to the engine's field."""
 
+from collections.abc import Iterator
 from functools import reduce
 from operator import getitem
 from typing import Any, Literal, NamedTuple
@@ -75,18 +76,26 @@ FIELDS = frozenset({"response_format", "structured_outputs", *_TOP_LEVEL})
 
 
 def find_constraint(body: JsonObject) -> Constraint | None:
-    """The first that the request holds. Raises ApiError for a pattern or choices of the wrong type."""
+    """Raises ApiError for two that differ, or for a pattern or choices of the wrong type."""
     if FIELDS.isdisjoint(body):
         return None
     structured = optional(body, "structured_outputs", dict) or {}
-    found = (
-        _in_response_format(optional(body, "response_format", dict) or {})
-        or _in_fields(structured, _STRUCTURED_OUTPUTS, "structured_outputs.")
-        or _in_fields(body, _TOP_LEVEL, "")
-    )
-    if found and found.kind == "regex" and type(found.source) is not str:
+    given = [
+        *filter(None, [_in_response_format(optional(body, "response_format", dict) or {})]),
+        *_in_fields(structured, _STRUCTURED_OUTPUTS, "structured_outputs."),
+        *_in_fields(body, _TOP_LEVEL, ""),
+    ]
+    if any(each.kind == "json_schema" for each in given):  # which says the same, and more
+        given = [each for each in given if each.kind != "json_object"]
+    if not given:
+        return None
+    found = given[0]
+    for other in given[1:]:
+        if (other.kind, other.schema or other.source) != (found.kind, found.schema or found.source):
+            raise bad_field(other.param, f"cannot be used beside `{found.param}`: send one constraint")
+    if found.kind == "regex" and type(found.source) is not str:
         raise bad_field(found.param, "must be a string")
-    if found and found.kind == "choice" and not _are_choices(found.source):
+    if found.kind == "choice" and not _are_choices(found.source):
         raise bad_field(found.param, "must be an array of strings")
     return found
 
@@ -109,12 +118,11 @@ def _in_response_format(fields: JsonObject) -> Constraint | None:
     return Constraint(kind, fields.get(key), f"response_format.{key}")
 
 
-def _in_fields(fields: JsonObject, kinds: dict[str, ConstraintKind], parent: str) -> Constraint | None:
+def _in_fields(fields: JsonObject, kinds: dict[str, ConstraintKind], parent: str) -> Iterator[Constraint]:
     for key, kind in kinds.items():
         source = fields.get(key)
         if source is not None and source is not False and source != "":
-            return Constraint(kind, source, parent + key)
-    return None
+            yield Constraint(kind, source, parent + key)
 
 
 def _are_choices(source: Any) -> bool:
@@ -155,10 +163,7 @@ def constraints(draft: Draft, of_regex: bool = False) -> bool:
     if "structured_outputs" in spelled:  # its options stay
         given = body.get("structured_outputs") or {}
         spelled["structured_outputs"] |= {key: given[key] for key in given if key not in _STRUCTURED_OUTPUTS}
-    if of_regex:  # beside another kind, the engine says that it cannot follow both
-        del body[found.param.partition(".")[0]]
-    else:  # the first is the one that the fixers go by, so no other may stay to compete with it
-        remove_constraint(body)
+    remove_constraint(body)
     body.update(spelled)
     return True
 

@@ -24,9 +24,12 @@ _MOST_LAYERS = 16  # of schemas that apply to one value, each through the one be
 _MOST_UNEVALUATED = 4
 _MOST_PATTERN_SIZE = 20_000
 _MOST_FOLDED_CLASSES = 8  # to ignore case, the compiler visits each character of a class: up to 10 ms
+_LEAST_BACKTRACKING_SIZE = 100  # each time that it backtracks, a pattern may read the whole string again
 
 _UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
 _REPEAT = re.compile(r"(\)?)\{(?:[0-9]*,)?([0-9]{1,9}),?\}")
+_BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9k]")  # a lookaround or a backreference
+_PIECE = re.compile(r"[\\\[(.]")
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
 _WIDE_CLASS = re.compile(r"\\[pPSWD]|\[:?\^|-(?:\\[uUx]|[^\x00-\x7f])")
 
@@ -41,6 +44,7 @@ class Cost(NamedTuple):
     per_character: int
     patterns: int = 0  # how many there are to compile
     parts: int = 0
+    backtracks: bool = False
 
 
 def survey(root: JsonObject) -> Cost:
@@ -61,7 +65,10 @@ def survey(root: JsonObject) -> Cost:
     ):
         raise UnusableSchema
     choices = sum(len(node["enum"]) for node in nodes if isinstance(node.get("enum"), list))
-    return Cost(len(nodes) + choices, patterns, len(sources), len(nodes))
+    # Each piece of a pattern that backtracks may be compiled apart.
+    pieces = [len(_PIECE.findall(each)) for each in sources if _BACKTRACKS.search(each)]
+    per_character = max(patterns, _LEAST_BACKTRACKING_SIZE * len(pieces))
+    return Cost(len(nodes) + choices, per_character, len(sources) + sum(pieces), len(nodes), bool(pieces))
 
 
 def resolve(reference: Any, root: JsonObject) -> Any:

@@ -3,9 +3,8 @@
 import json
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import orjson
 from cachetools import cached
@@ -15,6 +14,9 @@ from proxy.schemas.survey import MOST_BYTES, Cost, by_memory, source_key, survey
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
 
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
 Verdict = Literal["valid", "invalid", "unchecked"]
 
 _MOST_DEPTH = 32
@@ -23,6 +25,7 @@ _MOST_STEPS = 4_000_000  # a check runs on the event loop
 _PLAIN_PATTERN_BYTES = 16 << 10
 _MOST_PATTERN_BYTES = 1 << 20
 _MOST_BYTES_OF_PATTERNS = 4 << 20  # in one schema
+_MOST_BACKTRACKS = 1000  # in one match
 _PATTERN_COPIES = 4  # a pattern is compiled forwards and backwards, and each has a cache
 _SOURCE_COPIES = 21
 # A schema within both of these is always compiled.
@@ -30,7 +33,7 @@ _SMALL_PARTS = 1000
 _SMALL_BYTES_OF_PATTERNS = 1 << 20
 _MAY_APPLY_PATTERN = ON_THE_VALUE | {"$ref", "pattern", "patternProperties", "prefixItems", "contains"}
 
-_Compiled = tuple[Callable[[Any], bool], Cost]
+_Compiled = tuple["Validator", Cost]
 _CACHE = by_memory(96 << 20)
 
 
@@ -86,14 +89,23 @@ def _judge(text: str, schema: JsonObject, must_be_object: bool, only_small: bool
         return "unchecked"
     if compiled is None:
         return "unchecked"
-    accepts, cost = compiled
+    validator, cost = compiled
     values = _count_values(value) if type(value) in (dict, list) else 1
     if values is None or (steps := cost.per_value * values) > _MOST_STEPS:
         return "unchecked"
     matched = len(text) - _unmatched_chars(value, schema) if cost.per_character else 0
     if steps + cost.per_character * matched > _MOST_STEPS:
         return "unchecked"
-    return "valid" if accepts(value) else "invalid"
+    if validator.is_valid(value):
+        return "valid"
+    return "unchecked" if cost.backtracks and _gave_up(validator, value) else "invalid"
+
+
+def _gave_up(validator: "Validator", value: Any) -> bool:
+    from jsonschema_rs import ValidationErrorKind
+
+    kinds = (error.kind for error in validator.iter_errors(value))
+    return all(isinstance(kind, ValidationErrorKind.BacktrackLimitExceeded) for kind in kinds)
 
 
 def _unmatched_chars(value: Any, schema: Any) -> int:
@@ -133,29 +145,35 @@ def _compiled(source: bytes, only_small: bool) -> tuple[_Compiled | None, int]:
         if only_small and cost.parts > _SMALL_PARTS:
             raise _NotNow
         room = _SMALL_BYTES_OF_PATTERNS if only_small else _MOST_BYTES_OF_PATTERNS
-        accepts, pattern_bytes = _validator(schema, cost.patterns, room)
+        validator, pattern_bytes = _validator(schema, cost, room)
     except (UnusableSchema, ValueError, jsonschema_rs.ReferencingError):
         if only_small:  # it may just have lacked room
             raise _NotNow from None
         return None, len(source)
     finally:
         _ALLOWANCE.spend(time.thread_time() - began)
-    return (accepts, cost), _SOURCE_COPIES * len(source) + _PATTERN_COPIES * pattern_bytes
+    return (validator, cost), _SOURCE_COPIES * len(source) + _PATTERN_COPIES * pattern_bytes
 
 
-def _validator(schema: JsonObject, patterns: int, room: int) -> tuple[Callable[[Any], bool], int]:
-    """The check, and the most bytes that its patterns can have taken."""
+def _validator(schema: JsonObject, cost: Cost, room: int) -> tuple["Validator", int]:
+    """Also gives the most bytes that its patterns can have taken."""
     import jsonschema_rs
 
-    def within(size: int) -> tuple[Callable[[Any], bool], int]:
-        linear = jsonschema_rs.RegexOptions(size_limit=size, dfa_size_limit=size)
-        made = jsonschema_rs.validator_for(
-            schema, validate_formats=False, pattern_options=linear, offline=True
+    def within(size: int) -> tuple["Validator", int]:
+        limits: dict[str, Any] = {"size_limit": size, "dfa_size_limit": size}
+        # Zod's email and Pydantic's Decimal both have a lookahead, which the linear matcher refuses.
+        options = (
+            jsonschema_rs.FancyRegexOptions(backtrack_limit=_MOST_BACKTRACKS, **limits)
+            if cost.backtracks
+            else jsonschema_rs.RegexOptions(**limits)
         )
-        return made.is_valid, size * patterns
+        made = jsonschema_rs.validator_for(
+            schema, validate_formats=False, pattern_options=options, offline=True
+        )
+        return made, size * cost.patterns
 
-    most = min(_MOST_PATTERN_BYTES, room // max(patterns, 1))
-    if patterns and most > _PLAIN_PATTERN_BYTES:
+    most = min(_MOST_PATTERN_BYTES, room // max(cost.patterns, 1))
+    if cost.patterns and most > _PLAIN_PATTERN_BYTES:
         with suppress(ValueError):
             return within(_PLAIN_PATTERN_BYTES)
     return within(most)

@@ -47,6 +47,18 @@ def test_a_constraint_is_carried_to_each_engines_spelling(given, expected):
     assert sent(given, "generic") == given
 
 
+@pytest.mark.parametrize("beside", [ANY_JSON, {"json_schema": json.dumps(SCHEMA)}])
+def test_a_constraint_that_adds_nothing_gives_way(beside):
+    assert sent({"guided_json": SCHEMA, **beside}, "sglang") == WRAPPED
+
+
+@pytest.mark.parametrize("other", [{"ebnf": "g"}, {"regex": "a"}, {"guided_json": {"type": "array"}}])
+def test_two_constraints_that_differ_are_refused(other):
+    with pytest.raises(ApiError, match="send one constraint") as refused:
+        prepare(WRAPPED | other, "sglang")
+    assert refused.value.param in other
+
+
 def test_a_plain_completions_constraint_is_carried_too():
     assert sent({"guided_json": SCHEMA}, "trtllm", route=prepare_completion) == BARE
 

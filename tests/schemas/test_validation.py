@@ -10,6 +10,7 @@ from tests.guidance.schemas import pattern, record
 from tests.support import wire
 from tests.support.offline import new_reply
 
+EMAIL = r"^(?!\.)(?!.*\.\.)[\w.+-]+@(\w+\.)+[a-z]{2,}$"
 PATH_AND_TEXT = record(a=pattern("^.{1,200}$"), b={"items": record(c={"type": "string"})})
 
 
@@ -33,7 +34,13 @@ PATH_AND_TEXT = record(a=pattern("^.{1,200}$"), b={"items": record(c={"type": "s
         ("{}", {"type": "dict"}, "unchecked"),
         ("{}", {"description": "\ud800"}, "unchecked"),
         ("{}", {"$ref": "#/missing"}, "unchecked"),
-        ('{"a": "a"}', record(a=pattern("(?=a)a")), "unchecked"),
+        ('{"a": "ada@example.com"}', record(a=pattern(EMAIL)), "valid"),
+        ('{"a": "ada..park@example.com"}', record(a=pattern(EMAIL)), "invalid"),
+        (json.dumps({"a": "a@b.cd", "b": "x" * 100_000}), record(a=pattern(EMAIL), b={}), "valid"),
+        ('{"a": "abab"}', record(a=pattern(r"^(ab)\1$")), "valid"),
+        (json.dumps({"a": "a" * 40}), record(a=pattern(r"^(a|a?)+(?=b)\1$")), "unchecked"),
+        (json.dumps({"a": "a" * 50_000}), record(a=pattern("(?=.*x)y")), "unchecked"),
+        ("{}", record(a=pattern("(?=a)" + r"\p{L}+" * 1500)), "unchecked"),
     ],
     ids=lambda each: ascii(each)[:40],
 )
@@ -128,13 +135,13 @@ async def test_what_cannot_be_checked_is_no_success_if_it_is_strict(
     engine, start_proxy, form, strict, stream
 ):
     schema = {"name": "note", "strict": strict}
-    lookahead, value = record(a=pattern("^(?!b)")), {"a": "b" * (3000 if form == "long call" else 1)}
+    unusable, value = record(a={"$ref": "#/missing"}), {"a": "b" * (3000 if form == "long call" else 1)}
     if form == "answer":
         engine.says(json.dumps(value))
-        fields = {"response_format": {"type": "json_schema", "json_schema": schema | {"schema": lookahead}}}
+        fields = {"response_format": {"type": "json_schema", "json_schema": schema | {"schema": unusable}}}
     else:
         engine.says(*written("kimi-k2", ("note", value)).partition('"}'))
-        fields = {"tools": [{"type": "function", "function": schema | {"parameters": lookahead}}]}
+        fields = {"tools": [{"type": "function", "function": schema | {"parameters": unusable}}]}
     response = await (await start_proxy(profile="kimi-k2")).chat(**fields, stream=stream)
     assert (b"strict_schema_unchecked" in response.data, len(engine.generations)) == (strict, 1)
     if not stream:
