@@ -5,9 +5,9 @@ their stacks, and nested `unevaluatedProperties` take exponential time. Since ca
 what is derived from one is cached by the memory that it takes.
 """
 
-import math
 import re
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
@@ -24,10 +24,12 @@ _MOST_LAYERS = 16  # of schemas that apply to one value, each through the one be
 _MOST_UNEVALUATED = 4
 _MOST_PATTERN_SIZE = 20_000
 _MOST_FOLDED_CLASSES = 8  # to ignore case, the compiler visits each character of a class: up to 10 ms
+_CLASS_CHARS_IN_A_STEP = 16
 _LEAST_BACKTRACKING_SIZE = 100  # each time that it backtracks, a pattern may read the whole string again
 
 _UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
-_REPEAT = re.compile(r"(\)?)\{(?:[0-9]*,)?([0-9]{1,9}),?\}")
+_ATOM = re.compile(r"\{(?:[0-9]*,)?([0-9]{1,9}),?\}|\[(?:\\.|[^]\\])*+]?|\\?.", re.DOTALL)
+_ON_ITEMS = frozenset(("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"))
 _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9k]")  # a lookaround or a backreference
 _PIECE = re.compile(r"[\\\[(.]")
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
@@ -41,15 +43,17 @@ class Cost(NamedTuple):
     """Roughly how many steps a check may take."""
 
     per_value: int
-    per_character: int
-    patterns: int = 0  # how many there are to compile
-    parts: int = 0
-    backtracks: bool = False
+    per_character: int  # wherever it stands
+    per_character_at: Counter[str | None]  # further steps in a string under this key, or None in an array
+    patterns: int  # how many there are to compile
+    parts: int
+    backtracks: bool
 
 
 def survey(root: JsonObject) -> Cost:
     """Raises UnusableSchema."""
-    nodes = _Walk(root).nodes()
+    walk = _Walk(root)
+    nodes = walk.nodes()
     references = sum("$ref" in node for node in nodes)
     sources = [pattern for node in nodes for pattern in _patterns(node)]
     patterns = sum(map(_pattern_size, sources))
@@ -67,8 +71,15 @@ def survey(root: JsonObject) -> Cost:
     choices = sum(len(node["enum"]) for node in nodes if isinstance(node.get("enum"), list))
     # Each piece of a pattern that backtracks may be compiled apart.
     pieces = [len(_PIECE.findall(each)) for each in sources if _BACKTRACKS.search(each)]
-    per_character = max(patterns, _LEAST_BACKTRACKING_SIZE * len(pieces))
-    return Cost(len(nodes) + choices, per_character, len(sources) + sum(pieces), len(nodes), bool(pieces))
+    anywhere, at = walk.steps[id(root)], Counter[str | None]()
+    for node in nodes if sources else ():
+        members = node.get("properties")
+        for key, member in members.items() if isinstance(members, dict) else ():
+            at[key] += walk.steps.get(id(member), 0)
+        at[None] += walk.steps_of(subschemas(node, _ON_ITEMS))
+        anywhere += walk.steps_of(subschemas(node, ON_ITS_PARTS - _ON_ITEMS - {"properties"}))
+        anywhere += _matching_steps(node) if "patternProperties" in node else 0
+    return Cost(len(nodes) + choices, anywhere, +at, len(sources) + sum(pieces), len(nodes), bool(pieces))
 
 
 def resolve(reference: Any, root: JsonObject) -> Any:
@@ -84,6 +95,10 @@ class _Walk:
         self._waiting = [root]
         self._found: list[JsonObject] = []
         self._layers: dict[int, int] = {}
+        self.steps: dict[int, int] = {}  # for each character of a string that the node is applied to
+
+    def steps_of(self, nodes: Iterable[JsonObject]) -> int:
+        return sum(self.steps[id(node)] for node in nodes)
 
     def nodes(self) -> list[JsonObject]:
         """Every schema that the root can apply, once each."""
@@ -100,6 +115,7 @@ class _Walk:
             if "$ref" in node and isinstance(target := resolve(node["$ref"], self._root), dict):
                 inner.append(target)
             self._layers[id(node)] = 1 + max((self._visit(each, above + 1) for each in inner), default=0)
+            self.steps[id(node)] = _matching_steps(node) + self.steps_of(inner)
             self._found.append(node)
             self._waiting += subschemas(node, ON_ITS_PARTS)
         return self._layers[id(node)]
@@ -110,12 +126,27 @@ def _patterns(node: JsonObject) -> list[str]:
     return [*(keyed if isinstance(keyed, dict) else ()), *([own] if isinstance(own, str) else ())]
 
 
+def _matching_steps(node: JsonObject) -> int:
+    return sum(
+        max(_pattern_size(each), _LEAST_BACKTRACKING_SIZE if _BACKTRACKS.search(each) else 0)
+        for each in _patterns(node)
+    )
+
+
 def _pattern_size(pattern: str) -> int:
-    """About its length with counted repeats written out, as if every repeated group held all the rest."""
-    repeats = [(bool(group), max(int(count), 1)) for group, count in _REPEAT.findall(pattern)]
-    flat = len(pattern) + sum(count for is_group, count in repeats if not is_group)
-    groups = sorted(count for is_group, count in repeats if is_group)
-    return flat * math.prod(groups[-2:])
+    """Its characters and classes, with counted repeats written out. It stops counting beyond the limit."""
+    size, last, starts = 0, 0, []  # `last` is where the latest atom or group starts
+    for atom in _ATOM.finditer(pattern):
+        if size > _MOST_PATTERN_SIZE:
+            break
+        if atom[1]:
+            size += (size - last) * max(int(atom[1]) - 1, 0)
+            continue
+        if atom[0] == "(":
+            starts.append(size)
+        last = starts.pop() if atom[0] == ")" and starts else size
+        size += 1 + len(atom[0]) // _CLASS_CHARS_IN_A_STEP
+    return size
 
 
 def by_memory(most_bytes: int) -> "LRUCache[Hashable, tuple[Any, int]]":

@@ -14,7 +14,7 @@ from proxy.wire.jsonio import JsonObject
 
 _ALL_TYPES = frozenset(("string", "integer", "number", "boolean", "null", "array", "object"))
 _NAMED_TYPES = {name: frozenset([name]) for name in _ALL_TYPES} | {"number": frozenset(("number", "integer"))}
-_PYTHON_NAMES = {
+PYTHON_NAMES = {
     "dict": "object",
     "list": "array",
     "tuple": "array",
@@ -23,7 +23,7 @@ _PYTHON_NAMES = {
     "str": "string",
     "bool": "boolean",
 }
-_NAMED_TYPES |= {name: _NAMED_TYPES[meant] for name, meant in _PYTHON_NAMES.items()}
+_NAMED_TYPES |= {name: _NAMED_TYPES[meant] for name, meant in PYTHON_NAMES.items()}
 _TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 _COMBINATORS = frozenset(("$ref", "allOf", "anyOf", "oneOf", "nullable"))
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 import orjson
 from cachetools import cached
 
-from proxy.schemas.keywords import ON_THE_VALUE, UnusableSchema, without_null_keywords
+from proxy.schemas.keywords import UnusableSchema
+from proxy.schemas.standard import restate
 from proxy.schemas.survey import MOST_BYTES, Cost, by_memory, source_key, survey
 from proxy.wire import jsonio
 from proxy.wire.jsonio import JsonObject
@@ -31,7 +32,6 @@ _SOURCE_COPIES = 21
 # A schema within both of these is always compiled.
 _SMALL_PARTS = 1000
 _SMALL_BYTES_OF_PATTERNS = 1 << 20
-_MAY_APPLY_PATTERN = ON_THE_VALUE | {"$ref", "pattern", "patternProperties", "prefixItems", "contains"}
 
 _Compiled = tuple["Validator", Cost]
 _CACHE = by_memory(96 << 20)
@@ -93,8 +93,7 @@ def _judge(text: str, schema: JsonObject, must_be_object: bool, only_small: bool
     values = _count_values(value) if type(value) in (dict, list) else 1
     if values is None or (steps := cost.per_value * values) > _MOST_STEPS:
         return "unchecked"
-    matched = len(text) - _unmatched_chars(value, schema) if cost.per_character else 0
-    if steps + cost.per_character * matched > _MOST_STEPS:
+    if cost.patterns and steps + cost.per_character * len(text) + _steps_by_place(value, cost) > _MOST_STEPS:
         return "unchecked"
     if validator.is_valid(value):
         return "valid"
@@ -108,15 +107,13 @@ def _gave_up(validator: "Validator", value: Any) -> bool:
     return all(isinstance(kind, ValidationErrorKind.BacktrackLimitExceeded) for kind in kinds)
 
 
-def _unmatched_chars(value: Any, schema: Any) -> int:
-    """Those that no pattern can be run on, such as a file's content beside its path."""
-    if type(schema) is not dict or not _MAY_APPLY_PATTERN.isdisjoint(schema):
-        return 0
-    if type(value) is dict and type(members := schema.get("properties")) is dict:
-        return sum(_unmatched_chars(item, members.get(key)) for key, item in value.items())
+def _steps_by_place(value: Any, cost: Cost, key: str | None = None) -> int:
+    """A path's pattern costs nothing for the file's content beside it."""
+    if type(value) is dict:
+        return sum(_steps_by_place(item, cost, name) for name, item in value.items())
     if type(value) is list:
-        return sum(_unmatched_chars(item, schema.get("items")) for item in value)
-    return len(value) if type(value) is str else 0
+        return sum(_steps_by_place(item, cost) for item in value)
+    return cost.per_character_at[key] * len(value) if type(value) is str else 0
 
 
 def is_json(text: str) -> bool:
@@ -140,7 +137,8 @@ def _compiled(source: bytes, only_small: bool) -> tuple[_Compiled | None, int]:
 
     began = time.thread_time()
     try:
-        schema = without_null_keywords(orjson.loads(source))
+        schema = orjson.loads(source)
+        restate(schema)
         cost = survey(schema)
         if only_small and cost.parts > _SMALL_PARTS:
             raise _NotNow

@@ -31,7 +31,7 @@ PATH_AND_TEXT = record(a=pattern("^.{1,200}$"), b={"items": record(c={"type": "s
         ("{}", {"required": None}, "valid"),
         (json.dumps({"a": "x", "b": [{"c": "x" * 100_000}]}), PATH_AND_TEXT, "valid"),
         ('{"port": "\\ud800"}', PORT, "unchecked"),
-        ("{}", {"type": "dict"}, "unchecked"),
+        ("{}", {"type": "thing"}, "unchecked"),
         ("{}", {"description": "\ud800"}, "unchecked"),
         ("{}", {"$ref": "#/missing"}, "unchecked"),
         ('{"a": "ada@example.com"}', record(a=pattern(EMAIL)), "valid"),
@@ -46,6 +46,58 @@ PATH_AND_TEXT = record(a=pattern("^.{1,200}$"), b={"items": record(c={"type": "s
 )
 def test_verdicts(arguments, schema, verdict):
     assert judge(arguments, schema) == verdict
+
+
+IPV6 = (
+    "^(" + "|".join(f"([0-9a-f]{{1,4}}:){{1,{n}}}(:[0-9a-f]{{1,4}}){{1,{7 - n}}}" for n in range(1, 7)) + ")$"
+)
+DEFINITIONS = {name: {"id": name, "type": "string"} for name in ("Page[Item]", "My Type", "用户")}
+
+
+@pytest.mark.parametrize(
+    ("schema", "fitting", "unfit"),
+    [
+        (pattern(r"^[\w-.]+@[a-z\--/]+$"), "a-b.c@d-e", "a,b@d"),
+        (pattern(r"^[.-\d]{2}\\d-$"), "-1\\d-", "/1\\d-"),
+        (pattern(r"^{\p{L}{2,}}$"), "{éa}", "{a}"),
+        (pattern(r"\A\<\d+\>\Z"), "<1>", "1"),
+        (pattern(IPV6), "a:b::1", "a:b"),
+        ({"type": "array", "items": [{"type": "string"}], "additionalItems": False}, ["a"], ["a", "b"]),
+        ({"minimum": 0, "exclusiveMinimum": True, "maximum": 1, "exclusiveMaximum": False}, 1, 0),
+        ({"type": "string", "enum": ["a"], "nullable": True}, None, "b"),
+        ({"type": "string", "description": None, "enum": None, "examples": "a", "required": True}, "a", 1),
+        ({"const": None}, None, 1),
+        ({"type": ["float", "STRING"]}, 1.5, []),
+        ({"properties": {"id": {"type": "int"}}, "required": ["id", "id"]}, {"id": 1}, {"id": "a"}),
+        *(({"$ref": f"#/$defs/{name}"}, "a", 1) for name in (*DEFINITIONS, "My%20Type")),
+    ],
+    ids=lambda each: ascii(each)[:40],
+)
+def test_a_schema_is_read_as_its_writer_meant_it(schema, fitting, unfit):
+    whole = record(a=schema) | {"$defs": DEFINITIONS}
+    assert [judge(json.dumps({"a": value}), whole) for value in (fitting, unfit)] == ["valid", "invalid"]
+
+
+def test_a_pattern_costs_only_where_it_applies():
+    note = {"anyOf": [{"type": "string"}, {"type": "null"}]}
+    row = record(to=pattern(EMAIL), copies={"items": pattern(EMAIL)}, host=pattern(IPV6), note=note)
+    schema = record(rows={"items": {"$ref": "#/$defs/row"}}) | {"$defs": {"row": row}}
+    rows = [{"to": "a@b.cd", "copies": ["e@f.gh"], "host": "a::1", "note": "word " * 200}] * 300
+    assert judge(json.dumps({"rows": rows}), schema) == "valid"
+
+
+@pytest.mark.parametrize(
+    ("schema", "place"),
+    [
+        ({"items": {"anyOf": [{"$ref": "#/$defs/slow"}]}}, lambda text: [text]),
+        ({"additionalProperties": {"$ref": "#/$defs/slow"}}, lambda text: {"b": text}),
+        ({"propertyNames": {"$ref": "#/$defs/slow"}}, lambda text: {text: 1}),
+        ({"patternProperties": {"[ab]*a[ab]{200}c": {}}}, lambda text: {text: 1}),
+    ],
+)
+def test_a_slow_pattern_is_counted_wherever_it_stands(schema, place):
+    whole = record(a=schema) | {"$defs": {"slow": pattern("[ab]*a[ab]{200}c")}}
+    assert judge(json.dumps({"a": place("ab" * 50_000)}), whole) == "unchecked"
 
 
 async def test_a_schema_reaches_neither_the_network_nor_a_file(engine, tmp_path):
