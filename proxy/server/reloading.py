@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import structlog
 
@@ -23,6 +24,7 @@ from proxy.wire.operator_input import SettingsError, toml_texts
 log = structlog.get_logger()
 
 POLL_SECS = 1.0
+_NAMES_OF_THIS_HOST = ({"localhost", "127.0.0.1", "0.0.0.0", "::"}, {"::1", "::"})
 
 _Stamps = dict[Path, tuple[int, int, int] | None]
 
@@ -40,6 +42,10 @@ def load(config: Config) -> Loaded:
     """Raises SettingsError."""
     if config.observe and config.speaks_grpc:
         raise SettingsError("observe needs an HTTP engine: over gRPC there is no unchanged reply to pass on")
+    if _is_own_upstream(config):
+        raise SettingsError(
+            f"upstream {config.upstream} is the proxy's own address; move the engine, or change --listen"
+        )
     keys = {name: credentials.read_keys(config, name) for name in credentials.KEY_SETTINGS}
     is_open = keys["upstream_api_key"] and not keys["api_key"]
     if is_open and not config.allow_anonymous and not _is_loopback(config.listen_address[0]):
@@ -201,6 +207,14 @@ def _look(files: list[Path | None]) -> _Stamps:
             status = path.stat()
             stamps[path] = status.st_ino, status.st_mtime_ns, status.st_size
     return stamps
+
+
+def _is_own_upstream(config: Config) -> bool:
+    """vLLM's default port is ours too. Until it has taken the port, the proxy would ask itself for ever."""
+    url, (host, port) = urlsplit(config.upstream), config.listen_address
+    hosts = {url.hostname, host.lower()}
+    is_same_host = len(hosts) == 1 or any(hosts <= names for names in _NAMES_OF_THIS_HOST)
+    return is_same_host and port == (url.port or (443 if url.scheme == "https" else 80))
 
 
 def _is_loopback(host: str) -> bool:

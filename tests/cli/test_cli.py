@@ -2,6 +2,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -9,6 +10,8 @@ from proxy import __version__
 from proxy.cli import main
 from proxy.config import SETTINGS, Config
 from proxy.config.sources import known_names, with_known_profile
+from proxy.server.reloading import load
+from proxy.wire.operator_input import SettingsError
 from tests.command import TOKENMEND, serving, status_of
 
 
@@ -71,6 +74,26 @@ def test_a_busy_port(dead_engine):
     assert done.returncode == 1
     assert done.stderr.endswith(f"cannot listen on {address}: Address already in use; change --listen\n")
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("upstream", "listen", "starts"),
+    [
+        ("http://127.0.0.1:8000", "127.0.0.1:8000", False),
+        ("http://LOCALHOST:8000", "127.0.0.1:8000", False),
+        ("http://0.0.0.0:8000", "127.0.0.1:8000", False),
+        ("grpc://127.0.0.1:8000", "0.0.0.0:8000", False),
+        ("http://[::1]:8000", "[::]:8000", False),
+        ("http://kimi.example", "kimi.example:80", False),
+        ("http://127.0.0.1:8000", "127.0.0.1:8001", True),
+        ("http://127.0.0.2:8000", "127.0.0.1:8000", True),
+        ("http://[::1]:8000", "0.0.0.0:8000", True),
+        ("http://kimi.example:8000", "0.0.0.0:8000", True),
+    ],
+)
+def test_the_proxy_is_not_its_own_engine(upstream, listen, starts):
+    with nullcontext() if starts else pytest.raises(SettingsError, match="own address"):
+        load(Config(upstream=upstream, listen=listen))
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
