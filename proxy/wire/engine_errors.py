@@ -27,7 +27,7 @@ _UNMET = {
 }
 _UNCHECKED = (
     "The model's output cannot be checked against its strict schema, which is invalid, too large or too"
-    " costly, or has a lookaround or a backreference in a pattern. Simplify it, or do not make it strict."
+    " costly. Simplify it, or do not make it strict."
 )
 _GRAMMAR_OPTIONS = {
     "sglang": "its `--grammar-backend`",
