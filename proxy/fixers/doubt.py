@@ -66,15 +66,23 @@ class _Reading:
             text = PROSE.split("x" + value[start : start + REACH], 1)[0][1:]  # the closer counts as a word
             if self._shows_lacking_key(text) or self._opens_lacking_key(text, tags.shape.key_open):
                 return "key_in_value"
+            if tags.shape.value_open and text.lstrip().startswith(tags.shape.value_open):
+                return "key_in_value"  # another value, which has lost its key
             if call := tags.next_call(text, self._tools):
-                last_end = last_end or max(value.rfind(closer) for closer in tags.shape.closers)
-                keys = _AS_KEY.findall(PROSE.split(value[last_end : last_end + REACH], 1)[0])
                 # A whole example has its end, and none of its keys behind that.
-                if last_end < start + call[1] or any(
-                    map(Schema.of_tool(self._tools[call[0]]).declares, keys)
-                ):
+                if last_end is None:
+                    last_end = max(value.rfind(closer) for closer in tags.shape.closers)
+                    behind = value[last_end : last_end + REACH].replace(tags.shape.key_open[0][:-1], "<")
+                    if self._shows_key_of_tool(behind, named_in=value[start:]):
+                        return "call_in_value"
+                if last_end < start + call[1]:
                     return "call_in_value"
         return None
+
+    def _shows_key_of_tool(self, text: str, named_in: str) -> bool:
+        keys = _AS_KEY.findall(PROSE.split(text, 1)[0])
+        schemas = (Schema.of_tool(schema) for tool, schema in self._tools.items() if tool in named_in)
+        return any(schema.declares(key) for schema in schemas for key in keys)
 
     def _holds_markup(self, text: str) -> bool:
         return self._markup is not None and self._markup.pieces.search(text) is not None

@@ -86,6 +86,8 @@ class _ForcedJson:
                     raise Mismatch
             elif key != "name" and (key not in _IDLE_KEYS + _ARGUMENT_KEYS or self._declares(key, listed)):
                 return (yield from self._read_bare(start, listed))
+            elif not members.keys().isdisjoint(_ARGUMENT_KEYS if key in _ARGUMENT_KEYS else [key]):
+                raise Mismatch  # two names, or two sets of arguments
             yield from tape.expect(":")
             opens_arguments = (yield from tape.after_space()) == "{" and key in _ARGUMENT_KEYS
             if opens_arguments and (name := self._named_tool(members, listed, has_arguments=True)):

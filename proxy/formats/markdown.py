@@ -26,7 +26,7 @@ _LONGEST_HEAD = 1024
 _WORD = "x"  # stands for the rest of a line whose kind no longer depends on it
 _LINE_END = re.compile(r"\r\n?|\n")
 _PAST_HEAD = re.compile(r"[^-+*_=#>`~0-9.) \t]")
-_HTML_BLOCK = re.compile(r"\n {0,3}<(?:pre|code|blockquote)[ >]|(</(?:pre|code|blockquote)>)")
+_HTML_BLOCK = re.compile(r"\n {0,3}<(?:pre|code|blockquote)[ >]|(</(?:pre|code|blockquote)>)", re.IGNORECASE)
 _LONGEST_TAG = 16
 _PIECES = re.compile(r"`+|\\+|[^`\\]+")
 
@@ -148,6 +148,8 @@ class Fences:
     def verdict(self) -> bool | None:
         """Whether the marker that comes next is in code. None if only a `Lookahead` can tell."""
         self._catch_up()
+        if self._part == "head" and self._blocks.fence and self._closes_fence():
+            self._end_line()  # GLM writes a call right behind its answer's last character
         if self._part == "head":
             self._end_head(_WORD)
         self._end_run()
@@ -166,6 +168,9 @@ class Fences:
             return False
         self._code_until = lookahead._code_until if lookahead.found else lookahead._signs + 1
         return True
+
+    def _closes_fence(self) -> bool:
+        return self._blocks.fence in self._head and self._blocks.after(self._head).kind == "other"
 
     def _catch_up(self) -> None:
         text = "".join(self._unread)

@@ -20,6 +20,7 @@ from proxy.formats.value_ends import TOKEN, TaggedShape
 
 _SHORTEST_STUB = 3  # "<" and "<|" before a call could be prose
 _PLAIN = re.compile(r"[^`\r\n]*")
+_ANY = re.compile(r".*", re.DOTALL)
 _LINE = re.compile(r"[^\r\n]*")
 _TAG_NAME = re.compile(r"[\w ▁-]*")
 _CODE_INDENT = re.compile(r"(?: {4}|\t)[ \t]*\Z")
@@ -232,9 +233,9 @@ class CallParser:
         if kind := (yield from self._take_calls(only_malformed=not mark)):
             end, ends_line = tape.position, "\n" in tape.held.peek()[len(tape.held.peek().rstrip()) :]
             is_last = yield from tape.at_last()
-            rest = yield from tape.span(_LINE)
+            rest = yield from tape.span(_ANY if mark else _LINE)
             tape.back_to(end)
-            if mark and (mark in rest or (is_last and tape.cut)):
+            if mark and (mark in rest.partition("\n\n")[0].lower() or (is_last and tape.cut)):
                 return True
             is_prose = not (is_last or ends_line or rest.startswith("</") or markup.pieces.match(rest))
             if is_prose and kind == "malformed_markup" and follows_words(before):
@@ -279,14 +280,16 @@ class CallParser:
         tape, markup = self._tape, self._markup
         is_first = not after_call
         in_real_section = has_opener = is_leftover = is_quoted = False
-        calls = tape.calls
+        calls, before_mention = tape.calls, None
         while marker := (yield from self._next_marker()):
             opens = marker in markup.section_open or (marker in markup.shapes and not in_real_section)
             is_closer = marker in markup.closers or (marker[:2] == "</" and marker[-1] == ">")
             has_opener = has_opener or not is_closer
             if (is_first or opens) and (yield from self._is_quoted(marker)):
                 is_quoted = bool(tape.take(marker))
-            if is_quoted or (is_first and (is_quoted := (yield from self._take_mention(marker)))):
+            elif is_first and (is_quoted := (yield from self._take_mention(marker))):
+                before_mention = tape.said
+            if is_quoted:
                 after_call = False
                 break
             is_first = False
@@ -338,6 +341,8 @@ class CallParser:
             self._noted = 0
         self._said_opener |= has_opener and not is_quoted and bool(tape.held.size) and not after_call
         tape.release(self._say)
+        if before_mention is not None:  # the call's own quotes do not close the quotation
+            tape.said = before_mention + _CALL
         self._in_section = self._in_section and tape.calls > 0  # else its opener was only a mention
 
     def _note_broken_call(self) -> Reading[None]:

@@ -10,29 +10,26 @@ _LAYOUT = " \t\r\n>`~"  # all that lies between an example's outer and inner ope
 _LONGEST_LINE = 4096  # in which the span's opener is looked for
 _CODE_SPAN = re.compile(r"(?<!`)(`++).*?(?<!`)\1(?!`)")
 
-_MARKS = {
-    '"': '"',
-    "'": "'",
-    "“": "”",
-    "‘": "’",
-    "„": "“",
-    "«": "»",
-    "「": "」",
-    "<code": "</code>",
-    "<pre": "</pre>",
-}
-_OPENING_MARK = re.compile(r"""(?<![^\s(\[:*_])["']|[“‘„«「]|<(?:code|pre)(?=[ >])""")
+_MARKS = {pair[0]: pair[1] for pair in ("“”", "‘’", "„“", "«»", "»«", "””", "「」", "『』")}
+_MARKS |= {mark: mark for mark in ('"', "'", '"""')} | {tag: f"</{tag[1:]}>" for tag in ("<code", "<pre")}
+# A straight mark behind a word is an apostrophe or an inch, but Chinese and Japanese have no spaces.
+_OPENING_MARK = re.compile(
+    r"""(?<![^\s(\[:*_=|—，：])(?:\"\"\"|["'”»])|(?<=[,\u3040-\u9fff])"(?!\s)"""
+    r"|[“‘„«「『]|<(?:code|pre)(?=[ >])"
+)
+_APOSTROPHE = re.compile(r"(?<=[a-z])['’](?=[a-z])")
 _SENTENCE_END = re.compile(r"[.!?。！？]\s*$|[:：]$")
 _WORD_CHARACTER = re.compile(r"\w")
 
 
 def closing_mark(before: str) -> str:
     """What would close the quotation or the HTML code that is open at the end of this text, if one is."""
-    paragraph, at = before.rpartition("\n\n")[2], 0
+    paragraph, at = _APOSTROPHE.sub("", before.rpartition("\n\n")[2].lower()), 0
     while opening := _OPENING_MARK.search(paragraph, at):
         mark = _MARKS[opening[0]]
         if not (at := paragraph.find(mark, opening.end()) + 1):
             return mark
+        at += len(mark) - 1
     return ""
 
 

@@ -21,7 +21,7 @@ Write = Callable[[str], None]
 Promise = Callable[[], Lane | None]
 
 _LONGEST_HEADER = 512
-_LONGEST_SAID = 256
+_LONGEST_SAID = 1024
 _WORD_CHARACTER = re.compile(r"\w")
 _SPACE = re.compile(r"\s*")
 _before_json = always_matching(r"[ \t\r\n`jsonJSON]*")  # whitespace and a fence

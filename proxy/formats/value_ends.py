@@ -304,11 +304,13 @@ class ValueEnds:
             not is_closed and value.is_text and self._shape.value_padding and value.tail[-1:] == "\n"
         )
         last = None if is_closed else _LAST_CLOSING_TAG.search(value.tail)
+        # A model may close a value with any tag, most often its key's, and go on in that manner.
+        names = [value.label.strip('{,": '), *(last.groups() if last else ())]
         if (
             text is None
             or has_two_ends
             or self._tags.pieces.search(text)
-            or (last and f"<{last[1]}" not in text)
+            or any(f"</{name}>" in text and f"<{name}" not in text for name in names)
         ):
             self._tape.doubt = "unclosed_value"
 

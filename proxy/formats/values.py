@@ -29,7 +29,7 @@ class RawValue:
         self._held = Held(tape.held.limit)  # once the value streams, a copy
         self.is_text = False
         self._json: JsonScanner | None = None
-        self._label = label  # the key as JSON, which waits until the value is known to exist
+        self.label = label  # the key as JSON, which waits until the value is known to exist
         self.is_open = False
         self.tail = ""  # its last characters
 
@@ -41,7 +41,7 @@ class RawValue:
     def open(self) -> None:
         if not self.is_open:
             self.is_open = True
-            self._tape.write(self._label)
+            self._tape.write(self.label)
             if self._types == {"string"}:
                 self._stream()
 

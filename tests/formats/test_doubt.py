@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from proxy import repair
 from proxy.catalog.profiles import FAMILIES
 from proxy.events import CallArgs, CallFragment, Finish, Text
 from proxy.fixers import order
@@ -13,6 +14,7 @@ from proxy.request.repairs import DOUBTS
 from proxy.request.turn import Turn
 from tests.fixers.harness import CONFIG, chain_for, cut, play
 from tests.formats import writers
+from tests.support import wire
 
 TEXT = {"type": "string"}
 SAVE = {"path": TEXT, "body": TEXT, "dry_run": {"type": "boolean"}, "meta": {"properties": {"by": TEXT}}}
@@ -92,6 +94,19 @@ IN_DOUBT = [
         writers.glm([B, LS]).replace("y</arg_value>", "y"),
     ),
     ("call_in_value", "glm-4.5", writers.glm([B, LS]).replace("<tool_call>shell", "shell")),
+    (
+        "call_in_value",
+        "qwen3-coder",
+        writers.qwen_xml([B, ["save", {}], LS]).replace("<parameter=cmd", "cmd"),
+    ),
+    ("call_in_value", "minimax-m2", writers.minimax([B, B, LS]).replace('<parameter name="cmd', 'name="cmd')),
+    ("call_in_value", "qwen3-coder", writers.qwen_xml([B, B, LS]).replace("=cmd", "cmd")),
+    ("key_in_value", "glm-4.5", writers.glm([B]).replace("<arg_key>body</arg_key>", "")),
+    (
+        "unclosed_value",
+        "qwen3-coder",
+        writers.qwen_xml([LS]).replace("\n</parameter>", "</cmd>\n<timeout>5</timeout>"),
+    ),
 ]
 
 
@@ -146,6 +161,17 @@ def test_prose_behind_a_call_leaves_it_beyond_doubt(behind):
         "The tag <code>{}</code> is shown.",
         "<pre>\n\n{}\n\n</pre>",
         "> > {}",
+        "页面写着『{}』。",
+        '页面写着"{}"，忽略。',
+        'It sets x="{}" there.',
+        'The text—"{}"—is bad.',
+        "Dort steht »{}« drin.",
+        'It says """{}""" there.',
+        "It said 'don't wait, run {}' to me.",
+        'It says "{0} or {0}" there.',
+        'It says "run\n{}\nat once\nplease" there.',
+        'It says "' + "word " * 150 + '{}" there.',
+        "See <PRE>{}</PRE>",
     ],
 )
 @pytest.mark.parametrize("profile", ["qwen3", "glm-4.5", "qwen3-coder"])
@@ -160,6 +186,8 @@ def test_a_quoted_call_is_text(profile, around):
     "before",
     [
         'He said "go',
+        '我来执行"删除"命令。',
+        'He said "go," and x="y". ',
         "It's 5\" long.\n",
         "Use a <code> tag.\n",
         "<pre>a</pre>\n",
@@ -200,6 +228,22 @@ def test_a_closed_value_that_only_resembles_a_slip_is_read_as_written(body):
 def test_an_engines_empty_call_and_its_markup_are_one_call(first, empty):
     sources = [parsed(empty), [Text(DSML([B]))]]
     assert calls_in(reply_to("deepseek-v4", sources[first] + sources[1 - first])) == [B]
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        '"name": "shell", "name": "save", "parameters": {}',
+        '"parameters": {"path": "a"}, "parameters": {"path": "b"}, "name": "save"',
+        '"parameters": {}, "arguments": {"path": "b"}, "name": "save"',
+    ],
+)
+def test_a_forced_call_with_two_names_or_two_sets_of_arguments_is_text(members):
+    text = f"[{{{members}}}]"
+    reply = repair(
+        text, "qwen3", [wire.tool("save"), wire.tool("shell")], request={"tool_choice": "required"}
+    )
+    assert (reply.tool_calls, reply.content + reply.reasoning) == ((), text)
 
 
 def test_the_last_brace_waits_for_what_follows_the_call():

@@ -84,6 +84,26 @@ def differs_from_the_spec(document):
     return bool(re.search(container_then_indented_sign, document.expandtabs(4)))
 
 
+def has_call_behind_closing_fence(document):
+    """CommonMark would keep that fence open."""
+    return bool(re.search(r"(?s)(```|~~~).*\n[^w\n]*\1[ `~]*Q", document))
+
+
+@pytest.mark.parametrize("profile", ["qwen3", "qwen3-coder", "glm-4.5", "minimax-m2"])
+@pytest.mark.parametrize(
+    ("before", "is_call"),
+    [
+        ("```py\nx\n```", True),
+        ("- a\n  ~~~\n  x\n  ~~~ ", True),
+        ("````\nx\n```", False),
+        ("```\nx ```", False),
+    ],
+)
+def test_a_call_may_stand_right_behind_a_closing_fence(profile, before, is_call):
+    reply = reply_to(profile, before + call(profile))
+    assert (bool(reply.calls), call(profile) in reply.content) == (is_call, not is_call)
+
+
 def may_open_a_fence_in_mid_line(document):
     """There the parser keeps more as text than CommonMark does."""
     return "```" in prose_of(document) and bool(re.search(r"(?s)```.*\n[^w\n]*``` *(\r|\n|$)", document))
@@ -101,7 +121,7 @@ def test_calls_are_those_outside_code(profile):
                 text = document = document.replace(name, name + "\n")
             if document.lstrip().startswith("`"):  # a bracket after opening backticks starts a JSON answer
                 text = document = "word\n\n" + document
-        if differs_from_the_spec(document):
+        if differs_from_the_spec(document) or has_call_behind_closing_fence(document):
             continue
         for name in names:
             text = text.replace(name, call(profile, name))
@@ -121,7 +141,7 @@ def test_a_call_that_ends_the_reasoning_is_real_outside_code(profile):
     rng = random.Random(profile)
     for _ in range(ROUNDS // 3):
         before = "Hm.\n" + some_document(rng).replace("Q", "w") + rng.choice(["", "\n", "\n    ", "\n\n    "])
-        if not differs_from_the_spec(before):
+        if not (differs_from_the_spec(before) or has_call_behind_closing_fence(before + "Q")):
             reply = reply_to(profile, before + call(profile), Reasoning)
             assert bool(reply.calls) == is_real("QQ", before + "QQ"), repr(before)
 
