@@ -56,6 +56,7 @@ forward-route = ["/flush_cache"]
 `version` is the file format's number. It is 1 when absent, and a file from a newer format is refused. Keys
 take dashes or underscores, and there are no tables. A relative path starts at the file's folder.
 A running proxy [reloads](operate.md#reloading) the file, apart from the settings that need a restart.
+`--last-good FILE` or `TOKENMEND_LAST_GOOD` lets it restart on the settings that last applied.
 """
 
 # These have too many choices for a row, and a page of their own.
