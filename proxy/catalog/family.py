@@ -27,6 +27,7 @@ HISTORY_SHAPES = (
     "assistant-first",  # a reply before the first user message
     "repeated-role",  # neighbouring messages of one role
     "plain-reply",  # a reply with no reasoning or call
+    "empty-reply",  # one with no text or call
     "calls",  # past calls
     "parallel-calls",  # several calls in one message
     "text-beside-calls",  # text in a message that has calls
@@ -38,6 +39,7 @@ HISTORY_SHAPES = (
     "list-content",  # content as a list of text parts
     "list-result",  # the same in a result
     "undescribed-tool",  # a tool with no description
+    "schemaless-tool",  # one whose schema is missing, or has no `properties`
     "null-required",  # `required: null` in a tool's schema
     "continued-reasoning",  # the reasoning of a message that is continued
 )

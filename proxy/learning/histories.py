@@ -129,6 +129,9 @@ class _Histories:
 
     def faults(self, shows_calls: bool) -> Iterator[str]:
         takes_system = self._prints(_SYSTEM, ASKED) or self._prints(_SYSTEM, ASKED, tools=[])
+        # Mistral's older templates print it only beside a last message that is the user's.
+        if takes_system and self._prints(ASKED, _CALLED, _RETURNED) and self._prints(_SYSTEM, ASKED):
+            takes_system = self._prints(_SYSTEM, ASKED, _CALLED, _RETURNED)
         if not takes_system:
             yield "system"
         opening = [_SYSTEM] if takes_system else []
@@ -143,6 +146,8 @@ class _Histories:
                 yield "repeated-role"
             if not self._prints(_ANSWERED, ASKED):
                 yield "assistant-first"
+            if not self._prints(ASKED, _ANSWERED | {"content": ""}, _AGAIN):
+                yield "empty-reply"
         if (
             self._misprints_parts(ASKED)
             or self._misprints_parts(ASKED, _ANSWERED, _AGAIN, at=1)
@@ -164,7 +169,9 @@ class _Histories:
         if not self._prints(ASKED, called, _RETURNED):
             yield "results"
             return
-        if not self._prints(*opening, called, _RETURNED):
+        # Llama 3 takes the first message for the user's, and prints only its text.
+        keeps_call = called is not _CALLED or VALUE in self._text(*opening, called, _RETURNED)
+        if not (keeps_call and self._prints(*opening, called, _RETURNED)):
             yield "no-user"
         if not self._prints(ASKED, called, _RETURNED, _AGAIN):
             yield "user-after-result"
@@ -183,7 +190,7 @@ class _Histories:
 
     def _call_faults(self) -> Iterator[str]:
         """A shape counts only if the template prints what it would be turned into."""
-        if not self._prints(ASKED, _ANSWERED, _NAMELESS):
+        if not (self._prints(ASKED, _ANSWERED, _NAMELESS) and self._prints(ASKED, _NAMELESS)):
             yield "lone-result"
         wanted = (VALUE, OTHER_VALUE, RESULT, _OTHER_RESULT)
         together = self._text(ASKED, _CALLED | {"tool_calls": _CALLS}, _RETURNED, _RETURNED_AGAIN)
@@ -220,6 +227,7 @@ class _Histories:
         function = TOOLS[0]["function"]
         variants = {
             "undescribed-tool": {key: value for key, value in function.items() if key != "description"},
+            "schemaless-tool": {key: value for key, value in function.items() if key != "parameters"},
             "null-required": function | {"parameters": function["parameters"] | {"required": None}},
         }
         for shape, variant in variants.items():

@@ -310,9 +310,18 @@ def lone_results(draft: Draft) -> bool:
 
 
 def user_after_result(draft: Draft) -> bool:
-    """Its text joins the result. Results cannot hold media, so an empty reply goes before that."""
+    """Its text joins the result. Results cannot hold media, so an empty reply goes before that.
+
+    Such a template also refuses a user who interrupts calls before they have any result.
+    """
     if "user-after-result" not in draft.target.family.mishandles:
         return False
+    answered = draft.body["messages"][:1]
+    for before, message in pairwise(draft.body["messages"]):
+        if message["role"] == "user" and before["role"] == "assistant":
+            answered += (_no_result(draft, call) for call in calls_of([before]))
+        answered.append(message)
+    _replace(draft, answered)
     joined = _join_results(draft, lambda message: message["role"] == "user", _USER_LABEL)
     fitted: list[JsonObject] = []
     for message in draft.body["messages"]:
@@ -334,7 +343,7 @@ def first_user(draft: Draft) -> bool:
         if role == "user":
             return False
         # A result ended an earlier request, which got the empty message. It stays, to keep the prefix.
-        if role == "tool" or (role == "assistant" and must_lead):
+        if role == "tool" or (role == "assistant" and (must_lead or message.get("tool_calls"))):
             break
     while start < len(messages) and messages[start]["role"] in INSTRUCTION_ROLES:
         start += 1
@@ -350,13 +359,19 @@ def plain_replies(draft: Draft) -> bool:
     """DeepSeek V3.2's encoder refuses a reply with neither reasoning nor calls, unless the user's is next.
 
     It merges into the reply that follows it. Where it cannot, it gets a blank line of reasoning.
+    Mistral refuses a reply with no text, so that gets a space.
     """
-    if "plain-reply" not in draft.target.family.mishandles:
+    faults = draft.target.family.mishandles
+    needs_reasoning, needs_text = "plain-reply" in faults, "empty-reply" in faults
+    if not (needs_reasoning or needs_text):
         return False
-    changed = _merge(draft, ("assistant",))
+    changed = needs_reasoning and _merge(draft, ("assistant",))
     for message, following in pairwise(draft.body["messages"]):
-        goes_on = message["role"] == "assistant" and following["role"] != "user"
-        if goes_on and not any(map(message.get, ("tool_calls", *_REASONING))):
+        if message["role"] != "assistant" or message.get("tool_calls"):
+            continue
+        if needs_text and not message.get("content"):
+            message["content"], changed = " ", True
+        if needs_reasoning and following["role"] != "user" and not any(map(message.get, _REASONING)):
             message["reasoning_content"], changed = "\n", True
             draft.history.with_reasoning.append(message)
     return changed

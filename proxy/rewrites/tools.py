@@ -76,13 +76,17 @@ def empty_tools(draft: Draft) -> bool:
 
 
 def tool_descriptions(draft: Draft) -> bool:
-    """A tool without a description gets an empty one, for a template that demands a string."""
-    if "undescribed-tool" not in draft.target.family.mishandles:
-        return False
-    changed = False
-    for tool in draft.body.get("tools") or ():
-        if (function := tool.get("function")) and function.get("description") is None:
+    """A tool without a description or parameters gets empty ones, for a template that demands them."""
+    faults, changed = draft.target.family.mishandles, False
+    needs_text, needs_schema = "undescribed-tool" in faults, "schemaless-tool" in faults
+    for tool in (draft.body.get("tools") or ()) if needs_text or needs_schema else ():
+        if not (function := tool.get("function")):
+            continue
+        if needs_text and function.get("description") is None:
             function["description"], changed = "", True
+        schema = function.get("parameters") or {}
+        if needs_schema and type(schema) is dict and "properties" not in schema:
+            function["parameters"], changed = {"type": "object", **schema, "properties": {}}, True
     return changed
 
 

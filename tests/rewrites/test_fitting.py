@@ -24,6 +24,7 @@ OUT_OF_TURN = (
     f"(m.role == 'user' and {BEFORE}.role in ['user', 'tool'])"
     f" or (m.role == 'assistant' and {BEFORE}.role not in ['user', 'tool', 'assistant'])"
 )
+FOLLOWS_ANY = "messages[: loop.index0] | rejectattr('role', 'eq', 'system') | list"
 CALLS_BEHIND_REPLY = f"m.tool_calls and {BEFORE}.role == 'assistant'"
 
 
@@ -45,6 +46,8 @@ TEMPLATES = {
     "drops text in a loop": template(refuses=CALLS_BEHIND_REPLY).replace(
         "m.content", "'' if m.tool_calls else m.content"
     ),
+    "drops system in a loop": template(skips="m.role == 'system' and messages[-1].role == 'tool'"),
+    "drops the first message's calls": template(calls="{% if " + FOLLOWS_ANY + " %}" + CALLS + "{% endif %}"),
     "drops calls": template(calls=""),
     "drops calls and results": template(refuses=OUT_OF_TURN, skips="m.role == 'tool'", calls=""),
 }
@@ -160,6 +163,37 @@ def contents(messages):
 def test_a_call_without_a_result_does_not_get_the_next_ones():
     messages = [USER, assistant(*map(call, "abcd")), *(result(each) | {"content": each} for each in "ca")]
     assert [each["content"] for each in history(messages)[2:]] == ["a", "[No result]", "c"]
+
+
+def test_a_user_who_interrupts_a_call_keeps_the_roles_alternating():
+    messages = [USER, assistant(call("a"), call("b")), {"role": "user", "content": "Stop."}]
+    assert contents(history(messages, family="mistral")[2:]) == [
+        ("tool", "[No result]"),
+        ("tool", "[No result]\n\n[User message]\nStop."),
+    ]
+
+
+@pytest.mark.parametrize("said", ["", None])
+def test_an_empty_reply_does_not_fail_every_later_turn(said):
+    render, family = learned(template(refuses="m.role == 'assistant' and not (m.content or m.tool_calls)"))
+    messages = [USER, {"role": "assistant", "content": said}, {"role": "user", "content": "Well?"}]
+    assert "Well?" in render(history(messages, family=family), [], {})
+
+
+@pytest.mark.parametrize("given", [{}, {"parameters": None}, {"parameters": {"type": "object"}}])
+def test_a_tool_without_parameters_gets_the_schema_that_the_template_reads(given):
+    listing = "{% for t in tools or [] %}{{ t.function.parameters.properties.items() | list }}{% endfor %}"
+    tools = [{"type": "function", "function": {"name": "stop", **given}}]
+    assert sent({"tools": tools}, family=learned(template())[1])["tools"] == tools
+    (fitted,) = sent({"tools": tools}, family=learned(listing + template())[1])["tools"]
+    assert fitted["function"]["parameters"] == {"type": "object", "properties": {}}
+
+
+def test_a_window_that_opens_with_a_result_fits_a_template_that_wants_a_reply_before_it():
+    render, family = learned(
+        template(refuses=f"m.role == 'tool' and {BEFORE}.role not in ['assistant', 'tool']")
+    )
+    assert "[Tool result]\nok" in render(history([result("gone"), USER], family=family), [], {})
 
 
 def test_text_under_another_role_is_labelled_and_starts_no_turn_in_a_loop():
