@@ -173,6 +173,8 @@ class _HarmonyReader(ChannelReader):
             body, header = tape.held.peek(), Header("", None, True, "")
         self._drop_framing()
         if header.tool:
+            if marker == marks.message and '{"' in header.rest:
+                tape.doubt = "left_outside"
             yield from self._read_call(header.tool, header.well_formed, body)
         else:
             if not header.well_formed:

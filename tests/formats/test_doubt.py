@@ -82,6 +82,17 @@ IN_DOUBT = [
     ("markup_in_key", "minimax-m2", writers.minimax([A]).replace('"dry_run"', '="dry_run"')),
     ("left_outside", "glm-4.5", writers.glm([B]) + "\ndry_run=true"),
     ("left_outside", "qwen3", hermes('{"meta": {"a": {}}}, "by": "me"}}')),
+    ("left_outside", "minimax-m2", writers.minimax([B]).replace('"save"', '"save" dry_run="true"')),
+    (
+        "left_outside",
+        "deepseek-v4",
+        '<｜DSML｜tool_calls><｜DSML｜invoke name="save" path="a"/></｜DSML｜tool_calls>',
+    ),
+    ("left_outside", "minimax-m2", writers.minimax([B]).replace(">y</parameter>", ' value="y"/>')),
+    ("left_outside", "deepseek-v4", DSML([B]).replace('string="true">y', 'string="y">')),
+    ("left_outside", "qwen3-coder", "<parameter=dry_run>\ntrue\n</parameter>\n" + writers.qwen_xml([B])),
+    ("left_outside", "gpt-oss", '<|channel|>commentary to=functions.save {"path": "a"}<|message|>{}<|call|>'),
+    ("unfinished", "qwen3-coder", writers.qwen_xml([A]).partition("meter=dry_run")[0]),
     ("left_outside", "kimi-k2", writers.kimi([B]) + '"dry_run": true}'),
     ("left_outside", "qwen3-coder", [*parsed('{"path": "a"}'), Text("\n<parameter=dry_run>\ntrue\n")]),
     ("unclosed_value", "glm-4.5", writers.glm([A]).replace("a</arg_value>", "a</arg_key>")),
@@ -244,6 +255,13 @@ def test_a_forced_call_with_two_names_or_two_sets_of_arguments_is_text(members):
         text, "qwen3", [wire.tool("save"), wire.tool("shell")], request={"tool_choice": "required"}
     )
     assert (reply.tool_calls, reply.content + reply.reasoning) == ((), text)
+
+
+def test_attributes_that_hold_no_argument_leave_a_call_beyond_doubt():
+    calls = [["save", {"path": "", "body": "y"}]]
+    text = writers.minimax(calls).replace('"save"', '"save" id="path" lang="en"')
+    text = text.replace('"path">', '"path" type="string">').replace('"body">', '"body" lang="en">')
+    assert calls_in(reply_to("minimax-m2", text)) == calls
 
 
 def test_the_last_brace_waits_for_what_follows_the_call():

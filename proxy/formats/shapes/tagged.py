@@ -21,9 +21,12 @@ from proxy.formats.value_ends import (
     take_unopened_key,
 )
 from proxy.formats.values import RawValue
-from proxy.schemas.types import ANYTHING, Schema
+from proxy.schemas.types import ANYTHING, PYTHON_NAMES, Schema
 
 _ATTRIBUTE = re.compile(r"""(?<![\w-])([\w-]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']*[^\s"'/]))""")
+_TYPE_WORDS = frozenset((*ANYTHING.types, *PYTHON_NAMES, "true", "false", ""))
+_IDLE_ATTRIBUTES = ("index", "id", "type")  # that a template may print in a call's tag
+_WORD = re.compile(r"[\w-]+")
 _CDATA_OPEN, _CDATA_CLOSE = "<![CDATA[", "]]>"
 _TEXT = frozenset({"string"})
 _NOT_TEXT = ANYTHING.types - _TEXT
@@ -67,7 +70,9 @@ class TaggedCalls(TaggedShape):
             raise Mismatch
         if self.name_attribute and _has_junk(header):
             well_formed = False
+        doubt = "left_outside" if self._has_argument_before(tape, name, header) else None
         if self.name_attribute and header.endswith("/"):
+            tape.doubt = doubt
             tape.write_call(name, "{}", well_formed)
             return
         has_lines = "\n" in (yield from take_gap(tape))
@@ -81,7 +86,28 @@ class TaggedCalls(TaggedShape):
             tape.back_to(start)
             well_formed = False
         tape.start_call(name, well_formed)
+        tape.doubt = doubt
         yield from (self._copy_arguments(tape) if is_json else self._read_parameters(tape, name, has_lines))
+
+    def _has_argument_before(self, tape: Tape, tool: str, header: str) -> bool:
+        """Whether one stands just before the call's tag, or inside it as in `<invoke name="f" path="a"/>`."""
+        said = tape.said.rstrip()
+        if said.endswith(self.value_close) and any(opener in said for opener in self.key_open):
+            return True
+        if not self.name_attribute:
+            return False
+        own = (self.name_attribute, *_IDLE_ATTRIBUTES)
+        words = _WORD.findall(_ATTRIBUTE.sub(lambda found: "" if found[1] in own else found[0], header))
+        return bool(words) and any(map(Schema.of_tool(tape.context.tools.get(tool)).declares, words))
+
+    def _has_value_in_tag(self, header: str) -> bool:
+        """As in `<parameter name="path" value="a"/>`."""
+        attributes = self._attributes(header) if self.key_attribute else {}
+        return any(
+            text not in _TYPE_WORDS or name == "value"
+            for name, text in attributes.items()
+            if name != self.key_attribute
+        )
 
     def _read_parameters(self, tape: Tape, tool: str, has_lines: bool) -> Reading[None]:
         parameters = tape.context.tools.get(tool)
@@ -131,6 +157,8 @@ class TaggedCalls(TaggedShape):
                     return
                 has_lines = "\n" in (yield from take_gap(tape))
                 tape.drop()
+                if not value.tail and self._has_value_in_tag(header):
+                    tape.doubt = "left_outside"
                 if value.is_open:
                     keys.add(key)
                 else:
@@ -142,9 +170,14 @@ class TaggedCalls(TaggedShape):
             else:
                 tape.doubt = "left_outside"
                 tape.release()
-        if marker or (keys and not tape.cut):  # else it stops behind its header, or was cut
+        # With no closer, it may have been cut, or stop behind its header or inside the next key's tag.
+        if marker or (keys and not (tape.cut or self._begins_key(tape.said.strip()))):
             tape.write("}" if keys else "{}")
             tape.end_call()
+
+    def _begins_key(self, text: str) -> bool:
+        fits = [tag for tag in self.key_open + self.structure if tag.startswith(text)]
+        return bool(fits) and all(tag in self.key_open for tag in fits)
 
     def _is_declared(self, header: str, schema: Schema) -> bool:
         return schema.declares(self._key(header, schema)[0] or "")
