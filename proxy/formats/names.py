@@ -10,6 +10,7 @@ _PUNCTUATION = re.compile(r"[\W_]+")
 _COUNTER = re.compile(r"[\W_]*[0-9]*")
 _PREFIX = re.compile(r"(?:functions?[\W_]*)?")
 _NAME_IN_TEXT = re.compile(r"[\w-]+(?:[./][\w-]+)*")
+_TAG_WITH_DATA = re.compile(r"<[^<>]*=|>[^<>\w]*+\w[^<>]*+</")
 PROSE = re.compile(r"`|\w \w+,? \w")  # three words in a row, or Markdown code: no markup has either
 
 
@@ -57,7 +58,8 @@ def read_name(header: str, tools: Collection[str], framed: bool) -> tuple[str | 
     if header in tools:
         return header, framed
     cleaned = header.partition("<")[0].strip("\"'`?!,;:= \t\n").removeprefix("functions.")
-    if offered := same_tool(cleaned, tools):
+    # Stray tags behind the name may go, but not those that hold an argument.
+    if (offered := same_tool(cleaned, tools)) and not _TAG_WITH_DATA.search(header):
         return offered, False
     return (header, True) if framed and _NAME.fullmatch(header) else (None, False)
 

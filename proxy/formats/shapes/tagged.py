@@ -22,6 +22,7 @@ from proxy.formats.value_ends import (
 )
 from proxy.formats.values import RawValue
 from proxy.schemas.types import ANYTHING, PYTHON_NAMES, Schema
+from proxy.wire.jsonio import JsonObject
 
 _ATTRIBUTE = re.compile(r"""(?<![\w-])([\w-]++)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']*[^\s"'/]))""")
 _TYPE_WORDS = frozenset((*ANYTHING.types, *PYTHON_NAMES, "true", "false", ""))
@@ -94,11 +95,14 @@ class TaggedCalls(TaggedShape):
         said = tape.said.rstrip()
         if said.endswith(self.value_close) and any(opener in said for opener in self.key_open):
             return True
-        if not self.name_attribute:
-            return False
-        own = (self.name_attribute, *_IDLE_ATTRIBUTES)
+        tools = tape.context.tools
+        return bool(self.name_attribute) and self._mentions_key(header, self.name_attribute, tools.get(tool))
+
+    def _mentions_key(self, header: str, subject: str, parameters: JsonObject | None) -> bool:
+        """Outside the attributes that the tag should have."""
+        own = (subject, self.type_attribute, *_IDLE_ATTRIBUTES)
         words = _WORD.findall(_ATTRIBUTE.sub(lambda found: "" if found[1] in own else found[0], header))
-        return bool(words) and any(map(Schema.of_tool(tape.context.tools.get(tool)).declares, words))
+        return bool(words) and any(map(Schema.of_tool(parameters).declares, words))
 
     def _has_value_in_tag(self, header: str) -> bool:
         """As in `<parameter name="path" value="a"/>`."""
@@ -151,6 +155,8 @@ class TaggedCalls(TaggedShape):
                 if self.key_attribute and _has_junk(header):
                     tape.context.count("malformed_markup")
                     tape.doubt = tape.doubt if schema.declares(key) else "markup_in_key"
+                if self.key_attribute and self._mentions_key(header, self.key_attribute, parameters):
+                    tape.doubt = tape.doubt or "left_outside"
                 label = f"{', ' if keys else '{'}{quoted(key)}: "
                 value = RawValue(tape, types, tags.stops.union("]" * self.cdata), label)
                 if not (yield from self._read_value(tape, value, ends, is_proper, has_lines)):
