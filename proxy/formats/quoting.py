@@ -14,7 +14,7 @@ _MARKS = {pair[0]: pair[1] for pair in ("“”", "‘’", "„“", "«»", "�
 _MARKS |= {mark: mark for mark in ('"', "'", '"""')} | {tag: f"</{tag[1:]}>" for tag in ("<code", "<pre")}
 # A straight mark behind a word is an apostrophe or an inch, but Chinese and Japanese have no spaces.
 _OPENING_MARK = re.compile(
-    r"""(?<![^\s(\[:*_=|—，：])(?:\"\"\"|["'”»])|(?<=[,\u3040-\u9fff])"(?!\s)"""
+    r"""(?<![^\s(\[:*_=|—，：])(?:\"\"\"|["']|[”»](?!\s))|(?<=[,\u3040-\u9fff])"(?!\s)"""
     r"|[“‘„«「『]|<(?:code|pre)(?=[ >])"
 )
 _APOSTROPHE = re.compile(r"(?<=[a-z])['’](?=[a-z])")

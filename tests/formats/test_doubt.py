@@ -321,7 +321,7 @@ BROKEN = [
 
 
 @pytest.mark.parametrize(("profile", "text"), BROKEN)
-@pytest.mark.parametrize("before", ["", "I will save it.\n"])
+@pytest.mark.parametrize("before", ["", "I will save it.\n", "File » Save.\n"])
 def test_markup_that_was_meant_as_a_call_is_announced(profile, text, before):
     assert lost_calls(profile, before + text) == [("broken_markup", "save", text[:5])]
     assert reply_to(profile, before + text).content == before + text
