@@ -134,4 +134,5 @@ async def test_soak(engine, tmp_path):
     assert (last["files"], last["tasks"]) == (fresh["files"], fresh["tasks"])
     assert last["rss_mb"] < warm["rss_mb"] * 1.05
     assert last["objects"] < warm["objects"] + 2000
+    assert last["blocks"] < warm["blocks"] + 10_000  # strings and bytes too
     assert b'"level":"error"' not in log.read_bytes()

@@ -4,6 +4,7 @@ The argument is the engine's URL. STORE_BYTES sets the store's size.
 """
 
 import asyncio
+import ctypes
 import gc
 import json
 import os
@@ -27,13 +28,13 @@ async def main(upstream):
     async with running(config) as url:
         print(url, flush=True)
         while await asyncio.to_thread(sys.stdin.readline):
+            gc.collect()
+            # Pages that glibc has freed and kept come and go by several MB, and would pass for a leak.
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
             me = psutil.Process()
             held = {"rss_mb": round(me.memory_info().rss / 1e6, 1), "files": me.num_fds()}
-            gc.collect()
-            print(
-                json.dumps({**held, "tasks": len(asyncio.all_tasks()), "objects": len(gc.get_objects())}),
-                flush=True,
-            )
+            held |= {"tasks": len(asyncio.all_tasks()), "objects": len(gc.get_objects())}
+            print(json.dumps(held | {"blocks": sys.getallocatedblocks()}), flush=True)
 
 
 uvloop.run(main(*sys.argv[1:]))
