@@ -148,8 +148,8 @@ class Fences:
     def verdict(self) -> bool | None:
         """Whether the marker that comes next is in code. None if only a `Lookahead` can tell."""
         self._catch_up()
-        if self._part == "head" and self._blocks.fence and self._closes_fence():
-            self._end_line()  # GLM writes a call right behind its answer's last character
+        if self._follows_closing_fence() and self._signs >= self._code_until:
+            return None
         if self._part == "head":
             self._end_head(_WORD)
         self._end_run()
@@ -164,13 +164,20 @@ class Fences:
         if lookahead.found is False:
             if self._part == "info":
                 self._refuse_fence()
+            elif self._follows_closing_fence():
+                self._end_line()
             self._openers.clear()
             return False
         self._code_until = lookahead._code_until if lookahead.found else lookahead._signs + 1
         return True
 
-    def _closes_fence(self) -> bool:
-        return self._blocks.fence in self._head and self._blocks.after(self._head).kind == "other"
+    def _follows_closing_fence(self) -> bool:
+        """GLM writes a call right behind its answer's last character, which CommonMark would leave as code.
+
+        It is code only if a later line closes the block.
+        """
+        fence = self._blocks.fence if self._part == "head" else ""
+        return bool(fence) and fence in self._head and self._blocks.after(self._head).kind == "other"
 
     def _catch_up(self) -> None:
         text = "".join(self._unread)
@@ -270,6 +277,7 @@ class Lookahead(Fences):
         self.found: bool | None = None
         self._awaited = set(self._openers)
         self._in_info = self._part == "info"  # the marker is, and its line may still open a fence
+        self._in_fence = self._follows_closing_fence()
 
     def read(self, text: str) -> None:
         if self.found is None:
@@ -278,7 +286,7 @@ class Lookahead(Fences):
 
     def end(self) -> None:
         self._end_line()
-        self._end_paragraph()
+        self._find(False)
 
     def _refuse_fence(self) -> None:
         if not self._in_info:
@@ -295,6 +303,8 @@ class Lookahead(Fences):
         is_bare = self._part == "head" and blocks.kind == "fence" and blocks.fence[0] == "`"
         if is_bare and len(blocks.fence) in self._awaited:
             self._find(True, self._signs + 1)
+        elif self._in_fence and blocks.kind != "code":
+            self._find(self._blocks.fence in self._head, self._signs)
         super()._enter(blocks)
 
     def _end_line(self) -> None:
@@ -304,7 +314,7 @@ class Lookahead(Fences):
 
     def _end_paragraph(self) -> None:
         super()._end_paragraph()
-        if not self._in_info:
+        if not (self._in_info or self._in_fence):
             self._find(False)
 
     def _pair(self, run: int) -> None:

@@ -104,6 +104,14 @@ def test_a_call_may_stand_right_behind_a_closing_fence(profile, before, is_call)
     assert (bool(reply.calls), call(profile) in reply.content) == (is_call, not is_call)
 
 
+@pytest.mark.parametrize("profile", ["qwen3", "qwen3-coder", "glm-4.5", "minimax-m2"])
+@pytest.mark.parametrize("fence", ["```", "~~~"])
+def test_a_call_behind_a_fence_stays_code_if_the_block_closes_later(profile, fence):
+    shown = f"{fence}\nx\n{fence}{call(profile)}\n\n{fence}{call(profile)}\n{fence}\n"
+    reply = reply_to(profile, shown + call(profile))
+    assert (len(reply.calls), reply.content.strip()) == (1, shown.strip())
+
+
 def may_open_a_fence_in_mid_line(document):
     """There the parser keeps more as text than CommonMark does."""
     return "```" in prose_of(document) and bool(re.search(r"(?s)```.*\n[^w\n]*``` *(\r|\n|$)", document))
