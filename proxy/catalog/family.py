@@ -72,7 +72,9 @@ class Switch(NamedTuple):
 
     def read(self, value: object) -> Thinking:
         """What the template makes of this value. None if that is not known."""
-        for wanted in (value,) if value is None or type(value) is bool else (value, ANY_OTHER):
+        if value is None:
+            return None
+        for wanted in (value,) if type(value) is bool else (value, ANY_OTHER):
             for thinking, values in ((True, self.on), (False, self.off), ("adaptive", self.adaptive)):
                 for each in values:
                     if each == wanted and type(each) is type(wanted):

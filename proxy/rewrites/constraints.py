@@ -119,10 +119,9 @@ def _in_response_format(fields: JsonObject) -> Constraint | None:
 
 
 def _in_fields(fields: JsonObject, kinds: dict[str, ConstraintKind], parent: str) -> Iterator[Constraint]:
-    for key, kind in kinds.items():
-        source = fields.get(key)
-        if source is not None and source is not False and source != "":
-            yield Constraint(kind, source, parent + key)
+    for key in filter(fields.__contains__, kinds):
+        if (source := fields[key]) is not None and source is not False and source != "":
+            yield Constraint(kinds[key], source, parent + key)
 
 
 def _are_choices(source: Any) -> bool:
