@@ -16,7 +16,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from bench.traffic import MODEL, SCRIPTS, STEP_SECS
 
 _END = "<|im_end|>"
-_TEMPLATE = "{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}<think>"
+_TEMPLATE = (
+    "{% for tool in tools or [] %}{{ tool.function.name }} {% endfor %}"  # or the proxy refuses tools
+    "{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}<think>"
+)
 
 
 @asynccontextmanager
