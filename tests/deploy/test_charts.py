@@ -31,6 +31,12 @@ def pod_with(values=None, *flags, **options):
     return pod_of(render(values, *flags, **options)["Deployment/demo"])
 
 
+@pytest.fixture(autouse=True)
+def unread_profile_files(monkeypatch):
+    """Their paths exist only in a pod."""
+    monkeypatch.setattr("proxy.config.load_profiles", lambda paths: Config.profiles)
+
+
 def config_of(made):
     """What the proxy reads from its variables and its mounted settings file."""
     pod = pod_of(made["Deployment/demo"])
